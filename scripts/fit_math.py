@@ -93,7 +93,7 @@ def polynomial(fit: Fit, width: str) -> str:
 
 def parts(name: str, meaning: str, value: Real, width: str, bits: list[int]) -> str:
     """`value` as a sum of positive floats that have the given numbers of bits."""
-    terms = []
+    terms: list[Real] = []
     for count in bits:
         terms.append(rounded(value - sum(terms), count, "d"))
     types = ", ".join([width] * len(terms))
@@ -135,7 +135,7 @@ def erfc_factor(x: Real) -> Real:
 
 def gelu_factor(x: Real) -> Real:
     a = 3 * (0.5 + x) / (0.5 - x)
-    return (a + 3) * scaled_erfc(a / mp.sqrt(2)) / 2
+    return (a + 3) * scaled_erfc(a / mp.sqrt(2)) / 2 - 1
 
 
 def both(single: int, double: int) -> dict[str, int]:
@@ -199,10 +199,10 @@ FITS = [
         (-0.5, 0.275), {"f32": 10}, weight=lambda _: 1),
     Fit("erfc_fit", "(1 + 2a) e^(a^2) erfc(a) - 1, x = a / (a + 3) - 1/2,", erfc_factor,
         (-0.5, 0.402), {"f64": 23}, weight=lambda _: 1),
-    Fit("gelu_fit", "(a + 3) e^(a^2 / 2) Phi(-a), x = a / (a + 3) - 1/2,", gelu_factor,
-        (-0.5, 0.33), {"f32": 10}),
-    Fit("gelu_fit", "(a + 3) e^(a^2 / 2) Phi(-a), x = a / (a + 3) - 1/2,", gelu_factor,
-        (-0.5, 0.429), {"f64": 25}),
+    Fit("gelu_fit", "(a + 3) e^(a^2 / 2) Phi(-a) - 1, x = a / (a + 3) - 1/2,", gelu_factor,
+        (-0.5, 0.33), {"f32": 9}, weight=lambda x: 1 / (1 + gelu_factor(x))),
+    Fit("gelu_fit", "(a + 3) e^(a^2 / 2) Phi(-a) - 1, x = a / (a + 3) - 1/2,", gelu_factor,
+        (-0.5, 0.429), {"f64": 24}, weight=lambda x: 1 / (1 + gelu_factor(x))),
 ]
 # fmt: on
 
