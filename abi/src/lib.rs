@@ -1,0 +1,10 @@
+//! The calling convention between compiled kernels and the runtime, and the element types and
+//! messages that both sides name.
+
+mod call;
+mod element;
+mod message;
+
+pub use call::*;
+pub use element::{DType, Scalar};
+pub use message::{FailureKind, Piece, render};

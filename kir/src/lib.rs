@@ -1,0 +1,15 @@
+//! KIR: one kernel, fully inlined, as SSA over tensor values.
+
+mod builder;
+mod facts;
+mod index;
+mod op;
+pub mod scalar;
+mod visit;
+
+pub use builder::Builder;
+pub use facts::Facts;
+pub use index::{Atom, Index, IndexOp};
+pub use op::*;
+pub use scalar::{Binary, Compare, Unary};
+pub use tensor_kernel_abi::{DType, FailureKind, MAX_SIZE, Piece, Scalar};
