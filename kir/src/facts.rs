@@ -31,6 +31,16 @@ impl Facts {
         }
     }
 
+    /// What was assumed not to be negative since `mark`, newest first.
+    pub fn since(&self, mark: usize) -> Vec<Index> {
+        let mut unseen = FxHashMap::default();
+        let atoms = self.added[mark..].iter().rev();
+        let facts = atoms.filter_map(|atom| {
+            unseen.entry(atom).or_insert_with(|| self.by_atom[atom].iter()).next_back()
+        });
+        facts.cloned().collect()
+    }
+
     /// Assumes `low <= high` in exact arithmetic: the caller knows that neither side wraps.
     pub fn assume_at_most(&mut self, low: &Index, high: &Index) {
         let Some(fact) = exact_difference(high, low) else { return };
