@@ -8,7 +8,7 @@ mod accesses;
 mod overlap;
 mod patterns;
 
-use crate::{Binary, Builder, Loop};
+use crate::{Binary, Builder, Loop, Value};
 
 /// How the iterations share one carried value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,8 +35,9 @@ pub enum Use {
 pub struct Conflict {
     /// A position in [`Loop::initial`].
     pub carried: usize,
-    /// What each does, and the [`crate::Inst::line`] of its instruction. The first is never a read.
-    pub accesses: [(Use, u32); 2],
+    /// What each does, and the value that its instruction defines, which a check or a print lacks.
+    /// The first is never a read.
+    pub accesses: [(Use, Option<Value>); 2],
 }
 
 /// Tests a loop whose region `builder` has just closed; the builder is left as it was.
@@ -57,7 +58,7 @@ pub fn test(builder: &mut Builder, repeat: &Loop) -> Result<Vec<Sharing>, Confli
                         shared = shared.or_else(|| prover.may_meet(first, second).then_some(op));
                     }
                     _ if prover.may_meet(first, second) => {
-                        let accesses = [first, second].map(|access| (access.usage, access.line));
+                        let accesses = [first, second].map(|access| (access.usage, access.by));
                         return Err(Conflict { carried, accesses });
                     }
                     _ => {}

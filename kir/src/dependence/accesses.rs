@@ -14,7 +14,7 @@ use crate::{
 
 pub(super) struct Access {
     pub usage: Use,
-    pub line: u32,
+    pub by: Option<Value>,
     /// Empty for the whole value.
     pub indices: Vec<Index>,
     /// What is not negative wherever the access is made.
@@ -39,7 +39,7 @@ struct Part {
     axes: Vec<(Value, Index)>,
     indices: Vec<Index>,
     operator: Option<Binary>,
-    line: u32,
+    by: Option<Value>,
 }
 
 struct Collector<'a> {
@@ -82,16 +82,9 @@ pub(super) fn collect(builder: &mut Builder, repeat: &Loop) -> Vec<Vec<Access>> 
     collector.enter(region, repeat.extent.as_slice());
     for (position, &result) in region.results.iter().enumerate() {
         if collector.version_of(result) != Some(position) {
-            let definition = region
-                .body
-                .iter()
-                .find(|inst| inst.results.contains(&result));
-            let line = definition
-                .or(region.body.last())
-                .map_or(0, |inst| inst.line);
-            collector.observe(result, line);
+            collector.observe(result, Some(result));
             if changed.contains(&position) {
-                collector.record(position, Use::Write, Vec::new(), line);
+                collector.record(position, Use::Write, Vec::new(), Some(result));
             }
         }
     }
@@ -99,15 +92,19 @@ pub(super) fn collect(builder: &mut Builder, repeat: &Loop) -> Vec<Vec<Access>> 
     collector.accesses
 }
 
+fn label(inst: &Inst) -> Option<Value> {
+    inst.results.first().copied()
+}
+
 impl Collector<'_> {
-    fn record(&mut self, carried: usize, usage: Use, indices: Vec<Index>, line: u32) {
+    fn record(&mut self, carried: usize, usage: Use, indices: Vec<Index>, by: Option<Value>) {
         let (facts, non_zero) = (
             self.builder.facts().since(self.facts_mark),
             self.non_zero.clone(),
         );
         self.accesses[carried].push(Access {
             usage,
-            line,
+            by,
             indices,
             facts,
             non_zero,
@@ -115,12 +112,12 @@ impl Collector<'_> {
     }
 
     /// Notes that something depends on all of `value`.
-    fn observe(&mut self, value: Value, line: u32) {
+    fn observe(&mut self, value: Value, by: Option<Value>) {
         match self.lineages.get(&value).cloned() {
             Some(Lineage {
                 carried,
                 part: None,
-            }) => self.record(carried, Use::Read, Vec::new(), line),
+            }) => self.record(carried, Use::Read, Vec::new(), by),
             Some(Lineage {
                 carried,
                 part: Some(part),
@@ -129,7 +126,7 @@ impl Collector<'_> {
                 for (counter, extent) in &part.axes {
                     self.builder.facts_mut().assume_counter(*counter, extent);
                 }
-                self.record(carried, Use::Read, part.indices, part.line);
+                self.record(carried, Use::Read, part.indices, part.by);
                 self.leave();
             }
             None => {}
@@ -176,7 +173,7 @@ impl Collector<'_> {
         }
         observed
             .into_iter()
-            .for_each(|value| self.observe(value, inst.line));
+            .for_each(|value| self.observe(value, label(inst)));
     }
 
     /// Gives the results their lineage, and returns the uses of operands that this accounts for.
@@ -248,7 +245,7 @@ impl Collector<'_> {
                     region
                         .results
                         .iter()
-                        .for_each(|&value| self.observe(value, inst.line));
+                        .for_each(|&value| self.observe(value, label(inst)));
                     self.leave();
                 }
                 Vec::new()
@@ -272,7 +269,7 @@ impl Collector<'_> {
         match &mut part {
             Some(part) if part.operator.is_some_and(|earlier| earlier != op) => return false,
             Some(part) => part.operator = Some(op),
-            None => self.record(carried, Use::Accumulate(op), Vec::new(), inst.line),
+            None => self.record(carried, Use::Accumulate(op), Vec::new(), label(inst)),
         }
         self.derive(inst.results[0], carried, part);
         true
@@ -296,7 +293,7 @@ impl Collector<'_> {
                 axes: Vec::new(),
                 indices: at.to_vec(),
                 operator: None,
-                line: inst.line,
+                by: label(inst),
             },
             Some(view) => {
                 let mut place = |value| {
@@ -324,7 +321,7 @@ impl Collector<'_> {
         self.enter(&nest.region, &nest.extents);
         for (&result, &yielded) in inst.results.iter().zip(&nest.region.results) {
             let Some((carried, mut part)) = self.part_of(yielded) else {
-                self.observe(yielded, inst.line);
+                self.observe(yielded, label(inst));
                 continue;
             };
             part.axes.splice(
@@ -336,7 +333,7 @@ impl Collector<'_> {
                 && counters.eq(part.indices.iter().map(Index::as_value));
             match part.operator {
                 Some(op) if is_whole && self.kept.contains(&result) => {
-                    self.record(carried, Use::Accumulate(op), part.indices, inst.line);
+                    self.record(carried, Use::Accumulate(op), part.indices, label(inst));
                     self.derive(result, carried, None);
                 }
                 _ => self.derive(result, carried, Some(part)),
@@ -355,7 +352,7 @@ impl Collector<'_> {
         self.enter(region, extents);
         place
             .iter()
-            .for_each(|&index| self.observe(index, inst.line));
+            .for_each(|&index| self.observe(index, label(inst)));
         let indices: Vec<_> = place
             .iter()
             .map(|&index| self.builder.index_of(index))
@@ -365,7 +362,7 @@ impl Collector<'_> {
             .filter(|part| stores_once && part.version == update.target && part.indices == indices)
             .and_then(|part| part.operator);
         if stored_back.is_none() {
-            self.observe(element, inst.line);
+            self.observe(element, label(inst));
         }
         let carried = self.version_of(update.target);
         if let Some(carried) = carried {
@@ -374,7 +371,7 @@ impl Collector<'_> {
                 carried,
                 operator.map_or(Use::Write, Use::Accumulate),
                 indices,
-                inst.line,
+                label(inst),
             );
             self.derive(inst.results[0], carried, None);
         }
@@ -392,7 +389,7 @@ impl Collector<'_> {
             // A part is observed here, where the facts of this side hold.
             for &value in &region.results {
                 if self.version_of(value).is_none() {
-                    self.observe(value, inst.line);
+                    self.observe(value, label(inst));
                 }
             }
             self.leave();
@@ -408,7 +405,7 @@ impl Collector<'_> {
                     .collect();
                 versions
                     .into_iter()
-                    .for_each(|value| self.observe(value, inst.line));
+                    .for_each(|value| self.observe(value, label(inst)));
             }
         }
     }
@@ -426,7 +423,7 @@ impl Collector<'_> {
                 Some(&initial) if self.join(inst.results[number], initial, next) => {
                     followed.push(initial)
                 }
-                _ => self.observe(next, inst.line),
+                _ => self.observe(next, label(inst)),
             }
         }
         self.leave();
