@@ -21,6 +21,9 @@ pub const VERSION: u32 = 1;
 /// The longest axis that a tensor may have. It keeps index arithmetic far from wrapping.
 pub const MAX_SIZE: i64 = 1 << 48;
 
+/// The alignment that the first byte of compiled code needs, wherever it is placed.
+pub const CODE_ALIGNMENT: usize = 64;
+
 /// The alignment of scratch memory, in bytes.
 pub const SCRATCH_ALIGNMENT: usize = 64;
 

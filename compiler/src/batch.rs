@@ -1,0 +1,87 @@
+//! Compiles many kernels for many targets, through the cache and on every core.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
+
+use tensor_kernel_kir::{Kernel, Region};
+use tensor_kernel_plan::Target;
+
+use crate::cache::Key;
+use crate::{Cache, Fault, Options, Stage, compile};
+
+/// Gives, for each kernel, its code for each target.
+pub fn compile_all(
+    kernels: &[&Kernel],
+    targets: &[Target],
+    options: &Options,
+    cache: Option<&Cache>,
+) -> Vec<Result<Vec<Vec<u8>>, Fault>> {
+    let mut variants = Vec::new();
+    for &kernel in kernels {
+        let meaning = meaning(kernel);
+        for &target in targets {
+            let key = Key::new((meaning, target, options));
+            let cached = cache.and_then(|cache| cache.load(key));
+            let code = cached.map_or_else(OnceLock::new, |code| Ok(code).into());
+            variants.push((kernel, target, key, code));
+        }
+    }
+
+    // The widest targets take longest, so starting with them keeps the threads evenly busy.
+    let mut missing: Vec<_> = variants
+        .iter()
+        .filter(|(.., code)| code.get().is_none())
+        .collect();
+    missing.sort_by_key(|(_, target, ..)| std::cmp::Reverse(target.vector_bytes()));
+    let next = AtomicUsize::new(0);
+    let work = || {
+        while let Some((kernel, target, key, code)) =
+            missing.get(next.fetch_add(1, Ordering::Relaxed))
+        {
+            let code = code.get_or_init(|| compile(kernel, *target, options, Stage::Code));
+            if let (Some(cache), Ok(code)) = (cache, code) {
+                // A cache that cannot be written only makes the next build slower.
+                let _ = cache.store(*key, code);
+            }
+        }
+    };
+    let threads = thread::available_parallelism()
+        .map_or(1, usize::from)
+        .min(missing.len());
+    thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
+
+    let mut codes = variants
+        .into_iter()
+        .filter_map(|(.., code)| code.into_inner());
+    let mut next_kernel = || codes.by_ref().take(targets.len()).collect::<Vec<_>>();
+    kernels
+        .iter()
+        .map(|_| next_kernel().into_iter().collect())
+        .collect()
+}
+
+/// A key for everything that decides a kernel's code, so that moving its source keeps the key.
+fn meaning(kernel: &Kernel) -> Key {
+    fn forget_lines(region: &mut Region) {
+        for inst in &mut region.body {
+            inst.line = 0;
+            inst.op.regions_mut().into_iter().for_each(forget_lines);
+        }
+    }
+    let Kernel {
+        name: _,
+        params,
+        body,
+        types,
+        sites,
+        externs: _,
+    } = kernel;
+    let mut body = body.clone();
+    forget_lines(&mut body);
+    let messages: Vec<_> = sites
+        .iter()
+        .map(|site| (site.kind, &site.message))
+        .collect();
+    Key::new((params, body, types, messages))
+}

@@ -1,0 +1,170 @@
+//! LLVM's part: tidying, instruction selection and register allocation.
+//!
+//! The planner has already vectorised and unrolled, so no pass here does, and none turns a loop
+//! into a call to `memcpy` or `memset`.
+
+use std::ffi::{CStr, c_void};
+use std::sync::Once;
+
+use inkwell::OptimizationLevel;
+use inkwell::attributes::{Attribute, AttributeLoc};
+use inkwell::context::Context;
+use inkwell::llvm_sys::prelude::LLVMDiagnosticInfoRef;
+use inkwell::llvm_sys::{self, LLVMDiagnosticSeverity};
+use inkwell::module::Module;
+use inkwell::passes::PassBuilderOptions;
+use inkwell::targets::{
+    self, CodeModel, FileType, InitializationConfig, RelocMode, TargetMachine, TargetTriple,
+};
+use tensor_kernel_plan::Target;
+
+use crate::Fault;
+
+/// How LLVM is set up for one instruction set.
+struct Settings {
+    triple: &'static str,
+    /// The runtime checks for every feature that this name and `features` imply.
+    cpu: &'static str,
+    features: &'static str,
+    level: OptimizationLevel,
+    passes: &'static str,
+}
+
+impl Settings {
+    fn of(target: Target) -> Self {
+        let tuned = Settings {
+            triple: "x86_64-unknown-linux-gnu",
+            cpu: "x86-64-v3",
+            features: "-sahf,+fast-gather",
+            level: OptimizationLevel::Default,
+            passes: "function(sroa,early-cse<memssa>,simplifycfg,instcombine<no-verify-fixpoint>,\
+                     loop-mssa(licm),early-cse,adce,simplifycfg)",
+        };
+        match target {
+            // Few machines run this variant, and every build pays for it.
+            Target::X86Baseline => Settings {
+                cpu: "x86-64",
+                features: "",
+                level: OptimizationLevel::Less,
+                passes: "function(early-cse,simplifycfg)",
+                ..tuned
+            },
+            Target::X86V3 => tuned,
+            Target::X86V4 => Settings {
+                cpu: "x86-64-v4",
+                ..tuned
+            },
+        }
+    }
+}
+
+const FUNCTION_ATTRIBUTES: [(&str, &str); 4] = [
+    ("no-builtins", ""),
+    ("probe-stack", "inline-asm"),
+    ("prefer-vector-width", "512"),
+    ("min-legal-vector-width", "512"),
+];
+
+/// A context whose errors become faults. By default LLVM prints them and exits.
+pub(crate) fn context() -> Context {
+    extern "C" fn on_diagnostic(info: LLVMDiagnosticInfoRef, _: *mut c_void) {
+        // SAFETY: LLVM passes a diagnostic that lives for the call.
+        unsafe {
+            if llvm_sys::core::LLVMGetDiagInfoSeverity(info) == LLVMDiagnosticSeverity::LLVMDSError
+            {
+                crate::fault::on_fatal_error(llvm_sys::core::LLVMGetDiagInfoDescription(info));
+            }
+        }
+    }
+    let context = Context::create();
+    let no_data = std::ptr::null_mut();
+    // SAFETY: the context is alive, and the handler reads no data of its own.
+    unsafe {
+        llvm_sys::core::LLVMContextSetDiagnosticHandler(
+            context.raw(),
+            Some(on_diagnostic),
+            no_data,
+        );
+    }
+    context
+}
+
+/// Sets up LLVM's globals. No other thread may use LLVM until this has returned once.
+pub(crate) fn initialise() {
+    static INITIALISE: Once = Once::new();
+    INITIALISE.call_once(|| {
+        targets::Target::initialize_x86(&InitializationConfig::default());
+        let options = [
+            c"tensor-kernel",
+            c"-x86-experimental-pref-innermost-loop-alignment=6",
+            c"-x86-asm-syntax=intel",
+        ]
+        .map(CStr::as_ptr);
+        // SAFETY: the strings are static and terminated, and `Once` keeps other threads out.
+        unsafe {
+            let count = options.len() as i32;
+            llvm_sys::support::LLVMParseCommandLineOptions(count, options.as_ptr(), c"".as_ptr());
+        }
+    });
+}
+
+/// A code generator for one instruction set.
+pub(crate) struct Machine {
+    machine: TargetMachine,
+    passes: &'static str,
+}
+
+impl Machine {
+    pub fn new(target: Target) -> Result<Self, Fault> {
+        let Settings {
+            triple,
+            cpu,
+            features,
+            level,
+            passes,
+        } = Settings::of(target);
+        let triple = TargetTriple::create(triple);
+        let machine = targets::Target::from_triple(&triple)
+            .map_err(Fault::new)?
+            .create_target_machine(
+                &triple,
+                cpu,
+                features,
+                level,
+                RelocMode::PIC,
+                CodeModel::Small,
+            )
+            .ok_or_else(|| Fault::new(format_args!("LLVM does not know {cpu}")))?;
+        Ok(Self { machine, passes })
+    }
+
+    pub fn optimise(&self, module: &Module<'_>) -> Result<(), Fault> {
+        module.set_triple(&self.machine.get_triple());
+        module.set_data_layout(&self.machine.get_target_data().get_data_layout());
+        let context = module.get_context();
+        let no_unwind = Attribute::get_named_enum_kind_id("nounwind");
+        for function in module
+            .get_functions()
+            .filter(|f| f.count_basic_blocks() > 0)
+        {
+            let add = |attribute| function.add_attribute(AttributeLoc::Function, attribute);
+            add(context.create_enum_attribute(no_unwind, 0));
+            for (name, value) in FUNCTION_ATTRIBUTES {
+                add(context.create_string_attribute(name, value));
+            }
+        }
+        module
+            .verify()
+            .map_err(|error| Fault::new(error.to_string()))?;
+        let passes = module.run_passes(self.passes, &self.machine, PassBuilderOptions::create());
+        passes.map_err(|error| Fault::new(error.to_string()))
+    }
+
+    pub fn generate(&self, module: &Module<'_>, kind: FileType) -> Result<Vec<u8>, Fault> {
+        let buffer = self
+            .machine
+            .write_to_memory_buffer(module, kind)
+            .map_err(Fault::new)?;
+        Ok(buffer.as_slice().to_vec())
+    }
+}

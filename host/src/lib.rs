@@ -1,0 +1,26 @@
+//! Calls compiled kernels, and serves them with memory, threads and error reports.
+//!
+//! Nothing here knows an element's Rust type, so code from the macro and from the JIT takes the
+//! same path.
+
+mod arguments;
+mod call;
+mod cpu;
+mod description;
+mod error;
+mod output;
+mod pages;
+mod parallel;
+mod print;
+mod scratch;
+mod services;
+mod team;
+
+pub use arguments::{Arguments, View};
+pub use call::call;
+pub use cpu::InstructionSet;
+pub use description::{Description, Extern, Site};
+pub use error::Error;
+pub use output::{Output, Storage};
+pub use print::{print_line, tensor_text};
+pub use scratch::release_scratch;

@@ -1,0 +1,116 @@
+//! The table of functions that compiled code calls.
+//!
+//! Each is called only by a running kernel, with its thread's context and as `abi::Host` describes.
+
+use std::slice;
+
+use half::f16;
+use tensor_kernel_abi::{Arithmetic, Context, FailureKind, Host, Status};
+
+use crate::call::{SUCCEEDED, State};
+use crate::{parallel, print};
+
+pub(crate) const HOST: Host = Host {
+    scratch,
+    result,
+    fail,
+    threads: parallel::threads,
+    parallel: parallel::run,
+    print,
+    call_extern,
+    arithmetic,
+};
+
+unsafe extern "C" fn scratch(context: *mut Context, slot: u64, bytes: u64, site: u64) -> Status {
+    // SAFETY: compiled code passes the context that it was given.
+    let state = unsafe { State::of(context) };
+    let reserved = state.workspace().reserve(slot as usize, bytes);
+    state.has_grown = true;
+    state.show_slots();
+    if reserved.is_some() {
+        return SUCCEEDED;
+    }
+    let amount = if bytes == u64::MAX {
+        "over 2^64".to_owned()
+    } else {
+        bytes.to_string()
+    };
+    let message = format!("cannot allocate {amount} bytes for an intermediate tensor");
+    state.fail(site as usize, FailureKind::Allocation, message)
+}
+
+unsafe extern "C" fn result(context: *mut Context, number: u64, tensor: *mut u64) -> Status {
+    // SAFETY: compiled code passes the context that it was given.
+    let state = unsafe { State::of(context) };
+    let output = &mut state.outputs[number as usize];
+    let rank = output.rank();
+    // SAFETY: a tensor's words are its address, `rank` sizes and `rank` strides, each of 64 bits.
+    // Only the sizes are initialised, so the strides are cleared first.
+    let (sizes, strides) = unsafe {
+        let strides = tensor.add(1 + rank).cast::<isize>();
+        (0..rank).for_each(|axis| strides.add(axis).write(0));
+        (
+            slice::from_raw_parts(tensor.add(1).cast(), rank),
+            slice::from_raw_parts_mut(strides, rank),
+        )
+    };
+    match output.place(sizes, strides) {
+        Ok(data) => {
+            // SAFETY: the first word is for the address.
+            unsafe { tensor.write(data.expose_provenance() as u64) };
+            SUCCEEDED
+        }
+        Err((kind, message)) => state.fail(0, kind, message),
+    }
+}
+
+unsafe extern "C" fn fail(context: *mut Context, number: u64, values: *const u64) -> Status {
+    // SAFETY: compiled code passes the context that it was given.
+    let state = unsafe { State::of(context) };
+    let site = &state.kernel.sites[number as usize];
+    // SAFETY: `values` holds what the site's message shows.
+    let message = unsafe { print::message(site, values) };
+    state.fail(
+        number as usize,
+        site.kind.unwrap_or(FailureKind::Assertion),
+        message,
+    )
+}
+
+unsafe extern "C" fn print(context: *mut Context, site: u64, values: *const u64) -> Status {
+    // SAFETY: compiled code passes the context that it was given.
+    unsafe { State::of(context) }.guard(|state| {
+        // SAFETY: `values` holds what the site's message shows.
+        let line = unsafe { print::message(&state.kernel.sites[site as usize], values) };
+        (state.kernel.print)(&line);
+        SUCCEEDED
+    })
+}
+
+unsafe extern "C" fn call_extern(context: *mut Context, function: u64, words: *mut u64) -> Status {
+    // SAFETY: compiled code passes the context that it was given.
+    unsafe { State::of(context) }.guard(|state| {
+        let function = &state.kernel.externs[function as usize];
+        // SAFETY: there is a word for each argument, and always one for the result.
+        unsafe {
+            words.write((function.call)(slice::from_raw_parts(
+                words,
+                function.arity,
+            )))
+        };
+        SUCCEEDED
+    })
+}
+
+extern "C" fn arithmetic(operation: Arithmetic, a: u64, b: u64, c: u64) -> u64 {
+    let single = |bits: u64| f32::from_bits(bits as u32);
+    let double = f64::from_bits;
+    match operation {
+        Arithmetic::RemF32 => (single(a) % single(b)).to_bits().into(),
+        Arithmetic::RemF64 => (double(a) % double(b)).to_bits(),
+        Arithmetic::MulAddF32 => single(a).mul_add(single(b), single(c)).to_bits().into(),
+        Arithmetic::MulAddF64 => double(a).mul_add(double(b), double(c)).to_bits(),
+        Arithmetic::F16ToF32 => f16::from_bits(a as u16).to_f32().to_bits().into(),
+        Arithmetic::F16FromF32 => f16::from_f32(single(a)).to_bits().into(),
+    }
+}

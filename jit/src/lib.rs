@@ -1,0 +1,317 @@
+//! Compiles a kernel at run time and calls it: the bytes that the macro would embed, through the
+//! same host.
+
+mod buffer;
+mod code;
+
+use tensor_kernel_abi::{DType, Piece, Scalar, parameter_words};
+use tensor_kernel_compiler::Stage;
+use tensor_kernel_host::{self as host, Arguments, Description, Extern, InstructionSet, Output};
+use tensor_kernel_kir::interpret::{self, Tensor};
+use tensor_kernel_kir::{Kernel, Op, Param};
+
+use self::buffer::Buffer;
+pub use self::code::Code;
+pub use tensor_kernel_compiler::{Fault, Options};
+pub use tensor_kernel_host::{Error, View};
+pub use tensor_kernel_plan::Target;
+
+/// The targets that this processor can run, from the oldest.
+pub fn targets() -> &'static [Target] {
+    &tensor_kernel_compiler::TARGETS[..=InstructionSet::supported() as usize]
+}
+
+/// What is passed for one parameter.
+#[derive(Clone, Debug)]
+pub enum Argument<'a> {
+    /// A tensor, or at rank 0 the address of a scalar.
+    View(View<'a>),
+    /// This parameter's field of each item of a list of structs.
+    List(Vec<Argument<'a>>),
+}
+
+/// The world outside a kernel, which any thread may call. `()` prints to standard output and has no
+/// externs.
+pub trait Environment: Sync {
+    /// Shows a line.
+    fn print(&self, line: &str) {
+        host::print_line(line);
+    }
+
+    /// Calls the function of this name. A panic resumes in the kernel's caller.
+    fn call_extern(&self, name: &str, _arguments: &[Scalar]) -> Option<Scalar> {
+        panic!("there is no extern function `{name}`")
+    }
+}
+
+impl Environment for () {}
+
+/// A compiled kernel.
+pub struct Jit {
+    kernel: Kernel,
+    /// The types of the arguments of each of the kernel's externs.
+    extern_params: Vec<Vec<DType>>,
+    code: Code,
+}
+
+impl Jit {
+    /// Compiles `kernel` for `target`, which must be one of [`targets`].
+    pub fn compile(kernel: &Kernel, target: Target, options: &Options) -> Result<Self, Fault> {
+        let bytes = tensor_kernel_compiler::compile(kernel, target, options, Stage::Code)?;
+        let mut extern_params = vec![Vec::new(); kernel.externs.len()];
+        kernel.body.walk(&mut |inst| {
+            if let Op::Extern {
+                function,
+                arguments,
+            } = &inst.op
+            {
+                extern_params[*function] = arguments.iter().map(|&a| kernel.ty(a).dtype).collect();
+            }
+        });
+        Ok(Self {
+            kernel: kernel.clone(),
+            extern_params,
+            code: Code::map(&bytes, target)?,
+        })
+    }
+
+    /// Does what [`interpret::run`] does: gives the results, then the final value of each mutable
+    /// parameter.
+    ///
+    /// # Panics
+    /// If the arguments are not of the number and the types that the kernel takes.
+    pub fn run(
+        &self,
+        arguments: &[interpret::Argument],
+        environment: &dyn Environment,
+    ) -> Result<Vec<Tensor>, Error> {
+        let params = &self.kernel.params;
+        assert_eq!(arguments.len(), params.len(), "the number of arguments");
+        let mut buffers: Vec<_> = params
+            .iter()
+            .zip(arguments)
+            .map(|(p, a)| Buffer::new(p, a))
+            .collect();
+        let views: Vec<_> = buffers.iter_mut().map(Buffer::argument).collect();
+        // SAFETY: each buffer is a separate, aligned copy whose type was checked.
+        let mut results = unsafe { self.call(&views, environment) }?;
+        let written = params
+            .iter()
+            .zip(&buffers)
+            .filter(|(param, _)| param.mutable);
+        results.extend(written.map(|(_, buffer)| buffer.tensor()));
+        Ok(results)
+    }
+
+    /// Gives the results as new tensors. Mutable parameters are written where they lie.
+    ///
+    /// # Safety
+    /// There is an argument for each parameter. Each view holds aligned elements of its parameter's
+    /// type; that of a mutable one can be written, and overlaps neither itself nor another.
+    pub unsafe fn call(
+        &self,
+        arguments: &[Argument<'_>],
+        environment: &dyn Environment,
+    ) -> Result<Vec<Tensor>, Error> {
+        let types = self
+            .kernel
+            .results()
+            .iter()
+            .map(|&result| self.kernel.ty(result));
+        let mut results: Vec<_> = types
+            .map(|ty| (ty.dtype, vec![0; ty.rank()], None))
+            .collect();
+        let outputs = results
+            .iter_mut()
+            .map(|(dtype, shape, storage)| match shape.len() {
+                0 => Output::Scalar,
+                _ => Output::New {
+                    dtype: *dtype,
+                    shape,
+                    storage,
+                },
+            });
+        // SAFETY: the caller vouches for the arguments, and the outputs match the results.
+        let words =
+            unsafe { self.invoke(arguments, &mut outputs.collect::<Vec<_>>(), environment) }?;
+        let mut words = words.into_iter();
+        let tensors = results
+            .into_iter()
+            .map(|(dtype, shape, storage)| match storage {
+                // SAFETY: a kernel that succeeds has written every element of its results.
+                Some(storage) => {
+                    Tensor::from_bytes(dtype, &shape, unsafe { storage.bytes() }.to_vec())
+                }
+                None => {
+                    Scalar::from_bits(dtype, words.next().expect("a word for each scalar")).into()
+                }
+            });
+        Ok(tensors.collect())
+    }
+
+    /// Writes each result, scalars too, into its view in `outputs`.
+    ///
+    /// # Safety
+    /// As for [`Jit::call`]; and there is an output for each result, on the terms of a mutable
+    /// parameter.
+    pub unsafe fn call_into(
+        &self,
+        arguments: &[Argument<'_>],
+        outputs: &[View<'_>],
+        environment: &dyn Environment,
+    ) -> Result<(), Error> {
+        let results = self
+            .kernel
+            .results()
+            .iter()
+            .map(|&result| self.kernel.ty(result))
+            .zip(outputs);
+        let given = results.clone().map(|(ty, &view)| match ty.rank() {
+            0 => Output::Scalar,
+            rank => Output::Given {
+                name: "out",
+                rank,
+                view,
+            },
+        });
+        // SAFETY: the caller vouches for the arguments and the outputs.
+        let words = unsafe { self.invoke(arguments, &mut given.collect::<Vec<_>>(), environment) }?;
+        for ((ty, view), word) in results.filter(|(ty, _)| ty.is_scalar()).zip(words) {
+            // SAFETY: the caller gave a scalar of this type that can be written.
+            unsafe { write_scalar(view, ty.dtype, word) };
+        }
+        Ok(())
+    }
+
+    /// Gives the words of the scalar results.
+    unsafe fn invoke(
+        &self,
+        arguments: &[Argument<'_>],
+        outputs: &mut [Output<'_>],
+        environment: &dyn Environment,
+    ) -> Result<Vec<u64>, Error> {
+        let mut end = 0;
+        let params = self
+            .kernel
+            .params
+            .iter()
+            .zip(arguments)
+            .map(|(param, argument)| {
+                let start = end;
+                end += parameter_words(param.rank, param.lists);
+                (param, argument, start)
+            });
+        let params: Vec<_> = params.collect();
+        let scalars = outputs
+            .iter()
+            .filter(|output| matches!(output, Output::Scalar))
+            .count();
+        let mut words = Arguments::new(vec![0; end + scalars]);
+        for &(param, argument, _) in &params {
+            // SAFETY: the caller vouches for the arguments.
+            unsafe { add(&mut words, param, param.lists, argument) };
+        }
+        self.describe(environment, |description| {
+            // SAFETY: the code is this kernel's, `Code` checked the processor, and the caller
+            // vouches for the rest.
+            unsafe { host::call(self.code.entry(), description, &mut words, outputs) }
+        })?;
+        for (param, argument, start) in params {
+            if let (true, 0, Argument::View(view)) = (param.mutable, param.rank, argument) {
+                // SAFETY: the caller gave a scalar of this type that can be written.
+                unsafe { write_scalar(view, param.dtype, words.word(start)) };
+            }
+        }
+        Ok((end..end + scalars)
+            .map(|position| words.word(position))
+            .collect())
+    }
+
+    fn describe<T>(
+        &self,
+        environment: &dyn Environment,
+        then: impl FnOnce(&Description) -> T,
+    ) -> T {
+        fn borrowed(piece: &Piece<String>) -> Piece<&str> {
+            match *piece {
+                Piece::Text(ref text) => Piece::Text(text),
+                Piece::Value { dtype, rank } => Piece::Value { dtype, rank },
+            }
+        }
+        let Kernel {
+            name,
+            sites,
+            externs,
+            ..
+        } = &self.kernel;
+        let messages: Vec<Vec<_>> = sites
+            .iter()
+            .map(|s| s.message.iter().map(borrowed).collect())
+            .collect();
+        let sites = sites
+            .iter()
+            .zip(&messages)
+            .map(|(site, message)| host::Site {
+                file: &site.file,
+                line: site.line,
+                kind: site.kind,
+                message,
+            });
+        let calls = externs
+            .iter()
+            .zip(&self.extern_params)
+            .map(|(name, params)| {
+                move |words: &[u64]| {
+                    let scalars = params
+                        .iter()
+                        .zip(words)
+                        .map(|(&ty, &bits)| Scalar::from_bits(ty, bits));
+                    environment
+                        .call_extern(name, &scalars.collect::<Vec<_>>())
+                        .map_or(0, Scalar::bits)
+                }
+            });
+        let calls: Vec<_> = calls.collect();
+        let externs = calls.iter().zip(&self.extern_params);
+        then(&Description {
+            name,
+            sites: &sites.collect::<Vec<_>>(),
+            externs: &externs
+                .map(|(call, params)| Extern {
+                    arity: params.len(),
+                    call,
+                })
+                .collect::<Vec<_>>(),
+            print: &|line| environment.print(line),
+        })
+    }
+}
+
+/// Adds `argument`, which lies in `lists` more lists. A scalar's view must be one that can be read.
+unsafe fn add(words: &mut Arguments<Vec<u64>>, param: &Param, lists: usize, argument: &Argument) {
+    match (argument, lists) {
+        (Argument::View(view), 0) if param.rank > 0 => words.tensor(&param.name, param.rank, *view),
+        (Argument::View(view), 0) => {
+            let mut bytes = [0; 8];
+            // SAFETY: the view holds a scalar of this type.
+            unsafe { view.data.copy_to(bytes.as_mut_ptr(), param.dtype.bytes()) };
+            words.scalar(u64::from_le_bytes(bytes));
+        }
+        (Argument::List(items), 1..) => {
+            let item_words = parameter_words(param.rank, lists - 1);
+            // SAFETY: what holds for the list holds for its items.
+            words.list(items, item_words, |words, item| unsafe {
+                add(words, param, lists - 1, item)
+            });
+        }
+        _ => panic!("`{}` lies in {} lists", param.name, param.lists),
+    }
+}
+
+unsafe fn write_scalar(view: &View, dtype: DType, word: u64) {
+    // SAFETY: the caller says that the view holds a scalar of this type.
+    unsafe {
+        view.data
+            .copy_from(word.to_le_bytes().as_ptr(), dtype.bytes())
+    };
+}
