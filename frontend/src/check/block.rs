@@ -1,0 +1,443 @@
+//! Blocks, `let`, `if` and jumps.
+
+use tensor_kernel_kir as kir;
+
+use super::items::Namespace;
+use super::scope::{Role, Target};
+use super::value::{Operand, Value};
+use super::{Checked, Checker, Reported};
+use crate::diagnostic::Diagnostic;
+use crate::element::Kinds;
+use crate::source::Span;
+use crate::syntax::ast::*;
+
+/// The tokens that give a block its value.
+fn value_span(block: &Block) -> Span {
+    block.tail.as_ref().map_or(block.span, |tail| tail.span)
+}
+
+impl<'a> Checker<'a> {
+    /// The value of an expression that control may jump out of. If `returns`, the value is the
+    /// function's result, and each path returns its own, which spares the others a placeholder.
+    pub fn flow(&mut self, expr: &'a Expr, returns: bool) -> Checked<Value<'a>> {
+        let value = match &expr.kind {
+            ExprKind::Block(block) => {
+                return self.deeper(expr.span, |checker| checker.block(block, returns));
+            }
+            ExprKind::If {
+                condition,
+                then,
+                otherwise,
+            } => return self.conditional(condition, then, otherwise.as_deref(), returns),
+            ExprKind::Loop(looped) => {
+                self.deeper(expr.span, |checker| checker.looped(looped, expr))?
+            }
+            ExprKind::Jump { kind, label, value } => {
+                self.jump(*kind, label.as_ref(), value.as_deref(), expr.span)?
+            }
+            ExprKind::Assign { place, op, value } => {
+                self.assignment(place, *op, value, expr.span)?
+            }
+            _ => self.expr(expr)?,
+        };
+        self.conclude(value.at(expr.span), returns)
+    }
+
+    fn conclude(&mut self, operand: Operand<'a>, returns: bool) -> Checked<Value<'a>> {
+        if returns {
+            self.leave(0, Jump::Return, Some(operand))
+        } else {
+            Ok(operand.value)
+        }
+    }
+
+    pub fn block(&mut self, block: &'a Block, returns: bool) -> Checked<Value<'a>> {
+        self.scoped(|checker| checker.statements(block, 0, returns))
+    }
+
+    /// Checks `block` from statement number `from` on.
+    fn statements(&mut self, block: &'a Block, from: usize, returns: bool) -> Checked<Value<'a>> {
+        let mut outcome = Ok(());
+        for (number, statement) in block.statements.iter().enumerate().skip(from) {
+            let rest = |checker: &mut Self| checker.statements(block, number + 1, returns);
+            // After `if c { ..; return }` the rest is the other side, and knows that `c` is false.
+            if let Statement::Expr(Expr {
+                kind:
+                    ExprKind::If {
+                        condition,
+                        then,
+                        otherwise: None,
+                    },
+                ..
+            }) = statement
+                && then.always_jumps()
+            {
+                let Ok(condition) = self.if_condition(condition) else {
+                    self.failed |= !self.surroundings.dead;
+                    continue;
+                };
+                let side = |checker: &mut Self, taken| {
+                    if taken {
+                        checker.block(then, false)
+                    } else {
+                        rest(checker)
+                    }
+                };
+                return self.branch(condition, [then.span, value_span(block)], side);
+            }
+            match self.statement(statement) {
+                Ok(true) => return Ok(Value::Never),
+                Ok(false) => {}
+                Err(reported) if self.in_library() || self.is_exhausted() => return Err(reported),
+                Err(reported) => {
+                    self.failed |= !self.surroundings.dead;
+                    outcome = Err(reported);
+                }
+            }
+            let is_last = number + 1 == block.statements.len() && block.tail.is_none() && !returns;
+            if self.skipping().is_some() && !is_last {
+                return self.unless_skipped(value_span(block), rest);
+            }
+        }
+        match &block.tail {
+            Some(tail) => self.flow(tail, returns),
+            None => outcome.and_then(|()| self.conclude(Value::unit().at(block.span), returns)),
+        }
+    }
+
+    /// Checks a statement, and says whether control never gets past it.
+    fn statement(&mut self, statement: &'a Statement) -> Checked<bool> {
+        match statement {
+            Statement::Let { pattern, ty, value } => {
+                self.binding_statement(pattern, ty.as_ref(), value)
+            }
+            Statement::Expr(expr) => {
+                let value = self.flow(expr, false)?;
+                let diverges = matches!(value, Value::Never);
+                if !diverges && !value.is_unit() && !self.may_have_effects(expr) {
+                    let warning =
+                        Diagnostic::warning(expr.span, "this value is computed, but never used");
+                    self.diagnostics.push(warning.help("nothing works in place; assign the value, or drop the `;` to make it the result"));
+                }
+                Ok(diverges)
+            }
+        }
+    }
+
+    fn may_have_effects(&self, expr: &Expr) -> bool {
+        let mut effects = false;
+        expr.walk(&mut |expr| {
+            effects |= match &expr.kind {
+                ExprKind::Call(path, _) => self
+                    .items
+                    .find(Namespace::Function, &path.name.text)
+                    .is_some_and(|item| match &self.items.all[item] {
+                        Item::Function(function) => function
+                            .params
+                            .iter()
+                            .any(|param| param.passing == Passing::Lent),
+                        _ => true,
+                    }),
+                kind => matches!(kind, ExprKind::Lend(_) | ExprKind::Assign { .. }),
+            };
+        });
+        effects
+    }
+
+    fn binding_statement(
+        &mut self,
+        pattern: &'a Pattern,
+        ty: Option<&'a Type>,
+        value: &'a Expr,
+    ) -> Checked<bool> {
+        let (operand, layout) = (
+            self.flow(value, false),
+            ty.map(|ty| self.layout(ty)).transpose(),
+        );
+        let checked = match (operand, layout) {
+            (Ok(Value::Never), _) => return Ok(true),
+            (Ok(operand), Ok(Some(layout))) => {
+                self.ascribe(&operand.at(value.span), &layout, "the value")
+            }
+            (operand, layout) => layout.and(operand),
+        };
+        let bound = self.bind_pattern(pattern, checked.clone().unwrap_or(Value::Error), value.span);
+        checked.and(bound).map(|()| false)
+    }
+
+    /// Declares the variables of `pattern`, even if `value` does not fit it.
+    pub fn bind_pattern(
+        &mut self,
+        pattern: &'a Pattern,
+        value: Value<'a>,
+        span: Span,
+    ) -> Checked<()> {
+        match (pattern, &value) {
+            (Pattern::Name { name, mutable }, _) => {
+                let kept = match value {
+                    Value::Error => Ok(value),
+                    _ if *mutable => self.settle(value, span),
+                    _ => self.keep(name, value, span),
+                };
+                let role = if *mutable {
+                    Role::Mutable
+                } else {
+                    Role::Immutable
+                };
+                self.declare(
+                    &name.text,
+                    name.span,
+                    kept.clone().unwrap_or(Value::Error),
+                    role,
+                );
+                kept.map(drop)
+            }
+            (Pattern::Tuple { items, .. }, Value::Tuple(group))
+                if items.len() == group.items.len() =>
+            {
+                let pairs = items.iter().zip(&group.items);
+                self.all(pairs, |checker, (item, value)| {
+                    checker.bind_pattern(item, value.clone(), span)
+                })
+                .map(drop)
+            }
+            (Pattern::Tuple { items, .. }, _) => {
+                self.all(items, |checker, item| {
+                    checker.bind_pattern(item, Value::Error, span)
+                })?;
+                match value {
+                    Value::Error => Err(Reported),
+                    _ => self.expected(
+                        pattern.span(),
+                        &format!("a tuple of {}", items.len()),
+                        &value,
+                    ),
+                }
+            }
+        }
+    }
+
+    /// `value` as an immutable variable holds it. Float literals get one type, as in Rust; sizes,
+    /// shapes and lists of tensors stay as they are.
+    pub fn keep(&mut self, name: &'a Name, value: Value<'a>, span: Span) -> Checked<Value<'a>> {
+        match &value {
+            &Value::Tensor(tensor)
+                if !self.in_library()
+                    && self.rank(tensor) == 0
+                    && self.builder.dtype(tensor.id).is_integer() =>
+            {
+                // Widened here, it can be a size in any region below, and messages can name it.
+                let wide = self.builder.cast(tensor.id, kir::DType::I64);
+                self.size_names.values.entry(wide).or_insert(&name.text);
+                Ok(value)
+            }
+            Value::List(group)
+                if group.items.iter().any(
+                    |item| matches!(item, &Value::Tensor(tensor) if self.rank(tensor) > 0),
+                ) =>
+            {
+                Ok(value)
+            }
+            Value::List(_) | Value::Float { .. }
+                if value.has_float_literal() || self.has_non_integers(&value) =>
+            {
+                self.settle(value, span)
+            }
+            _ => Ok(value),
+        }
+    }
+
+    fn has_non_integers(&self, list: &Value<'a>) -> bool {
+        list.tensors()
+            .iter()
+            .any(|tensor| !self.infer.kinds(tensor.ty).is_within(Kinds::INTEGER))
+    }
+
+    fn if_condition(&mut self, condition: &'a Expr) -> Checked<kir::Value> {
+        self.test(condition, "`if`")
+    }
+
+    /// The scalar `bool` that `what` tests.
+    pub fn test(&mut self, condition: &'a Expr, what: &str) -> Checked<kir::Value> {
+        if let ExprKind::Assign { op: None, .. } = condition.kind {
+            return self.fail(
+                Diagnostic::error(condition.span, "a condition cannot be an assignment")
+                    .help("to compare, write `==`"),
+            );
+        }
+        let operand = self.operand(condition)?;
+        self.at(condition.span);
+        self.condition(&operand, what)
+    }
+
+    fn conditional(
+        &mut self,
+        condition: &'a Expr,
+        then: &'a Block,
+        otherwise: Option<&'a Expr>,
+        returns: bool,
+    ) -> Checked<Value<'a>> {
+        let side = |checker: &mut Self, taken| match (taken, otherwise) {
+            (true, Some(_)) => checker.block(then, returns),
+            (false, Some(otherwise)) => checker.flow(otherwise, returns),
+            (true, None) => {
+                let value = checker.block(then, false)?;
+                if !value.is_unit() && !matches!(value, Value::Never) {
+                    let error = Diagnostic::error(
+                        value_span(then),
+                        format!(
+                            "an `if` with no `else` cannot give {}",
+                            checker.describe(&value)
+                        ),
+                    );
+                    return checker.fail(
+                        error.help("add an `else`, or write `return ..;` to leave the function"),
+                    );
+                }
+                checker.conclude(value.at(then.span), returns)
+            }
+            (false, None) => {
+                checker.conclude(Value::unit().at(condition.span.to(then.span)), returns)
+            }
+        };
+        let other_span = match otherwise {
+            Some(Expr {
+                kind: ExprKind::Block(block),
+                ..
+            }) => value_span(block),
+            _ => otherwise.map_or(then.span, |otherwise| otherwise.span),
+        };
+        match self.if_condition(condition) {
+            Ok(condition) => self.branch(condition, [value_span(then), other_span], side),
+            Err(reported) => {
+                let _independent_errors =
+                    [true, false].map(|taken| self.dead_branch(|checker| side(checker, taken)));
+                Err(reported)
+            }
+        }
+    }
+
+    pub fn push_target(&mut self, label: Option<&'a Name>, takes_value: bool) -> Target<'a> {
+        let no = Value::from(self.boolean(false));
+        let (skip, stop, value) = (
+            self.new_slot(no.clone()),
+            self.new_slot(no),
+            self.new_slot(Value::Never),
+        );
+        let target = Target {
+            label,
+            takes_value,
+            skip,
+            stop,
+            value,
+        };
+        self.frame_mut().targets.push(target);
+        target
+    }
+
+    pub fn flag(&self, slot: usize) -> kir::Value {
+        self.slots[slot].ids()[0]
+    }
+
+    /// The flag that says a jump has been taken, unless it is known that none has.
+    fn skipping(&self) -> Option<kir::Value> {
+        let skip = self.flag(self.frame().targets.last()?.skip);
+        (self.builder.truth(skip) != Some(false)).then_some(skip)
+    }
+
+    /// Runs `check` on the paths that have not jumped.
+    pub fn unless_skipped(
+        &mut self,
+        span: Span,
+        mut check: impl FnMut(&mut Self) -> Checked<Value<'a>>,
+    ) -> Checked<Value<'a>> {
+        match self.skipping() {
+            Some(skip) => self.branch(skip, [span; 2], |checker, skipped| {
+                if skipped {
+                    Ok(Value::Never)
+                } else {
+                    check(checker)
+                }
+            }),
+            None => check(self),
+        }
+    }
+
+    fn jump(
+        &mut self,
+        kind: Jump,
+        label: Option<&Name>,
+        value: Option<&'a Expr>,
+        span: Span,
+    ) -> Checked<Value<'a>> {
+        let (keyword, targets) = (kind.keyword(), &self.frame().targets);
+        let is_named = |target: &Target<'a>| {
+            label.is_none_or(|label| target.label.is_some_and(|own| own.text == label.text))
+        };
+        let found = match kind {
+            Jump::Return => Some(0),
+            _ => targets
+                .iter()
+                .rposition(is_named)
+                .filter(|&position| position > 0),
+        };
+        let Some(position) = found else {
+            return match label {
+                Some(label) => self.error(
+                    label.span,
+                    format!("no enclosing loop has the label `'{label}`"),
+                ),
+                None => self.error(span, format!("`{keyword}` is outside any loop")),
+            };
+        };
+        if position < self.frame().reachable {
+            let error = Diagnostic::error(
+                span,
+                format!("`{keyword}` cannot leave an operand, an argument or index notation"),
+            );
+            return self
+                .fail(error.help(
+                    "use `if` and `else` to give a value, or jump in a statement of its own",
+                ));
+        }
+        let operand = match value {
+            Some(value) if !targets[position].takes_value => {
+                return self.error(value.span, "only `loop` can `break` with a value");
+            }
+            Some(value) => Some(self.flow(value, false)?.at(value.span)),
+            None => (kind != Jump::Continue).then(|| Value::unit().at(span)),
+        };
+        self.leave(position, kind, operand)
+    }
+
+    /// Jumps to the target at `position`.
+    pub fn leave(
+        &mut self,
+        position: usize,
+        kind: Jump,
+        operand: Option<Operand<'a>>,
+    ) -> Checked<Value<'a>> {
+        let targets = self.frame().targets[position..].to_vec();
+        self.unless_skipped(self.span, |checker| {
+            if let Some(operand) = &operand {
+                let value = match operand.value {
+                    Value::Never => return Ok(Value::Never),
+                    _ if kind == Jump::Return => checker.ascribe_result(operand)?,
+                    _ => operand.value.clone(),
+                };
+                let earlier = checker.slots[targets[0].value].clone();
+                let value =
+                    checker.settle_like(&value.at(operand.span), &earlier, "the results")?;
+                checker.set_slot(targets[0].value, value);
+            }
+            let yes = Value::from(checker.boolean(true));
+            for (inward, target) in targets.iter().enumerate() {
+                checker.set_slot(target.skip, yes.clone());
+                if inward > 0 || kind == Jump::Break {
+                    checker.set_slot(target.stop, yes.clone());
+                }
+            }
+            Ok(Value::Never)
+        })
+    }
+}

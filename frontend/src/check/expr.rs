@@ -1,0 +1,450 @@
+//! Expressions: the dispatch, and those kinds that need little.
+
+use std::rc::Rc;
+
+use tensor_kernel_kir::{DType, Scalar};
+
+use super::infer::Ty;
+use super::items::Namespace;
+use super::scope::Context;
+use super::value::{Amount, Closure, Group, Operand, Tensor, Value, WORDS};
+use super::{Checked, Checker, Reported};
+use crate::diagnostic::Diagnostic;
+use crate::element::{Element, Kinds};
+use crate::source::Span;
+use crate::syntax::ast::*;
+use crate::syntax::scoped::Scope;
+use crate::{library, limits};
+
+/// Nesting adds up across inlined calls. This bounds the stack, here and in later stages.
+const DEEPEST_INLINED: usize = 2048;
+
+fn float<'a>(double: f64) -> Value<'a> {
+    Value::Float {
+        double,
+        single: double as f32,
+    }
+}
+
+impl<'a> Checker<'a> {
+    pub fn operand(&mut self, expr: &'a Expr) -> Checked<Operand<'a>> {
+        Ok(self.expr(expr)?.at(expr.span))
+    }
+
+    /// Runs `check` one level further down.
+    pub fn deeper<T>(
+        &mut self,
+        span: Span,
+        check: impl FnOnce(&mut Self) -> Checked<T>,
+    ) -> Checked<T> {
+        if self.depth >= DEEPEST_INLINED || self.builder.depth() > 4 * limits::NESTING {
+            return self.error(
+                span,
+                "nesting is too deep once calls are inlined and early exits become branches",
+            );
+        }
+        self.depth += 1;
+        let result = check(self);
+        self.depth -= 1;
+        result
+    }
+
+    /// The value of an expression that control cannot jump out of.
+    pub fn expr(&mut self, expr: &'a Expr) -> Checked<Value<'a>> {
+        match &expr.kind {
+            ExprKind::Integer { value, suffix } => {
+                self.suffixed(Amount::Literal((*value).into()).into(), suffix, expr.span)
+            }
+            ExprKind::Float { digits, suffix } => {
+                match digits.parse().ok().zip(digits.parse().ok()) {
+                    Some((double, single)) if f64::is_finite(double) => {
+                        self.suffixed(Value::Float { double, single }, suffix, expr.span)
+                    }
+                    _ => self.fail(
+                        Diagnostic::error(
+                            expr.span,
+                            format!("`{digits}` is too large for any float type"),
+                        )
+                        .help("infinity is `INF`"),
+                    ),
+                }
+            }
+            ExprKind::Bool(truth) => Ok(self.boolean(*truth).into()),
+            ExprKind::Text(text) => Ok(Value::Text(text)),
+            ExprKind::Name(Path {
+                qualifier: None,
+                name,
+            }) => self.name(name),
+            ExprKind::Name(Path {
+                qualifier: Some(ty),
+                name,
+            }) => self.associated_constant(ty, name),
+            _ => self.deeper(expr.span, |checker| checker.compound(expr)),
+        }
+    }
+
+    fn compound(&mut self, expr: &'a Expr) -> Checked<Value<'a>> {
+        let span = expr.span;
+        match &expr.kind {
+            ExprKind::Unary(op, inner) => self.prefixed(*op, inner, span),
+            ExprKind::Binary(first, rest) => self.chain(first, rest),
+            ExprKind::Cast(inner, ty) => {
+                let (operand, ty) = (self.operand(inner), self.element_type(ty));
+                self.at(span);
+                Ok(self.convert(&operand?, ty?)?.into())
+            }
+            ExprKind::Call(path, arguments) => self.call(path, arguments, span),
+            ExprKind::Index(..) => self.indexed(expr),
+            ExprKind::Field(base, name) => {
+                let base = self.expr(base)?;
+                let position = self.field_position(&base, name)?;
+                Ok(base.group().ok_or(Reported)?.items[position].clone())
+            }
+            ExprKind::Tuple(items) => Ok(Value::Tuple(self.group(items, span)?)),
+            ExprKind::List(items) => self.list(items, span),
+            ExprKind::Repeat { item, count } => self.repeated(item, count, span),
+            ExprKind::Struct(name, fields) => self.struct_literal(name, fields, span),
+            ExprKind::Build(variables, body) => self.index_build(variables, body, span),
+            ExprKind::Reduce(name, variables, body) => {
+                self.index_reduce(name, variables, body, span)
+            }
+            ExprKind::Closure(params, body) => self.closure(expr, params, body),
+            ExprKind::Inferred => self.error(
+                span,
+                "`_` can only stand for a whole size in the type of a result or a `let`",
+            ),
+            ExprKind::Range(_) => self.fail(
+                Diagnostic::error(
+                    span,
+                    "a range can only index, or give the values of a loop or an index variable",
+                )
+                .help("`arange(n)` is the tensor of `0..n`"),
+            ),
+            ExprKind::Lend(_) => {
+                self.error(span, "`&mut` can only stand before an argument of a call")
+            }
+            _ => {
+                let open = self.frame().targets.len();
+                let outer = std::mem::replace(&mut self.frame_mut().reachable, open);
+                let value = self.flow(expr, false);
+                self.frame_mut().reachable = outer;
+                match value? {
+                    Value::Never => self.error(span, "this never gives a value"),
+                    value => Ok(value),
+                }
+            }
+        }
+    }
+
+    fn suffixed(
+        &mut self,
+        literal: Value<'a>,
+        suffix: &Option<String>,
+        span: Span,
+    ) -> Checked<Value<'a>> {
+        let Some(suffix) = suffix else {
+            return Ok(literal);
+        };
+        match Element::named(suffix) {
+            Some(element) => Ok(self
+                .tensor_as(&literal.at(span), Ty::Known(element))?
+                .into()),
+            None => self.error(span, format!("`{suffix}` is not a number type")),
+        }
+    }
+
+    fn prefixed(&mut self, op: UnaryOp, inner: &'a Expr, span: Span) -> Checked<Value<'a>> {
+        // `-128i8` fits, though `128i8` does not.
+        if let (
+            UnaryOp::Negate,
+            ExprKind::Integer {
+                value: value @ 1..,
+                suffix,
+            },
+        ) = (op, &inner.kind)
+        {
+            return self.suffixed(Amount::Literal(-i128::from(*value)).into(), suffix, span);
+        }
+        let operand = self.operand(inner)?;
+        self.at(span);
+        self.unary(op, &operand)
+    }
+
+    /// `operand as ty`.
+    pub fn convert(&mut self, operand: &Operand<'a>, ty: Ty) -> Checked<Tensor> {
+        self.spend(1)?;
+        let tensor = match &operand.value {
+            Value::Size(size) => match &size.amount {
+                Amount::Literal(literal) => {
+                    let constant = Scalar::from_int(self.dtype(ty), *literal);
+                    return Ok(Tensor {
+                        id: self.builder.constant(constant),
+                        ty,
+                    });
+                }
+                Amount::Symbolic(index) => self.integer(index),
+            },
+            // Literals go straight to the type where they can, and so are rounded once.
+            value @ (Value::Float { .. } | Value::List(_))
+                if value.ty().is_none()
+                    && value.has_float_literal()
+                    && self.dtype(ty).is_float() =>
+            {
+                let element = self.infer.element(ty);
+                self.tensor_as(operand, Ty::Known(element))?
+            }
+            _ => self.any_tensor(operand)?,
+        };
+        Ok(self.cast(tensor, ty))
+    }
+
+    fn name(&mut self, name: &'a Name) -> Checked<Value<'a>> {
+        if let Some(binding) = self.binding(&name.text) {
+            let place = binding.place.clone();
+            return self.read_place(&place);
+        }
+        if let Some(constant) = self.find_constant(&name.text)? {
+            return self.constant_value(constant, name.span);
+        }
+        match &*name.text {
+            "INF" => Ok(float(f64::INFINITY)),
+            "NAN" => Ok(float(f64::NAN)),
+            "PI" => Ok(float(std::f64::consts::PI)),
+            word if WORDS.contains(&word) => Ok(Value::Word(word)),
+            _ => self.unknown_name(name),
+        }
+    }
+
+    pub fn unknown_name<T>(&mut self, name: &Name) -> Checked<T> {
+        if self.items.incomplete {
+            return self.fail_silently();
+        }
+        let error = Diagnostic::error(name.span, format!("cannot find `{name}` in this scope"));
+        let is_function = self.items.find(Namespace::Function, &name.text).is_some()
+            || !library::lookup(&name.text, false).is_empty();
+        let known = self
+            .variable_names()
+            .chain(self.items.names(Namespace::Constant))
+            .chain(["INF", "NAN", "PI", "NewAxis"]);
+        let mut error = error.suggest(&name.text, known.chain(WORDS));
+        if is_function && error.helps.is_empty() {
+            error = error.help(format!("`{name}` is a function; call it: `{name}(..)`"));
+        }
+        self.fail(error)
+    }
+
+    pub fn find_constant(&mut self, name: &str) -> Checked<Option<&'a Const>> {
+        let item = if self.in_library() {
+            library::lookup(name, true)
+                .first()
+                .map(library::Entry::item)
+        } else {
+            self.usable_item(Namespace::Constant, name)?
+        };
+        Ok(match item {
+            Some(Item::Const(constant)) => Some(constant),
+            _ => None,
+        })
+    }
+
+    /// The user's item of that name. It fails if the item has been refused.
+    pub fn usable_item(&mut self, space: Namespace, name: &str) -> Checked<Option<&'a Item>> {
+        match self
+            .items
+            .find(space, name)
+            .map(|index| (&self.items.all[index], self.items.is_usable(index)))
+        {
+            Some((Item::Broken(_), _) | (_, false)) => self.fail_silently(),
+            found => Ok(found.map(|(item, _)| item)),
+        }
+    }
+
+    /// A constant is evaluated at each use, so that each use can choose its type.
+    pub fn constant_value(&mut self, constant: &'a Const, span: Span) -> Checked<Value<'a>> {
+        let context = Context {
+            library: constant.name.span.is_library(),
+            ..Context::default()
+        };
+        self.in_frame(context, span, |checker| {
+            let operand = checker.operand(&constant.value)?;
+            let Some(ty) = &constant.ty else {
+                return Ok(operand.value);
+            };
+            let layout = checker.layout(ty)?;
+            if layout.is_size() {
+                return Ok(checker
+                    .size_parameter(&operand, &constant.name.text)?
+                    .into());
+            }
+            checker.ascribe(&operand, &layout, &format!("`{}`", constant.name))
+        })
+    }
+
+    fn associated_constant(&mut self, ty: &'a Name, name: &Name) -> Checked<Value<'a>> {
+        const OF_FLOATS: [&str; 5] = ["EPSILON", "MIN_POSITIVE", "INFINITY", "NEG_INFINITY", "NAN"];
+        let element = self.element_type(ty)?;
+        let dtype = self.dtype(element);
+        let fraction_bits = match dtype {
+            DType::F16 => 10,
+            DType::BF16 => 7,
+            DType::F32 => 23,
+            _ => 52,
+        };
+        let constant = match (&*name.text, dtype.is_float()) {
+            ("MIN", false) | ("NEG_INFINITY", true) => Scalar::lowest(dtype),
+            ("MAX", false) | ("INFINITY", true) => Scalar::highest(dtype),
+            // The finite floats of greatest magnitude come just before the infinities.
+            ("MIN", true) => Scalar::from_bits(dtype, Scalar::lowest(dtype).bits() - 1),
+            ("MAX", true) => Scalar::from_bits(dtype, Scalar::highest(dtype).bits() - 1),
+            ("EPSILON", true) => Scalar::from_float(dtype, 1.0 / (1_u64 << fraction_bits) as f64),
+            ("MIN_POSITIVE", true) => Scalar::from_bits(dtype, 1 << fraction_bits),
+            ("NAN", true) => Scalar::from_float(dtype, f64::NAN),
+            (_, is_float) => {
+                let known = OF_FLOATS
+                    .into_iter()
+                    .filter(|_| is_float)
+                    .chain(["MIN", "MAX"]);
+                let message = format!(
+                    "`{}` has no constant `{name}`",
+                    self.infer.describe(element)
+                );
+                return self.fail(Diagnostic::error(name.span, message).suggest(&name.text, known));
+            }
+        };
+        Ok(Tensor {
+            id: self.builder.constant(constant),
+            ty: element,
+        }
+        .into())
+    }
+
+    pub fn field_position(&mut self, base: &Value<'a>, name: &Name) -> Checked<usize> {
+        let mut error = Diagnostic::error(
+            name.span,
+            format!("{} has no field `{name}`", self.describe(base)),
+        );
+        let position = match base {
+            Value::Tuple(group) => name
+                .text
+                .parse()
+                .ok()
+                .filter(|&position: &usize| position < group.items.len()),
+            Value::Struct(definition, _) => {
+                error = error.suggest(
+                    &name.text,
+                    definition.fields.iter().map(|field| &*field.name.text),
+                );
+                definition
+                    .fields
+                    .iter()
+                    .position(|field| field.name.text == name.text)
+            }
+            Value::Error => return Err(Reported),
+            _ => {
+                error = error.maybe_help(match &*name.text {
+                    "T" => Some("the transpose is `.t()`".into()),
+                    "shape" => Some("the size of an axis is `dim(x, axis)`".into()),
+                    text => library::lookup(text, false)
+                        .first()
+                        .map(|_| format!("call the function: `.{text}()`")),
+                });
+                None
+            }
+        };
+        position.ok_or_else(|| self.report(error))
+    }
+
+    fn group(&mut self, items: &'a [Expr], span: Span) -> Checked<Rc<Group<'a>>> {
+        let group = Group::new(self.all(items, Self::expr)?);
+        self.limit_group(&group, span)?;
+        Ok(group)
+    }
+
+    pub fn limit_group(&mut self, group: &Group<'a>, span: Span) -> Checked<()> {
+        if group.leaves > limits::LITERAL_ELEMENTS {
+            let message = format!(
+                "a literal of {} elements is over the limit of {}",
+                group.leaves,
+                limits::LITERAL_ELEMENTS
+            );
+            return self
+                .fail(Diagnostic::error(span, message).help("pass the data as an argument"));
+        }
+        if group.depth > limits::NESTING {
+            return self.error(
+                span,
+                format!("nesting is deeper than the limit of {}", limits::NESTING),
+            );
+        }
+        Ok(())
+    }
+
+    fn list(&mut self, items: &'a [Expr], span: Span) -> Checked<Value<'a>> {
+        Ok(Value::List(self.group(items, span)?))
+    }
+
+    fn repeated(&mut self, item: &'a Expr, count: &'a Expr, span: Span) -> Checked<Value<'a>> {
+        let (item, count) = (self.operand(item), self.operand(count));
+        let (item, count) = (self.any_tensor(&item?)?, self.size(&count?)?);
+        self.at(span);
+        let shape = [&[count], self.shape(item)].concat();
+        Ok(self.broadcast_to(item, &shape)?.into())
+    }
+
+    fn closure(
+        &mut self,
+        whole: &'a Expr,
+        params: &'a [Pattern],
+        body: &'a Expr,
+    ) -> Checked<Value<'a>> {
+        let mut free: Vec<&'a Name> = Vec::new();
+        Scope::default().expr(whole, &mut |expr, scope| {
+            if let ExprKind::Name(Path { name, .. }) | ExprKind::Call(Path { name, .. }, _) =
+                &expr.kind
+            {
+                free.extend(scope.find(name).is_none().then_some(name));
+            }
+        });
+        free.sort_by_key(|name| &name.text);
+        free.dedup_by_key(|name| &name.text);
+        let mut captured = Vec::new();
+        for name in free {
+            if let Some(binding) = self.binding(&name.text).cloned() {
+                captured.push((
+                    &*name.text,
+                    binding.span,
+                    self.read_place(&binding.place).unwrap_or(Value::Error),
+                ));
+            }
+        }
+        Ok(Value::Closure(Rc::new(Closure {
+            params,
+            body,
+            context: self.frame().context.clone(),
+            captured,
+        })))
+    }
+
+    /// The element type or type parameter of that name.
+    pub fn element_type(&mut self, name: &Name) -> Checked<Ty> {
+        let generics = &self.frame().context.generics;
+        let generic = generics
+            .iter()
+            .find(|(generic, _)| *generic == name.text)
+            .map(|&(_, ty)| ty);
+        if let Some(ty) = generic.or_else(|| Element::named(&name.text).map(Ty::Known)) {
+            return Ok(ty);
+        }
+        if name.text == "_" {
+            return Ok(self.open_type(name.span, Kinds::ANY, false));
+        }
+        if self.items.incomplete {
+            return self.fail_silently();
+        }
+        let known = Element::all()
+            .map(|element| element.name())
+            .chain(generics.iter().map(|&(name, _)| name));
+        let error = Diagnostic::error(name.span, format!("cannot find the type `{name}`"));
+        self.fail(error.suggest(&name.text, known.chain(self.items.names(Namespace::Type))))
+    }
+}

@@ -1,0 +1,140 @@
+//! Checks types and shapes, and emits KIR in the same walk.
+//!
+//! The walk is an evaluation at compile time: an expression gives a [`value::Value`], which may be
+//! a literal that has no type yet, a size, or a KIR tensor. Calls are inlined by walking the callee.
+
+mod assign;
+mod block;
+mod branch;
+mod call;
+mod convert;
+mod entry;
+mod expr;
+mod infer;
+mod inline;
+mod interface;
+mod intrinsics;
+mod items;
+mod layout;
+mod lint;
+mod loops;
+mod nest;
+mod notation;
+mod operators;
+mod power;
+mod report;
+mod scope;
+mod size;
+mod solve;
+mod value;
+mod view;
+
+use tensor_kernel_kir::Builder;
+
+use self::infer::Inference;
+pub(crate) use self::interface::check;
+use self::items::Items;
+use self::notation::FreeVariable;
+use self::report::SizeNames;
+use self::scope::Frame;
+use self::value::Value;
+use crate::diagnostic::Diagnostic;
+use crate::source::{Sources, Span};
+
+/// An error has been recorded, or was a consequence of one that has.
+#[derive(Clone, Copy, Debug)]
+struct Reported;
+
+type Checked<T> = Result<T, Reported>;
+
+/// One pass over one kernel.
+struct Checker<'a> {
+    items: &'a Items<'a>,
+    sources: &'a Sources,
+    infer: Inference,
+    builder: Builder,
+    diagnostics: Vec<Diagnostic>,
+    failed: bool,
+
+    /// The calls being inlined, outermost first.
+    frames: Vec<Frame<'a>>,
+    /// The current value of every variable of every frame.
+    slots: Vec<Value<'a>>,
+    /// Each assignment so far, as a slot and its earlier value, so that a branch can be undone.
+    journal: Vec<(usize, Value<'a>)>,
+    free_variables: Vec<FreeVariable>,
+    surroundings: Surroundings,
+
+    /// The user's tokens that are being checked. Inside the library, those of the call.
+    span: Span,
+    /// The span that was current from each KIR value on.
+    origins: Vec<(usize, Span)>,
+    size_names: SizeNames<'a>,
+    operations: usize,
+    depth: usize,
+}
+
+/// What encloses the code being checked, across calls.
+#[derive(Clone, Copy, Default)]
+struct Surroundings {
+    /// Slots below this lie outside the enclosing index notation, and cannot be assigned.
+    frozen: usize,
+    /// In a branch that is known not to run, where sizes and indices need not make sense.
+    dead: bool,
+    in_loop: bool,
+    in_parallel: bool,
+    /// In a type, where a division is checked at once.
+    in_type: bool,
+}
+
+impl<'a> Checker<'a> {
+    fn new(items: &'a Items<'a>, sources: &'a Sources, infer: Inference, builder: Builder) -> Self {
+        Checker {
+            items,
+            sources,
+            infer,
+            builder,
+            diagnostics: Vec::new(),
+            failed: false,
+            frames: vec![Frame::default()],
+            slots: Vec::new(),
+            journal: Vec::new(),
+            free_variables: Vec::new(),
+            surroundings: Surroundings::default(),
+            span: Span::default(),
+            origins: Vec::new(),
+            size_names: SizeNames::default(),
+            operations: 0,
+            depth: 0,
+        }
+    }
+
+    /// Runs `check` in changed surroundings.
+    fn surrounded<T>(
+        &mut self,
+        change: impl FnOnce(&mut Surroundings),
+        check: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        let outer = self.surroundings;
+        change(&mut self.surroundings);
+        let result = check(self);
+        self.surroundings = outer;
+        result
+    }
+
+    /// Checks every one of `inputs`, so that independent errors are all reported.
+    fn all<I, T>(
+        &mut self,
+        inputs: impl IntoIterator<Item = I>,
+        mut check: impl FnMut(&mut Self, I) -> Checked<T>,
+    ) -> Checked<Vec<T>> {
+        let (mut outputs, mut outcome) = (Vec::new(), Ok(()));
+        for input in inputs {
+            match check(self, input) {
+                Ok(output) => outputs.push(output),
+                Err(reported) => outcome = Err(reported),
+            }
+        }
+        outcome.map(|()| outputs)
+    }
+}

@@ -1,0 +1,398 @@
+//! Index notation: `[i, j] => e` and `sum[k](e)`.
+
+use tensor_kernel_kir::{Index, IndexOp, MAX_SIZE, Region};
+
+use super::intrinsics::Reducer;
+use super::scope::Role;
+use super::value::{Tensor, Value};
+use super::view::is_new_axis;
+use super::{Checked, Checker, Reported};
+use crate::diagnostic::Diagnostic;
+use crate::source::Span;
+use crate::syntax::ast::*;
+use crate::syntax::scoped::Scope;
+
+/// An index variable with no range, which runs over the axes that it is found to index.
+pub(super) struct FreeVariable {
+    counter: Index,
+    /// KIR values from this one on belong to the notation, and cannot be in its extent.
+    first: usize,
+    lengths: Vec<(Index, Span)>,
+    /// An error kept one of its uses from being seen.
+    excused: bool,
+}
+
+/// The right side, checked at one point.
+struct Body<'a> {
+    value: Value<'a>,
+    region: Region,
+    starts: Vec<Index>,
+    extents: Vec<Index>,
+    first: usize,
+}
+
+impl<'a> Checker<'a> {
+    pub fn index_build(
+        &mut self,
+        variables: &'a [IndexVariable],
+        body: &'a Expr,
+        span: Span,
+    ) -> Checked<Value<'a>> {
+        let Body {
+            value,
+            region,
+            extents,
+            first,
+            ..
+        } = self.index_body(variables, body, span, |_, value| Ok(value))?;
+        self.at(body.span);
+        self.finish_build(extents, &value, region, first)
+    }
+
+    pub fn index_reduce(
+        &mut self,
+        name: &'a Name,
+        variables: &'a [IndexVariable],
+        body: &'a Expr,
+        span: Span,
+    ) -> Checked<Value<'a>> {
+        let Some(reducer) = Reducer::named(&name.text) else {
+            let error = Diagnostic::error(name.span, format!("`{name}` is not a reducer"));
+            let error = error.note(format!("the reducers are {}", Reducer::NAMES.join(", ")));
+            self.excuse_free_variables(body);
+            return self.fail(error.suggest(&name.text, Reducer::NAMES.into_iter()));
+        };
+        if reducer.gives_position() && variables.len() > 1 {
+            self.excuse_free_variables(body);
+            return self.error(span, format!("`{name}` runs over one variable"));
+        }
+        let mut ty = None;
+        let Body {
+            value,
+            region,
+            starts,
+            extents,
+            first,
+        } = self.index_body(variables, body, span, |checker, value| {
+            let term =
+                checker.tensor(&value.at(body.span), reducer.kinds(), &format!("`{name}`"))?;
+            ty = Some(term.ty);
+            let wide = if checker.rank(term) == 0 {
+                checker.wide_type(term.ty)
+            } else {
+                term.ty
+            };
+            Ok(checker.cast(term, wide).into())
+        })?;
+        let (term, ty) = (value.tensors()[0], ty.ok_or(Reported)?);
+        let result = if self.rank(term) == 0 {
+            self.require_terms(reducer, &extents)?;
+            self.fold(reducer, extents, region, ty)
+        } else {
+            let axes: Vec<_> = (0..extents.len()).collect();
+            let stacked = self.finish_build(extents, &value, region, first)?.tensors()[0];
+            self.reduce_axes(reducer, stacked, &axes, false)?
+        };
+        if !reducer.gives_position() || starts[0] == Index::ZERO {
+            return Ok(result.into());
+        }
+        let shift = |checker: &mut Self, position: &[_]| {
+            checker
+                .builder
+                .index(&(checker.builder.index_of(position[0]) + &starts[0]))
+        };
+        Ok(self.map(&[result], result.ty, shift)?.into())
+    }
+
+    fn index_body(
+        &mut self,
+        variables: &'a [IndexVariable],
+        body: &'a Expr,
+        span: Span,
+        prepare: impl FnOnce(&mut Self, Value<'a>) -> Checked<Value<'a>>,
+    ) -> Checked<Body<'a>> {
+        self.at(span);
+        self.limit_rank(variables.len())?;
+        let ranges = self.all(0..variables.len(), |checker, position| {
+            checker.index_range(variables, position)
+        });
+        let ranges = ranges.inspect_err(|_| self.excuse_free_variables(body))?;
+        let (first, first_free, outside) = (
+            self.builder.value_count(),
+            self.free_variables.len(),
+            self.slots.len(),
+        );
+        self.builder.open();
+        let value = self.scoped(|checker| {
+            for (variable, range) in variables.iter().zip(&ranges) {
+                checker.declare_index_variable(
+                    &variable.name,
+                    range.as_ref(),
+                    body,
+                    variables,
+                    first,
+                );
+            }
+            let value = checker.surrounded(
+                |surroundings| surroundings.frozen = outside,
+                |checker| checker.expr(body),
+            )?;
+            let value = prepare(checker, value)?;
+            checker.settle(value, body.span)
+        });
+        let region = self
+            .builder
+            .close(value.as_ref().map_or(Vec::new(), Value::ids));
+        let mut free = self.free_variables.split_off(first_free).into_iter();
+        let ranges = self.all(
+            variables.iter().zip(ranges),
+            |checker, (variable, range)| match range {
+                Some(range) => Ok(range),
+                None => Ok((
+                    Index::ZERO,
+                    checker.found_extent(
+                        &variable.name,
+                        free.next().ok_or(Reported)?,
+                        value.is_ok(),
+                    )?,
+                )),
+            },
+        );
+        self.at(span);
+        let (starts, extents) = ranges?.into_iter().unzip();
+        Ok(Body {
+            value: value?,
+            region,
+            starts,
+            extents,
+            first,
+        })
+    }
+
+    /// The start and extent of a variable that has a range.
+    fn index_range(
+        &mut self,
+        variables: &'a [IndexVariable],
+        position: usize,
+    ) -> Checked<Option<(Index, Index)>> {
+        let IndexVariable { name, range } = &variables[position];
+        let is_earlier = |name: &Name| {
+            variables[..position]
+                .iter()
+                .any(|other| other.name.text == name.text)
+        };
+        if name.text != "_" && is_earlier(name) {
+            let error = Diagnostic::error(
+                name.span,
+                format!("the index variable `{name}` is declared twice"),
+            );
+            return self.fail(error.help("name each axis once; `diag` makes a diagonal matrix"));
+        }
+        let Some(range) = range else { return Ok(None) };
+        let mut sibling = None;
+        range
+            .walk(&mut |expr| sibling = sibling.or(expr.as_name().filter(|name| is_earlier(name))));
+        if let Some(sibling) = sibling {
+            let error = Diagnostic::error(
+                sibling.span,
+                format!("the range of `{name}` cannot depend on `{sibling}` in the same brackets"),
+            );
+            return self
+                .fail(error.help("a tensor cannot be ragged; in a reduction, nest two reducers"));
+        }
+        let (start, end) = self.range_bounds(range)?;
+        let facts = self.builder.facts();
+        let extent = if facts.is_exact(&start)
+            && facts.is_exact(&end)
+            && !(facts.is_small(&start) && facts.is_small(&end))
+        {
+            facts.operation(IndexOp::Max, end, start.clone()) - &start
+        } else {
+            self.builder.range_length(&start, &end)
+        };
+        self.require_size(&extent)?;
+        Ok(Some((start, extent)))
+    }
+
+    fn declare_index_variable(
+        &mut self,
+        name: &'a Name,
+        range: Option<&(Index, Index)>,
+        body: &'a Expr,
+        siblings: &[IndexVariable],
+        first: usize,
+    ) {
+        let (index, role) = match range {
+            Some((start, extent)) => (self.builder.add_counter(extent) + start, Role::Counter),
+            None => {
+                let extent = self
+                    .foreseen_extent(name, body, siblings)
+                    .unwrap_or(MAX_SIZE.into());
+                let counter = self.builder.add_counter(&extent);
+                self.free_variables.push(FreeVariable {
+                    counter: counter.clone(),
+                    first,
+                    lengths: Vec::new(),
+                    excused: false,
+                });
+                (counter, Role::Free(self.free_variables.len() - 1))
+            }
+        };
+        let value = self.counter_value(name, &index);
+        self.declare(&name.text, name.span, value, role);
+    }
+
+    /// The length of an axis of an outer variable that `name` is sure to be found indexing. Knowing
+    /// it from the start proves the bounds of uses that come earlier, as in `x[i / 2] + x[i]`.
+    fn foreseen_extent(
+        &self,
+        name: &Name,
+        body: &'a Expr,
+        siblings: &[IndexVariable],
+    ) -> Option<Index> {
+        let mut extent = None;
+        Scope::default().expr(body, &mut |expr, scope| {
+            let ExprKind::Index(base, subscripts) = &expr.kind else {
+                return;
+            };
+            let is_outer = |base: &&Name| {
+                scope.find(base).is_none()
+                    && siblings.iter().all(|other| other.name.text != base.text)
+            };
+            let Some(binding) = base
+                .as_name()
+                .filter(is_outer)
+                .and_then(|base| self.binding(&base.text))
+            else {
+                return;
+            };
+            let mut indices = subscripts
+                .iter()
+                .filter(|subscript| !is_new_axis(subscript));
+            let axis = indices.position(|index| {
+                index
+                    .value
+                    .as_name()
+                    .is_some_and(|index| index.text == name.text)
+            });
+            if let (None, Some(axis), &Value::Tensor(tensor), None) =
+                (&extent, axis, self.holder(&binding.place), scope.find(name))
+            {
+                extent = self
+                    .view_shape(tensor, &binding.place.selections)
+                    .get(axis)
+                    .cloned();
+            }
+        });
+        extent
+    }
+
+    fn free_variable(&self, expr: &Expr) -> Option<usize> {
+        match self.binding(&expr.as_name()?.text)?.role {
+            Role::Free(number) => Some(number),
+            _ => None,
+        }
+    }
+
+    /// If `index` is a variable with no range, notes that it indexes an axis of `length` and says so.
+    pub fn note_free_variable(&mut self, index: &Expr, length: &Index) -> Checked<bool> {
+        let Some(number) = self.free_variable(index) else {
+            return Ok(false);
+        };
+        let variable = &mut self.free_variables[number];
+        if !Self::predates(length, variable.first) {
+            // This axis differs from point to point, so it can only be checked there.
+            let Some((extent, _)) = variable.lengths.first().cloned() else {
+                return Ok(false);
+            };
+            self.agree(&extent, length, |_| {
+                format!("`{index}` indexes axes of different lengths: {{}} and {{}}")
+            })?;
+            return Ok(false);
+        }
+        variable.lengths.push((length.clone(), index.span));
+        let counter = variable.counter.clone();
+        self.builder
+            .facts_mut()
+            .assume_at_most(&counter, &(length - 1));
+        Ok(true)
+    }
+
+    /// Spares the variables in `expr` a complaint that they index nothing.
+    pub fn excuse_free_variables(&mut self, expr: &Expr) {
+        expr.walk(&mut |expr| {
+            if let Some(number) = self.free_variable(expr) {
+                self.free_variables[number].excused = true;
+            }
+        });
+    }
+
+    fn found_extent(
+        &mut self,
+        name: &Name,
+        variable: FreeVariable,
+        body_is_sound: bool,
+    ) -> Checked<Index> {
+        let Some(((extent, first_use), others)) = variable.lengths.split_first() else {
+            if variable.excused || !body_is_sound || self.failed {
+                return Err(Reported);
+            }
+            let error = Diagnostic::error(
+                name.span,
+                format!("cannot tell the range of `{name}`, which indexes no axis on its own"),
+            );
+            return self.fail(error.help(format!("give it one: `{name} in 0..N`")));
+        };
+        self.at(*first_use);
+        self.require_size(extent)?;
+        for (length, span) in others {
+            self.at(*span);
+            let reported = self.diagnostics.len();
+            self.agree(extent, length, |_| {
+                format!("`{name}` indexes axes of different lengths: {{}} and {{}}")
+            })
+            .inspect_err(|_| {
+                let error = self.diagnostics.drain(reported..).next();
+                self.diagnostics.extend(error.map(|error| {
+                    error.label(*first_use, format!("`{name}` first indexes an axis"))
+                }));
+            })?;
+        }
+        Ok(extent.clone())
+    }
+
+    /// The first value of a range, and the one after its last.
+    pub fn range_bounds(&mut self, range: &'a Expr) -> Checked<(Index, Index)> {
+        let ExprKind::Range(Range {
+            start: Some(start),
+            end: Some(end),
+            inclusive,
+        }) = &range.kind
+        else {
+            return self.fail(
+                Diagnostic::error(range.span, "expected a range with both ends")
+                    .help("write `a..b` or `a..=b`"),
+            );
+        };
+        let bounds = self.all([start, end], |checker, bound| {
+            let operand = checker.operand(bound)?;
+            checker.index(&operand, "a bound")
+        })?;
+        self.at(range.span);
+        let mut end = bounds[1].clone();
+        if *inclusive && !self.builder.facts().is_small(&end) {
+            end =
+                self.index_operation(tensor_kernel_kir::Binary::Min, &end, &(i64::MAX - 1).into())?;
+        }
+        Ok((bounds[0].clone(), end + i64::from(*inclusive)))
+    }
+
+    /// The scalar of `tensor` at `point`, widened if it is a half.
+    pub fn read_wide(&mut self, tensor: Tensor, point: Vec<Index>) -> Tensor {
+        let (id, wide) = (
+            self.builder.read(tensor.id, point),
+            self.wide_type(tensor.ty),
+        );
+        self.cast(Tensor { id, ..tensor }, wide)
+    }
+}

@@ -1,0 +1,134 @@
+//! `**`. Small literal exponents become multiplications wherever that is accurate.
+
+use tensor_kernel_kir::{self as kir, Binary, Compare, Condition, DType, FailureKind, Scalar};
+
+use super::value::{Amount, Operand, Size, Tensor, Value};
+use super::{Checked, Checker};
+use crate::diagnostic::Diagnostic;
+use crate::element::Kinds;
+
+/// The exponents for which repeated multiplication in one float type stays within 4 ULP.
+const ACCURATE: std::ops::RangeInclusive<i128> = -2..=4;
+
+/// The greatest exponent that is worth multiplying out.
+const LARGEST: i128 = 64;
+
+const NEGATIVE: &str = "an integer is raised to the negative power {}";
+
+impl<'a> Checker<'a> {
+    pub fn power(&mut self, base: &Operand<'a>, exponent: &Operand<'a>) -> Checked<Value<'a>> {
+        self.spend(1)?;
+        let literal = match exponent.value {
+            Value::Size(Size {
+                amount: Amount::Literal(literal),
+                quotient: None,
+                ..
+            }) => Some(literal),
+            _ => None,
+        };
+        if let (Value::Size(size), Some(count @ 0..=128)) = (&base.value, literal)
+            && (count <= 4 || matches!(size.amount, Amount::Literal(_)))
+        {
+            let one = Value::from(Amount::Literal(1));
+            return (0..count).try_fold(one, |product, _| {
+                self.combine(
+                    Binary::Mul,
+                    Kinds::NUMBER,
+                    "`**`",
+                    &product.at(base.span),
+                    base,
+                )
+            });
+        }
+        let operands = [base.clone(), exponent.clone()];
+        let ty = self.common_type(&operands, Kinds::NUMBER, "`**`")?;
+        if exponent.value.has_float_literal() {
+            self.infer.restrict(ty, Kinds::FLOAT);
+        }
+        let x = self.tensor_as(base, ty)?;
+        let dtype = self.dtype(ty);
+        let whole = match exponent.value {
+            Value::Float { double, .. } if dtype.is_float() && double.fract() == 0.0 => {
+                Some(double as i128)
+            }
+            _ => literal,
+        };
+        match whole {
+            Some(count @ ..0) if dtype.is_integer() => {
+                let error =
+                    Diagnostic::error(exponent.span, NEGATIVE.replace("{}", &count.to_string()));
+                return self.fail_if_live(error.help("make the base a float"));
+            }
+            Some(count)
+                if ACCURATE.contains(&count)
+                    || (-LARGEST..=LARGEST).contains(&count) && dtype != DType::F64 =>
+            {
+                return Ok(self
+                    .map(&[x], ty, |checker, x| checker.multiply_out(x[0], count))?
+                    .into());
+            }
+            _ => {}
+        }
+        let x = Value::from(x).at(base.span);
+        if matches!(exponent.value, Value::Float { double: 0.5, .. }) && dtype.is_float() {
+            return self.call_library("half_power", vec![x]);
+        }
+        let y = self.tensor_as(exponent, ty)?;
+        let y = if dtype.is_signed() {
+            self.map(&[y], ty, |checker, y| checker.natural(y[0]))?
+        } else {
+            y
+        };
+        let function = if dtype.is_float() {
+            "pow"
+        } else {
+            "integer_power"
+        };
+        self.call_library(
+            function,
+            vec![x, Value::from(Tensor { ty, ..y }).at(exponent.span)],
+        )
+    }
+
+    /// `exponent`, checked not to be negative.
+    fn natural(&mut self, exponent: kir::Value) -> kir::Value {
+        let zero = self
+            .builder
+            .constant(Scalar::from_int(self.builder.dtype(exponent), 0));
+        let valid = self.builder.compare(Compare::Ge, exponent, zero);
+        let shown = self.builder.shown(exponent);
+        self.require(
+            Condition::True(valid),
+            FailureKind::Arithmetic,
+            NEGATIVE,
+            &[&shown],
+        );
+        exponent
+    }
+
+    fn multiply_out(&mut self, x: kir::Value, count: i128) -> kir::Value {
+        let dtype = self.builder.dtype(x);
+        let working = if dtype.is_float() && !ACCURATE.contains(&count) {
+            DType::F64
+        } else {
+            dtype
+        };
+        let mut square = self.builder.cast(x, working);
+        let one = self.builder.constant(Scalar::from_int(working, 1));
+        if count < 0 {
+            // Inverting first keeps results that are subnormal.
+            square = self.builder.binary(Binary::Div, one, square);
+        }
+        let (mut product, mut bits) = (one, count.unsigned_abs());
+        while bits > 0 {
+            if bits & 1 == 1 {
+                product = self.builder.binary(Binary::Mul, product, square);
+            }
+            bits >>= 1;
+            if bits > 0 {
+                square = self.builder.binary(Binary::Mul, square, square);
+            }
+        }
+        self.builder.cast(product, dtype)
+    }
+}
