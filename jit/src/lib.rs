@@ -131,16 +131,17 @@ impl Jit {
                     storage,
                 },
             });
+        let mut outputs: Vec<_> = outputs.collect();
         // SAFETY: the caller vouches for the arguments, and the outputs match the results.
-        let words =
-            unsafe { self.invoke(arguments, &mut outputs.collect::<Vec<_>>(), environment) }?;
+        let words = unsafe { self.invoke(arguments, &mut outputs, environment) }?;
         let mut words = words.into_iter();
         let tensors = results
             .into_iter()
             .map(|(dtype, shape, storage)| match storage {
-                // SAFETY: a kernel that succeeds has written every element of its results.
                 Some(storage) => {
-                    Tensor::from_bytes(dtype, &shape, unsafe { storage.bytes() }.to_vec())
+                    // SAFETY: a kernel that succeeds has written every element of its results.
+                    let bytes = unsafe { storage.bytes() };
+                    Tensor::from_bytes(dtype, &shape, bytes.to_vec())
                 }
                 None => {
                     Scalar::from_bits(dtype, words.next().expect("a word for each scalar")).into()
@@ -174,8 +175,9 @@ impl Jit {
                 view,
             },
         });
+        let mut given: Vec<_> = given.collect();
         // SAFETY: the caller vouches for the arguments and the outputs.
-        let words = unsafe { self.invoke(arguments, &mut given.collect::<Vec<_>>(), environment) }?;
+        let words = unsafe { self.invoke(arguments, &mut given, environment) }?;
         for ((ty, view), word) in results.filter(|(ty, _)| ty.is_scalar()).zip(words) {
             // SAFETY: the caller gave a scalar of this type that can be written.
             unsafe { write_scalar(view, ty.dtype, word) };

@@ -1,12 +1,13 @@
 //! Every scalar operation of Loops, compiled for each target and vector length, against KIR's
 //! definition of it.
 
-use tensor_kernel_host::{Arguments, Description, call, print_line};
-use tensor_kernel_jit::{Code, Target, targets};
+use tensor_kernel_jit::{Target, targets};
 use tensor_kernel_kir::scalar::{cast, fma};
 use tensor_kernel_plan::loops::{
-    Binary, Block, Compare, DType, Function, Inst, Op, Program, Pure, Scalar, Type, Unary, Var,
+    Binary, Compare, DType, Op, Program, Pure, Scalar, Type, Unary, Var,
 };
+
+use crate::{Writer, compile, run};
 
 #[derive(Clone, Copy, Debug)]
 enum Case {
@@ -109,37 +110,6 @@ fn values(dtype: DType) -> Vec<Scalar> {
     values
 }
 
-#[derive(Default)]
-struct Writer {
-    types: Vec<Type>,
-    body: Vec<Inst>,
-}
-
-impl Writer {
-    fn var(&mut self, ty: Type) -> Var {
-        self.types.push(ty);
-        Var(self.types.len() as u32 - 1)
-    }
-
-    fn push(&mut self, op: Op, ty: Type) -> Var {
-        let result = self.var(ty);
-        self.body.push(Inst {
-            results: vec![result],
-            op,
-        });
-        result
-    }
-
-    fn pure(&mut self, pure: Pure, dtype: DType, lanes: usize) -> Var {
-        self.push(Op::Pure(pure), Type::Data { dtype, lanes })
-    }
-
-    fn word(&mut self, base: Var, number: usize) -> Var {
-        let number = self.pure(Pure::Const(vec![(number as i64).into()]), DType::I64, 1);
-        self.push(Op::Pure(Pure::Offset(base, number, 8)), Type::Address)
-    }
-}
-
 /// Reads two operands of `lanes` words each, and writes as many words for each case after them.
 fn program(dtype: DType, lanes: usize, cases: &[Case]) -> Program {
     let mut code = Writer::default();
@@ -195,44 +165,22 @@ fn program(dtype: DType, lanes: usize, cases: &[Case]) -> Program {
         }
         let value = code.pure(Pure::Cast(DType::U64, value), DType::U64, lanes);
         let address = code.word(params[1], (2 + number) * lanes);
-        code.body.push(Inst {
-            results: Vec::new(),
-            op: Op::Store {
-                address,
-                value,
-                mask: None,
-            },
+        code.effect(Op::Store {
+            address,
+            value,
+            mask: None,
         });
     }
-    let status = code.pure(
-        Pure::Const(vec![Scalar::from_int(DType::U32, 0)]),
-        DType::U32,
-        1,
-    );
-    let body = Block {
-        params,
-        body: code.body,
-        results: vec![status],
-    };
+    let status = code.number(DType::U32, 0);
     Program {
-        functions: vec![Function {
-            body,
-            types: code.types,
-        }],
+        functions: vec![code.finish(params, status)],
         tables: Vec::new(),
     }
 }
 
 fn check(target: Target, dtype: DType, lanes: usize) {
     let cases = Case::all(dtype);
-    let bytes = tensor_kernel_compiler::compile_loops(program(dtype, lanes, &cases), target);
-    let code = Code::map(&bytes.unwrap(), target).unwrap();
-    let description = Description {
-        name: "cases",
-        sites: &[],
-        externs: &[],
-        print: &print_line,
-    };
+    let code = compile(program(dtype, lanes, &cases), target);
     let values = values(dtype);
     let pairs: Vec<_> = values
         .iter()
@@ -245,15 +193,7 @@ fn check(target: Target, dtype: DType, lanes: usize) {
             (words[lane], words[lanes + lane]) = (a.bits(), b.bits());
         }
         // SAFETY: the program touches only these words.
-        unsafe {
-            call(
-                code.entry(),
-                &description,
-                &mut Arguments::new(&mut words),
-                &mut [],
-            )
-        }
-        .unwrap();
+        unsafe { run(&code, &mut words) };
         for (case, results) in cases.iter().zip(words[2 * lanes..].chunks(lanes)) {
             for (&(a, b), &bits) in pairs.iter().zip(results) {
                 let Some(expected) = case.expected(a, b) else {

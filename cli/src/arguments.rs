@@ -1,0 +1,152 @@
+//! From the `NAME=VALUE` words of a command line to a kernel's arguments.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use tensor_kernel_kir::interpret::{Argument, Tensor};
+use tensor_kernel_kir::{DType, Param, Scalar};
+
+use crate::npy;
+use crate::source::quoted;
+
+enum Input {
+    Text(String),
+    Array { tensor: Tensor, file: String },
+}
+
+/// What was given for each parameter, by name.
+pub struct Inputs(BTreeMap<String, Input>);
+
+pub fn has_extension(path: impl AsRef<Path>, extension: &str) -> bool {
+    path.as_ref()
+        .extension()
+        .is_some_and(|found| found.eq_ignore_ascii_case(extension))
+}
+
+impl Inputs {
+    pub fn read(words: &[String], params: &[Param]) -> Result<Self> {
+        let is_param = |name: &str| params.iter().any(|param| param.name == name);
+        let (mut named, mut archived) = (BTreeMap::new(), BTreeMap::new());
+        for word in words {
+            let Some((name, value)) = word.split_once('=') else {
+                ensure!(
+                    has_extension(word, "npz"),
+                    "`{word}` should be NAME=VALUE or a .npz file"
+                );
+                for (name, tensor) in npy::read_npz(word.as_ref(), is_param)? {
+                    archived.insert(
+                        name,
+                        Input::Array {
+                            tensor,
+                            file: word.clone(),
+                        },
+                    );
+                }
+                continue;
+            };
+            let names = quoted(params.iter().map(|param| &param.name));
+            ensure!(
+                is_param(name),
+                "there is no parameter `{name}`; the kernel has: {names}"
+            );
+            let repeat = named.insert(name.to_owned(), Input::read(name, value)?);
+            ensure!(repeat.is_none(), "`{name}` is given twice");
+        }
+        archived.extend(named);
+        let missing: Vec<_> = params
+            .iter()
+            .filter(|p| !archived.contains_key(&p.name))
+            .collect();
+        ensure!(
+            missing.is_empty(),
+            "give NAME=FILE.npy or NAME=NUMBER for {}",
+            quoted(missing)
+        );
+        Ok(Self(archived))
+    }
+
+    /// The arguments for `params`, if the inputs have their types.
+    pub fn arguments(&self, params: &[Param]) -> Result<Vec<Argument>> {
+        params
+            .iter()
+            .map(|param| self.0[&param.name].argument(param))
+            .collect()
+    }
+}
+
+impl Input {
+    fn read(name: &str, value: &str) -> Result<Self> {
+        let tensor = if has_extension(value, "npy") {
+            npy::read_npy(value.as_ref())?
+        } else if has_extension(value, "npz") {
+            let found = npy::read_npz(value.as_ref(), |array| array == name)?.pop();
+            found
+                .with_context(|| format!("{value} has no array `{name}`"))?
+                .1
+        } else {
+            return Ok(Self::Text(value.to_owned()));
+        };
+        Ok(Self::Array {
+            tensor,
+            file: value.to_owned(),
+        })
+    }
+
+    fn argument(&self, param: &Param) -> Result<Argument> {
+        let axes = param.lists + param.rank;
+        match self {
+            Self::Text(text) if axes > 0 => {
+                bail!("`{param}` needs a .npy or .npz file, not `{text}`")
+            }
+            Self::Text(text) => {
+                let scalar = parse(text, param.dtype);
+                Ok(
+                    Tensor::from(scalar.ok_or_else(|| anyhow!("`{param}` cannot be `{text}`"))?)
+                        .into(),
+                )
+            }
+            Self::Array { tensor, file } => {
+                let (dtype, shape) = (tensor.dtype(), tensor.shape());
+                let is_for_bf16 = (dtype, param.dtype) == (DType::F32, DType::BF16);
+                let fits = (dtype == param.dtype || is_for_bf16) && shape.len() == axes;
+                ensure!(
+                    fits,
+                    "the kernel takes `{param}`, but {file} holds {dtype}{shape:?}"
+                );
+                let tensor = if is_for_bf16 {
+                    npy::convert(tensor, DType::BF16)
+                } else {
+                    tensor.clone()
+                };
+                Ok(split(tensor, param.lists))
+            }
+        }
+    }
+}
+
+/// Makes the first `lists` axes into lists.
+fn split(tensor: Tensor, lists: usize) -> Argument {
+    if lists == 0 {
+        return tensor.into();
+    }
+    let (count, shape) = (tensor.shape()[0], &tensor.shape()[1..]);
+    let items = (0..count).map(|item| {
+        let length = tensor.bytes().len() / count;
+        let bytes = tensor.bytes()[item * length..][..length].to_vec();
+        split(Tensor::from_bytes(tensor.dtype(), shape, bytes), lists - 1)
+    });
+    Argument::List(items.collect())
+}
+
+fn parse(text: &str, dtype: DType) -> Option<Scalar> {
+    match dtype {
+        DType::Bool => text.parse::<bool>().ok().map(Scalar::from),
+        DType::F32 => Some(Scalar::from_float(dtype, text.parse::<f32>().ok()?.into())),
+        _ if dtype.is_float() => Some(Scalar::from_float(dtype, text.parse().ok()?)),
+        _ => {
+            let number = text.parse().ok()?;
+            Some(Scalar::from_int(dtype, number)).filter(|scalar| scalar.to_int() == number)
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! Gets each kernel's machine code, and embeds it with what the host needs to know of it.
+
+use std::fmt::Write;
+
+use proc_macro2::{Ident, TokenStream};
+use quote::{format_ident, quote};
+use tensor_kernel_abi::{CODE_ALIGNMENT, DType, Piece};
+use tensor_kernel_frontend::{Diagnostic, Program};
+use tensor_kernel_kir as kir;
+
+use crate::{Expansion, surroundings};
+
+/// One instance's code for each instruction set, from the oldest.
+pub(crate) type Variants = Vec<Vec<u8>>;
+
+/// The code of each instance of each kernel. There is none if none is needed, or if there are errors,
+/// which this may add to.
+pub(crate) fn generate(program: &mut Program) -> Vec<Vec<Variants>> {
+    if program.has_errors() || surroundings::wants_signatures_only() {
+        return Vec::new();
+    }
+    let instances = program.kernels.iter().flat_map(|kernel| &kernel.instances);
+    let mut results =
+        compile(&instances.map(|instance| &instance.kir).collect::<Vec<_>>()).into_iter();
+    let mut code = Vec::new();
+    for kernel in &program.kernels {
+        let results: Vec<_> = results.by_ref().take(kernel.instances.len()).collect();
+        match results.into_iter().collect() {
+            Ok(instances) => code.push(instances),
+            Err(reason) => program
+                .diagnostics
+                .push(Diagnostic::error(kernel.name.span, reason)),
+        }
+    }
+    if program.has_errors() {
+        Vec::new()
+    } else {
+        code
+    }
+}
+
+#[cfg(feature = "llvm")]
+fn compile(kernels: &[&kir::Kernel]) -> Vec<Result<Variants, String>> {
+    use tensor_kernel_compiler::{Cache, Options, TARGETS, compile_all};
+    let results = compile_all(
+        kernels,
+        &TARGETS,
+        &Options::default(),
+        Cache::from_environment().as_ref(),
+    );
+    results
+        .into_iter()
+        .map(|result| result.map_err(|fault| fault.to_string()))
+        .collect()
+}
+
+#[cfg(not(feature = "llvm"))]
+fn compile(kernels: &[&kir::Kernel]) -> Vec<Result<Variants, String>> {
+    let reason = "compiling a kernel needs tensor-kernel's `llvm` feature, which is turned off";
+    vec![Err(reason.to_owned()); kernels.len()]
+}
+
+pub(crate) fn instance_name(number: usize) -> Ident {
+    format_ident!("INSTANCE_{number}")
+}
+
+pub(crate) fn dtype_path(glue: &TokenStream, dtype: DType) -> TokenStream {
+    let variant = format_ident!("{}", format!("{dtype:?}"));
+    quote!(#glue::DType::#variant)
+}
+
+impl Expansion {
+    /// A `static` that holds one instance of a kernel.
+    pub(crate) fn instance(
+        &self,
+        number: usize,
+        kernel: &kir::Kernel,
+        code: &Variants,
+    ) -> TokenStream {
+        let runtime = &self.runtime;
+        let glue = quote!(#runtime::glue);
+        let (static_name, name) = (instance_name(number), &kernel.name);
+        let sites = kernel.sites.iter().map(|site| site_tokens(&glue, site));
+        let externs = kernel.externs.iter().map(|name| self.extern_entry(name));
+        let variants: Vec<_> = (0..code.len())
+            .map(|n| format_ident!("variant_{n}"))
+            .collect();
+        let assembly = code.iter().map(|bytes| assembly(bytes));
+        quote! {
+            static #static_name: #glue::Kernel = {
+                #(
+                    #[unsafe(naked)]
+                    unsafe extern "C" fn #variants(
+                        _: *mut #glue::Context,
+                        _: *mut ::core::primitive::u64,
+                    ) -> #glue::Status {
+                        ::core::arch::naked_asm!(#assembly)
+                    }
+                )*
+                #glue::Kernel {
+                    description: #glue::Description {
+                        name: #name,
+                        sites: &[#(#sites),*],
+                        externs: &[#(#externs),*],
+                        print: &#glue::print_line,
+                    },
+                    variants: [#(#variants),*],
+                }
+            };
+        }
+    }
+}
+
+fn site_tokens(glue: &TokenStream, site: &kir::Site) -> TokenStream {
+    let kir::Site {
+        file,
+        line,
+        kind,
+        message,
+    } = site;
+    let kind = kind.map_or(quote!(None), |kind| {
+        let variant = format_ident!("{}", format!("{kind:?}"));
+        quote!(Some(#glue::FailureKind::#variant))
+    });
+    let pieces = message.iter().map(|piece| match piece {
+        Piece::Text(text) => quote!(#glue::Piece::Text(#text)),
+        Piece::Value { dtype, rank } => {
+            let dtype = dtype_path(glue, *dtype);
+            quote!(#glue::Piece::Value { dtype: #dtype, rank: #rank })
+        }
+    });
+    quote! {
+        #glue::Site { file: #file, line: #line, kind: ::core::option::Option::#kind, message: &[#(#pieces),*] }
+    }
+}
+
+/// Directives that assemble to `bytes`, in the widest numbers so that there are few to parse.
+fn assembly(bytes: &[u8]) -> String {
+    let mut text = format!(".balign {CODE_ALIGNMENT}");
+    for chunk in bytes.chunks(16) {
+        let mut number = [0; 16];
+        number[..chunk.len()].copy_from_slice(chunk);
+        write!(text, "\n.octa {:#x}", u128::from_le_bytes(number))
+            .expect("a string takes any text");
+    }
+    text
+}

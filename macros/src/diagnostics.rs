@@ -1,0 +1,53 @@
+//! Has rustc report the frontend's errors and warnings at the user's tokens.
+
+use proc_macro2::{Ident, TokenStream};
+use quote::{quote, quote_spanned};
+use tensor_kernel_frontend::Diagnostic;
+
+use crate::Expansion;
+
+impl Expansion {
+    pub(crate) fn diagnostic(&self, diagnostic: &Diagnostic) -> TokenStream {
+        if diagnostic.is_error() {
+            self.error(diagnostic)
+        } else {
+            self.warning(diagnostic)
+        }
+    }
+
+    /// rustc underlines from the first token of the invocation to its last.
+    fn error(&self, diagnostic: &Diagnostic) -> TokenStream {
+        let message = diagnostic.macro_message(&self.program.sources);
+        let [first, last] = self.spans.resolve(&self.program.sources, diagnostic.span);
+        let (name, body) = (
+            quote_spanned!(first=> ::core::compile_error!),
+            quote_spanned!(last=> { #message }),
+        );
+        quote!(#name #body)
+    }
+
+    /// Stable Rust lets a macro warn only by provoking a lint, and this one is in the `unused` group.
+    fn warning(&self, diagnostic: &Diagnostic) -> TokenStream {
+        let message = diagnostic.macro_message(&self.program.sources);
+        let [first, last] = self.spans.resolve(&self.program.sources, diagnostic.span);
+        let (name, fields) = (Ident::new("Value", first), quote_spanned!(last=> {};));
+        quote! {
+            const _: () = {
+                #[must_use = #message]
+                struct Value {}
+                #name #fields
+            };
+        }
+    }
+
+    /// Stands for a type that had an error. rustc shows the repeated error once, and then accepts
+    /// any use of the type.
+    pub(crate) fn unknown_type(&self) -> TokenStream {
+        let error = self
+            .program
+            .diagnostics
+            .iter()
+            .find(|diagnostic| diagnostic.is_error());
+        error.map_or_else(|| quote!(()), |error| self.error(error))
+    }
+}

@@ -1,0 +1,63 @@
+//! Tensor kernels, written inline in Rust and compiled with the crate into fused, vectorised,
+//! threaded machine code. They take and give [`ndarray`] arrays.
+//!
+//! ```
+//! use tensor_kernel::ndarray::array;
+//! use tensor_kernel::tensor_kernel;
+//!
+//! tensor_kernel! {
+//!     /// The number of the centre that is nearest to each point.
+//!     pub fn nearest(points: f32[N, D], centres: f32[K, D]) -> i64[N] {
+//!         let d[n, k] = sum[j]((points[n, j] - centres[k, j]) ** 2);
+//!         argmin(d, axis = 1)
+//!     }
+//! }
+//!
+//! let centres = array![[0.0, 0.0], [5.0, 5.0]];
+//! assert_eq!(nearest(&array![[4.0, 6.0], [1.0, -1.0]], &centres), array![1, 0]);
+//! assert!(nearest::checked(&array![[4.0, 6.0, 1.0]], &centres).is_err());
+//! ```
+//!
+//! The manual is in the repository's `docs` folder: `language.md`, `library.md` and `rust.md`.
+
+#![warn(missing_docs)]
+
+mod element;
+#[doc(hidden)]
+pub mod glue;
+
+pub use element::{Element, Float};
+pub use tensor_kernel_abi::FailureKind as ErrorKind;
+pub use tensor_kernel_host::{Error, release_scratch};
+pub use {half, ndarray};
+
+/// Defines kernels, and the helpers, constants and structs that they use.
+///
+/// For a kernel `f` it makes a function and a module of that name:
+///
+/// | Call | Does |
+/// |---|---|
+/// | `f(&x, 2.0)` | Returns the result, or panics at the caller's line |
+/// | `f::checked(&x, 2.0)` | Returns a `Result` with an [`Error`] |
+/// | `f::into(&x, 2.0, &mut y)` | Writes each result through a `&mut`, and returns a `Result` |
+#[macro_export]
+macro_rules! tensor_kernel {
+    ($($item:tt)*) => {
+        $crate::glue::expand! { $crate $($item)* }
+    };
+}
+
+#[cfg(not(all(target_arch = "x86_64", target_pointer_width = "64", unix)))]
+compile_error!("tensor-kernel generates code for x86-64 Unix systems only");
+
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../../README.md")]
+    struct Readme;
+    #[doc = include_str!("../../docs/language.md")]
+    struct Language;
+    #[doc = include_str!("../../docs/library.md")]
+    struct Library;
+    #[doc = include_str!("../../docs/rust.md")]
+    struct Rust;
+}

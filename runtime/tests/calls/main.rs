@@ -1,0 +1,10 @@
+//! Kernels called through the macro, as users call them.
+
+#![forbid(unsafe_code)]
+#![deny(warnings)]
+#![warn(clippy::pedantic)]
+
+mod errors;
+mod items;
+mod layouts;
+mod threads;
