@@ -58,14 +58,27 @@ impl Builder {
 
     /// Starts a new body for `kernel`, keeping its parameters, sites and externs.
     pub fn rebuilding(kernel: &Kernel) -> Builder {
-        let Kernel { name, params, sites, externs, .. } = kernel;
+        let Kernel {
+            name,
+            params,
+            sites,
+            externs,
+            ..
+        } = kernel;
         Builder::with_header(name, params.clone(), sites.clone(), externs.clone())
     }
 
     fn with_header(name: &str, params: Vec<Param>, sites: Vec<Site>, externs: Vec<String>) -> Self {
         let (name, body) = (name.to_owned(), Region::default());
         Builder {
-            kernel: Kernel { name, params, body, types: Vec::new(), sites, externs },
+            kernel: Kernel {
+                name,
+                params,
+                body,
+                types: Vec::new(),
+                sites,
+                externs,
+            },
             scopes: vec![Scope::default()],
             definitions: Vec::new(),
             available: FxHashMap::default(),
@@ -134,15 +147,21 @@ impl Builder {
     /// Declares the Rust function of this name and returns its number.
     pub fn add_extern(&mut self, name: &str) -> usize {
         let externs = &mut self.kernel.externs;
-        externs.iter().position(|other| other == name).unwrap_or_else(|| {
-            externs.push(name.to_owned());
-            externs.len() - 1
-        })
+        externs
+            .iter()
+            .position(|other| other == name)
+            .unwrap_or_else(|| {
+                externs.push(name.to_owned());
+                externs.len() - 1
+            })
     }
 
     /// See [`Op::ArgumentSize`].
     pub fn argument_size(&mut self, param: usize, items: Vec<Index>, axis: usize) -> Index {
-        let size = self.shared(Op::ArgumentSize { param, items, axis }, Type::scalar(DType::I64));
+        let size = self.shared(
+            Op::ArgumentSize { param, items, axis },
+            Type::scalar(DType::I64),
+        );
         self.facts.assume(&Condition::Size(size.into()));
         size.into()
     }
@@ -160,7 +179,11 @@ impl Builder {
 
     /// A tensor of literal shape from its scalars in row-major order.
     pub fn literal(&mut self, ty: Type, elements: Vec<Value>) -> Value {
-        match elements.iter().map(|&value| self.as_constant(value)).collect::<Option<Vec<_>>>() {
+        match elements
+            .iter()
+            .map(|&value| self.as_constant(value))
+            .collect::<Option<Vec<_>>>()
+        {
             Some(constants) => self.table(ty, constants),
             None => self.push_one(Op::Literal(elements), ty),
         }
@@ -171,20 +194,31 @@ impl Builder {
         if indices.is_empty() {
             return tensor;
         }
-        match (self.constant_position(tensor, &indices), self.definition(tensor)) {
+        match (
+            self.constant_position(tensor, &indices),
+            self.definition(tensor),
+        ) {
             (Some(position), Some(Op::Literal(elements))) => elements[position],
             (Some(position), Some(Op::Table(elements))) => self.constant(elements[position]),
-            _ => self.shared(Op::Read { tensor, indices }, Type::scalar(self.dtype(tensor))),
+            _ => self.shared(
+                Op::Read { tensor, indices },
+                Type::scalar(self.dtype(tensor)),
+            ),
         }
     }
 
     /// The row-major position of an element, if it is constant and in range.
     fn constant_position(&self, tensor: Value, indices: &[Index]) -> Option<usize> {
-        indices.iter().zip(&self.ty(tensor).shape).try_fold(0_usize, |position, (index, size)| {
-            let (index, size) = (index.as_constant()?, size.as_constant()?);
-            let start = position.checked_mul(size as usize).filter(|_| (0..size).contains(&index))?;
-            start.checked_add(index as usize)
-        })
+        indices
+            .iter()
+            .zip(&self.ty(tensor).shape)
+            .try_fold(0_usize, |position, (index, size)| {
+                let (index, size) = (index.as_constant()?, size.as_constant()?);
+                let start = position
+                    .checked_mul(size as usize)
+                    .filter(|_| (0..size).contains(&index))?;
+                start.checked_add(index as usize)
+            })
     }
 
     /// See [`Op::Build`]. There is at least one extent.
@@ -209,12 +243,23 @@ impl Builder {
     }
 
     /// See [`Op::Reduce`]. There is at least one extent.
-    pub fn reduce(&mut self, extents: Vec<Index>, region: Region, combiner: Combiner) -> Vec<Value> {
+    pub fn reduce(
+        &mut self,
+        extents: Vec<Index>,
+        region: Region,
+        combiner: Combiner,
+    ) -> Vec<Value> {
         let types = match combiner {
             Combiner::Position(_) => vec![Type::scalar(DType::I64)],
             _ => self.stacked_types(&[], &region),
         };
-        self.push(Op::Reduce { nest: Nest { extents, region }, combiner }, types)
+        self.push(
+            Op::Reduce {
+                nest: Nest { extents, region },
+                combiner,
+            },
+            types,
+        )
     }
 
     /// See [`Op::Scan`].
@@ -226,7 +271,14 @@ impl Builder {
         combiner: Combiner,
     ) -> Vec<Value> {
         let types = self.stacked_types(&extents, &region);
-        self.push(Op::Scan { nest: Nest { extents, region }, axis, combiner }, types)
+        self.push(
+            Op::Scan {
+                nest: Nest { extents, region },
+                axis,
+                combiner,
+            },
+            types,
+        )
     }
 
     /// See [`Update`].
@@ -243,7 +295,14 @@ impl Builder {
         result: Option<DType>,
     ) -> Option<Value> {
         let types = result.map(Type::scalar).into_iter().collect();
-        self.push(Op::Extern { function, arguments }, types).pop()
+        self.push(
+            Op::Extern {
+                function,
+                arguments,
+            },
+            types,
+        )
+        .pop()
     }
 
     /// See [`Op::Print`].
@@ -252,12 +311,21 @@ impl Builder {
     }
 
     fn stacked_types(&self, extents: &[Index], region: &Region) -> Vec<Type> {
-        let stack = |ty: &Type| Type { dtype: ty.dtype, shape: [extents, &ty.shape].concat() };
-        region.results.iter().map(|&value| stack(self.ty(value))).collect()
+        let stack = |ty: &Type| Type {
+            dtype: ty.dtype,
+            shape: [extents, &ty.shape].concat(),
+        };
+        region
+            .results
+            .iter()
+            .map(|&value| stack(self.ty(value)))
+            .collect()
     }
 
     fn scope(&mut self) -> &mut Scope {
-        self.scopes.last_mut().expect("the kernel's own region stays open")
+        self.scopes
+            .last_mut()
+            .expect("the kernel's own region stays open")
     }
 
     fn new_value(&mut self, ty: Type) -> Value {
@@ -271,7 +339,11 @@ impl Builder {
         if let (&[value], true) = (results.as_slice(), op.regions().is_empty()) {
             self.definitions[value.0 as usize] = Some(op.clone());
         }
-        let inst = Inst { results: results.clone(), op, line: self.line };
+        let inst = Inst {
+            results: results.clone(),
+            op,
+            line: self.line,
+        };
         self.scope().region.body.push(inst);
         results
     }

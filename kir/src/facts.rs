@@ -36,15 +36,22 @@ impl Facts {
         let mut unseen = FxHashMap::default();
         let atoms = self.added[mark..].iter().rev();
         let facts = atoms.filter_map(|atom| {
-            unseen.entry(atom).or_insert_with(|| self.by_atom[atom].iter()).next_back()
+            unseen
+                .entry(atom)
+                .or_insert_with(|| self.by_atom[atom].iter())
+                .next_back()
         });
         facts.cloned().collect()
     }
 
     /// Assumes `low <= high` in exact arithmetic: the caller knows that neither side wraps.
     pub fn assume_at_most(&mut self, low: &Index, high: &Index) {
-        let Some(fact) = exact_difference(high, low) else { return };
-        let Some(atom) = newest_atom(&fact).cloned() else { return };
+        let Some(fact) = exact_difference(high, low) else {
+            return;
+        };
+        let Some(atom) = newest_atom(&fact).cloned() else {
+            return;
+        };
         let known = self.by_atom.entry(atom.clone()).or_default();
         if !known.contains(&fact) {
             known.push(fact);
@@ -161,16 +168,19 @@ impl Facts {
 
     /// Eliminates the newest atom of `goal` by a bound on it, until a constant is left.
     fn search(&self, goal: &Index, fuel: &mut u32) -> bool {
-        let Some(atom) = newest_atom(goal) else { return goal.constant_term() >= 0 };
+        let Some(atom) = newest_atom(goal) else {
+            return goal.constant_term() >= 0;
+        };
         if *fuel == 0 {
             return false;
         }
         *fuel -= 1;
         let known = self.by_atom.get(atom).map_or(&[][..], Vec::as_slice);
         let differs_by_constant = |fact: &Index| fact.terms().eq(goal.terms());
-        if known.iter().any(|fact| {
-            differs_by_constant(fact) && goal.constant_term() >= fact.constant_term()
-        }) {
+        if known
+            .iter()
+            .any(|fact| differs_by_constant(fact) && goal.constant_term() >= fact.constant_term())
+        {
             return true;
         }
         let (slope, rest) = goal.factor(atom);
@@ -201,7 +211,9 @@ impl Facts {
         if known.iter().rev().any(|fact| with_fact(fact, fuel)) {
             return true;
         }
-        let Some((op, a, b)) = atom.as_operation() else { return false };
+        let Some((op, a, b)) = atom.as_operation() else {
+            return false;
+        };
         match (op, rising) {
             (IndexOp::Min, true) | (IndexOp::Max, false) => {
                 with_bound(a, fuel) && with_bound(b, fuel)
@@ -234,7 +246,10 @@ fn exact_product(a: &Index, b: &Index) -> Option<Index> {
 
 /// Splits `dividend` into `quotient * divisor + rest`, if the divisor is a single term.
 fn split_multiples(dividend: &Index, divisor: &Index) -> (Index, Index) {
-    let (atoms, scale) = match (divisor.as_constant(), divisor.terms().collect::<Vec<_>>().as_slice()) {
+    let (atoms, scale) = match (
+        divisor.as_constant(),
+        divisor.terms().collect::<Vec<_>>().as_slice(),
+    ) {
         (Some(scale), _) => (&[][..], scale),
         (None, &[term]) if divisor.constant_term() == 0 => term,
         _ => (&[][..], 0),
@@ -242,11 +257,16 @@ fn split_multiples(dividend: &Index, divisor: &Index) -> (Index, Index) {
     if scale <= 0 {
         return (Index::ZERO, dividend.clone());
     }
-    let multiples = atoms.iter().fold(dividend.clone(), |part, atom| part.factor(atom).0);
-    let whole = multiples.terms().filter(|(_, coefficient)| coefficient % scale == 0);
-    let quotient = whole.fold(Index::from(multiples.constant_term() / scale), |sum, (atoms, c)| {
-        sum + Index::term(atoms, c / scale)
-    });
+    let multiples = atoms
+        .iter()
+        .fold(dividend.clone(), |part, atom| part.factor(atom).0);
+    let whole = multiples
+        .terms()
+        .filter(|(_, coefficient)| coefficient % scale == 0);
+    let quotient = whole.fold(
+        Index::from(multiples.constant_term() / scale),
+        |sum, (atoms, c)| sum + Index::term(atoms, c / scale),
+    );
     let rest = dividend - &quotient * divisor;
     (quotient, rest)
 }
@@ -258,10 +278,15 @@ fn rejoin_quotients(mut index: Index) -> Index {
         .cloned()
         .collect();
     for remainder in remainders {
-        let Some((_, a, b)) = remainder.as_operation() else { continue };
+        let Some((_, a, b)) = remainder.as_operation() else {
+            continue;
+        };
         let (scale, rest) = index.factor(&remainder);
         let quotient = Index::operation(IndexOp::Div, a.clone(), b.clone());
-        if quotient.as_atom().is_some_and(|atom| rest.factor(atom).0 == &scale * b) {
+        if quotient
+            .as_atom()
+            .is_some_and(|atom| rest.factor(atom).0 == &scale * b)
+        {
             index = rest + scale * (a - quotient * b);
         }
     }

@@ -67,7 +67,10 @@ impl Atom {
 }
 
 impl Index {
-    pub const ZERO: Index = Index { terms: Vec::new(), constant: 0 };
+    pub const ZERO: Index = Index {
+        terms: Vec::new(),
+        constant: 0,
+    };
 
     /// `op(a, b)`, simplified only where that needs no facts; see [`crate::Facts::operation`].
     pub fn operation(op: IndexOp, a: Index, b: Index) -> Index {
@@ -83,14 +86,24 @@ impl Index {
         }
         let (a, b) = if symmetric && a < b { (b, a) } else { (a, b) };
         let atoms = || a.atoms().chain(b.atoms());
-        let newest = atoms().map(|atom| atom.newest).max().expect("one side is not constant");
+        let newest = atoms()
+            .map(|atom| atom.newest)
+            .max()
+            .expect("one side is not constant");
         let depth = 1 + atoms().map(|atom| atom.depth).max().unwrap_or(0);
-        Atom { newest, depth, operation: Some(Arc::new((op, a, b))) }.into()
+        Atom {
+            newest,
+            depth,
+            operation: Some(Arc::new((op, a, b))),
+        }
+        .into()
     }
 
     /// The product of `factors`.
     pub fn product<'a>(factors: impl IntoIterator<Item = &'a Index>) -> Index {
-        factors.into_iter().fold(1.into(), |product, factor| product * factor)
+        factors
+            .into_iter()
+            .fold(1.into(), |product, factor| product * factor)
     }
 
     /// `coefficient` times the product of `atoms`, which are in the order that [`Index::terms`] gives.
@@ -98,12 +111,17 @@ impl Index {
         if atoms.is_empty() || coefficient == 0 {
             return coefficient.into();
         }
-        Index { terms: vec![(atoms.to_vec(), coefficient)], constant: 0 }
+        Index {
+            terms: vec![(atoms.to_vec(), coefficient)],
+            constant: 0,
+        }
     }
 
     /// Each product of atoms with its coefficient, oldest first, leaving out the constant.
     pub fn terms(&self) -> impl DoubleEndedIterator<Item = (&[Atom], i64)> {
-        self.terms.iter().map(|(atoms, coefficient)| (atoms.as_slice(), *coefficient))
+        self.terms
+            .iter()
+            .map(|(atoms, coefficient)| (atoms.as_slice(), *coefficient))
     }
 
     pub fn constant_term(&self) -> i64 {
@@ -148,7 +166,10 @@ impl Index {
 
     /// How many atoms it takes to write this out.
     pub fn weight(&self) -> usize {
-        let inner = |atom: &Atom| atom.as_operation().map_or(0, |(_, a, b)| a.weight() + b.weight());
+        let inner = |atom: &Atom| {
+            atom.as_operation()
+                .map_or(0, |(_, a, b)| a.weight() + b.weight())
+        };
         self.atoms().map(|atom| 1 + inner(atom)).sum()
     }
 
@@ -180,9 +201,12 @@ impl Index {
         if let Some(atom) = self.as_atom() {
             return replace(atom);
         }
-        self.terms().fold(self.constant.into(), |sum, (atoms, coefficient)| {
-            sum + atoms.iter().fold(Index::from(coefficient), |term, atom| term * replace(atom))
-        })
+        self.terms()
+            .fold(self.constant.into(), |sum, (atoms, coefficient)| {
+                sum + atoms
+                    .iter()
+                    .fold(Index::from(coefficient), |term, atom| term * replace(atom))
+            })
     }
 
     /// Replaces the values for which `replace` gives something, at any depth.
@@ -199,20 +223,24 @@ impl Index {
     }
 
     pub fn evaluate(&self, value_of: &dyn Fn(Value) -> i64) -> i64 {
-        self.terms().fold(self.constant, |sum, (atoms, coefficient)| {
-            let factors = atoms.iter().map(|atom| match atom.as_operation() {
-                Some((op, a, b)) => op.apply(a.evaluate(value_of), b.evaluate(value_of)),
-                None => value_of(atom.newest),
-            });
-            sum.wrapping_add(factors.fold(coefficient, i64::wrapping_mul))
-        })
+        self.terms()
+            .fold(self.constant, |sum, (atoms, coefficient)| {
+                let factors = atoms.iter().map(|atom| match atom.as_operation() {
+                    Some((op, a, b)) => op.apply(a.evaluate(value_of), b.evaluate(value_of)),
+                    None => value_of(atom.newest),
+                });
+                sum.wrapping_add(factors.fold(coefficient, i64::wrapping_mul))
+            })
     }
 
     /// The sum of the magnitudes of the coefficients. While the bounds of a sum or a product stay
     /// below 2^63, none of its coefficients wraps.
     pub fn coefficient_bound(&self) -> u128 {
         let coefficients = self.terms().map(|(_, coefficient)| coefficient);
-        coefficients.chain([self.constant]).map(|c| u128::from(c.unsigned_abs())).sum()
+        coefficients
+            .chain([self.constant])
+            .map(|c| u128::from(c.unsigned_abs()))
+            .sum()
     }
 
     /// Writes this with the given names for its values.
@@ -232,7 +260,8 @@ impl Index {
                 }
             }
         };
-        let constant = (self.constant != 0 || self.terms.is_empty()).then_some((&[][..], self.constant));
+        let constant =
+            (self.constant != 0 || self.terms.is_empty()).then_some((&[][..], self.constant));
         let mut terms: Vec<_> = self.terms().chain(constant).collect();
         terms.sort_by_key(|&(_, coefficient)| coefficient < 0);
         let mut text = String::new();
@@ -245,7 +274,10 @@ impl Index {
             };
             let magnitude = coefficient.unsigned_abs();
             let number = (magnitude != 1 || atoms.is_empty()).then(|| magnitude.to_string());
-            let factors: Vec<_> = number.into_iter().chain(atoms.iter().rev().map(atom_text)).collect();
+            let factors: Vec<_> = number
+                .into_iter()
+                .chain(atoms.iter().rev().map(atom_text))
+                .collect();
             text += &factors.join(" * ");
         }
         text
@@ -273,7 +305,9 @@ impl Index {
         for (atoms, coefficient) in &other.terms {
             self.add_term(atoms.clone(), coefficient.wrapping_mul(scale));
         }
-        self.constant = self.constant.wrapping_add(other.constant.wrapping_mul(scale));
+        self.constant = self
+            .constant
+            .wrapping_add(other.constant.wrapping_mul(scale));
         self
     }
 
@@ -293,19 +327,29 @@ impl Index {
 
 impl From<i64> for Index {
     fn from(constant: i64) -> Index {
-        Index { terms: Vec::new(), constant }
+        Index {
+            terms: Vec::new(),
+            constant,
+        }
     }
 }
 
 impl From<Value> for Atom {
     fn from(value: Value) -> Atom {
-        Atom { newest: value, depth: 0, operation: None }
+        Atom {
+            newest: value,
+            depth: 0,
+            operation: None,
+        }
     }
 }
 
 impl From<Atom> for Index {
     fn from(atom: Atom) -> Index {
-        Index { terms: vec![(vec![atom], 1)], constant: 0 }
+        Index {
+            terms: vec![(vec![atom], 1)],
+            constant: 0,
+        }
     }
 }
 

@@ -18,7 +18,10 @@ pub struct Type {
 
 impl Type {
     pub fn scalar(dtype: DType) -> Type {
-        Type { dtype, shape: Vec::new() }
+        Type {
+            dtype,
+            shape: Vec::new(),
+        }
     }
 
     pub fn rank(&self) -> usize {
@@ -136,9 +139,16 @@ pub enum Op {
     /// An `i64` in `0..=MAX_SIZE`. `items` picks an item from each enclosing list, and must be in
     /// range. With fewer items than lists this is the length of the next list, and otherwise the
     /// size of `axis`.
-    ArgumentSize { param: usize, items: Vec<Index>, axis: usize },
+    ArgumentSize {
+        param: usize,
+        items: Vec<Index>,
+        axis: usize,
+    },
     /// A parameter's value on entry. Earlier checks must have shown that it has the result's shape.
-    Argument { param: usize, items: Vec<Index> },
+    Argument {
+        param: usize,
+        items: Vec<Index>,
+    },
 
     /// A constant tensor, in row-major order.
     Table(Arc<[Scalar]>),
@@ -148,27 +158,52 @@ pub enum Op {
     /// does not depend on the point, follows the extents.
     Build(Nest),
     /// One element. The indices must be in range.
-    Read { tensor: Value, indices: Vec<Index> },
+    Read {
+        tensor: Value,
+        indices: Vec<Index>,
+    },
     /// Folds the scalars that the region yields.
-    Reduce { nest: Nest, combiner: Combiner },
+    Reduce {
+        nest: Nest,
+        combiner: Combiner,
+    },
     /// Tensors whose shape is the extents: each element folds the scalars yielded along `axis`, up
     /// to and including its own.
-    Scan { nest: Nest, axis: usize, combiner: Combiner },
+    Scan {
+        nest: Nest,
+        axis: usize,
+        combiner: Combiner,
+    },
     /// `target` with some elements replaced.
     Update(Update),
 
     /// What one of the regions yields. Both yield the same types.
-    If { condition: Value, then: Region, otherwise: Region },
+    If {
+        condition: Value,
+        then: Region,
+        otherwise: Region,
+    },
     /// The carried values after the last iteration.
     Loop(Loop),
 
     /// Fails at `site` unless `condition` holds, or one of `unless_empty` is zero or less. `shown`
     /// has the bits of each value in the site's message.
-    Check { condition: Condition, unless_empty: Vec<Index>, site: SiteId, shown: Vec<Index> },
+    Check {
+        condition: Condition,
+        unless_empty: Vec<Index>,
+        site: SiteId,
+        shown: Vec<Index>,
+    },
     /// Calls a Rust function on scalars, giving one scalar or none.
-    Extern { function: usize, arguments: Vec<Value> },
+    Extern {
+        function: usize,
+        arguments: Vec<Value>,
+    },
     /// Prints the message of `site` with these scalars and tensors.
-    Print { site: SiteId, values: Vec<Value> },
+    Print {
+        site: SiteId,
+        values: Vec<Value>,
+    },
 }
 
 /// How terms fold. All but `Custom` may be regrouped and reordered. Terms are never 16-bit floats.
@@ -180,7 +215,10 @@ pub enum Combiner {
     /// of the first `Min` or `Max` term, where NaN counts as the extreme.
     Position(Binary),
     /// An associative function of the earlier scalars, then the later ones.
-    Custom { identity: Vec<Value>, function: Region },
+    Custom {
+        identity: Vec<Value>,
+        function: Region,
+    },
 }
 
 /// Writes one element for each point of a nest, which has no extents for a single element. The

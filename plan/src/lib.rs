@@ -1,6 +1,38 @@
 //! The planner: from KIR to loops that are fused, tiled, vectorised and threaded.
 
+mod cost;
+mod emit;
+mod fuse;
+mod group;
+mod layout;
 pub mod loops;
+mod report;
+mod schedule;
+mod shuffle;
 mod target;
 
+pub use report::Report;
 pub use target::Target;
+use tensor_kernel_kir::Kernel;
+
+/// What can be asked of the planner.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Options {
+    /// A seed for random legal schedules, in place of the best ones.
+    pub shuffle: Option<u64>,
+}
+
+/// The loops that compute `kernel` on `target`.
+pub fn lower(kernel: &Kernel, target: Target, options: &Options) -> loops::Program {
+    emit::emit(&fuse::fuse(kernel), target, options).0
+}
+
+/// What [`lower`] decides.
+pub fn describe(kernel: &Kernel, target: Target, options: &Options) -> Report {
+    emit::emit(&fuse::fuse(kernel), target, options).1
+}
+
+/// `kernel` after fusion, with only the tensors that are stored.
+pub fn fused(kernel: &Kernel) -> Kernel {
+    fuse::fuse(kernel).kernel
+}

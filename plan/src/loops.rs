@@ -1,6 +1,11 @@
 //! Loops: plain functions over scalars, vectors and addresses, with every decision made.
 
+mod code;
+mod outline;
+
 use std::sync::Arc;
+
+pub(crate) use code::{Code, Operand};
 
 pub use tensor_kernel_kir::{Binary, Compare, DType, Scalar, Unary};
 

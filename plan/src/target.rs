@@ -31,3 +31,15 @@ impl Target {
         self != Target::X86Baseline
     }
 }
+
+impl Target {
+    /// Whether a masked access costs no more than a plain one.
+    pub(crate) fn masks_are_free(self) -> bool {
+        self == Target::X86V4
+    }
+
+    /// How many elements of this size fill a register.
+    pub(crate) fn lanes(self, bytes: usize) -> usize {
+        (self.vector_bytes() / bytes).max(1)
+    }
+}

@@ -1,0 +1,225 @@
+//! What operations cost, and what they may do.
+
+use tensor_kernel_kir::{
+    Binary, FailureKind, Index, Inst, Kernel, Loop, Op, Region, Unary, Update, Value,
+};
+
+/// What a size that is unknown until the call is taken to be.
+pub const TYPICAL_EXTENT: f64 = 256.0;
+
+/// The longest constant stride for which whole vectors are loaded and shuffled.
+pub const LONGEST_SHUFFLED_STRIDE: i64 = 4;
+
+/// The product of some extents, if all are literals.
+pub fn literal_count(extents: &[Index]) -> Option<i64> {
+    extents.iter().try_fold(1_i64, |count, extent| {
+        count.checked_mul(extent.as_constant()?)
+    })
+}
+
+pub fn typical_extent(extent: &Index) -> f64 {
+    extent
+        .as_constant()
+        .map_or(TYPICAL_EXTENT, |extent| extent.max(0) as f64)
+}
+
+/// How many terms a reduction may have to be written out term by term. A long row is better left to
+/// vectors, but a window has no long row.
+pub fn most_unrolled_terms(extents: &[Index]) -> i64 {
+    if extents
+        .iter()
+        .all(|extent| extent.as_constant().is_some_and(|extent| extent < 8))
+    {
+        64
+    } else {
+        1
+    }
+}
+
+/// Whether this is a reduction that stays a loop.
+pub fn is_long_reduction(op: &Op) -> bool {
+    matches!(op, Op::Reduce { nest, .. }
+        if literal_count(&nest.extents).is_none_or(|count| count > most_unrolled_terms(&nest.extents)))
+}
+
+/// Roughly how many instructions `op` takes, leaving out its regions and memory accesses.
+pub fn of_step(op: &Op) -> f64 {
+    match op {
+        Op::Binary(Binary::Div | Binary::Rem, ..) | Op::Unary(Unary::Sqrt, _) => 6.0,
+        Op::Extern { .. } | Op::Print { .. } => 32.0,
+        Op::Unary(..) | Op::Binary(..) | Op::Compare(..) | Op::Fma(..) | Op::Select(..) => 1.0,
+        Op::If { .. } | Op::Check { .. } => 1.0,
+        _ => 0.0,
+    }
+}
+
+/// How many times `op` typically runs its regions.
+pub fn typical_trips(op: &Op) -> f64 {
+    match op {
+        Op::Loop(repeat) => repeat
+            .extent
+            .as_ref()
+            .map_or(TYPICAL_EXTENT, typical_extent),
+        _ => op.nest().map_or(1.0, |nest| {
+            nest.extents.iter().map(typical_extent).product()
+        }),
+    }
+}
+
+/// Roughly how many instructions `op` takes in all, leaving out memory accesses.
+pub fn of_op(op: &Op) -> f64 {
+    let folding = if matches!(op, Op::Reduce { .. } | Op::Scan { .. } | Op::Loop(_)) {
+        1.0
+    } else {
+        0.0
+    };
+    of_step(op)
+        + typical_trips(op) * (folding + op.regions().into_iter().map(of_region).sum::<f64>())
+}
+
+pub fn of_region(region: &Region) -> f64 {
+    region.body.iter().map(|inst| of_op(&inst.op)).sum()
+}
+
+/// How many instructions are written in a region, at any depth.
+pub fn code_size(region: &Region) -> usize {
+    let mut size = 0;
+    region.walk(&mut |inst| size += usize::from(!matches!(inst.op, Op::Const(_) | Op::Index(_))));
+    size
+}
+
+/// Whether `op` must run where it stands even if nothing uses its results.
+pub fn has_effects(kernel: &Kernel, op: &Op) -> bool {
+    op.any(&mut |op| match op {
+        Op::Check { site, .. } => {
+            kernel.sites[site.0 as usize].kind == Some(FailureKind::Assertion)
+        }
+        op => matches!(op, Op::Print { .. } | Op::Extern { .. }),
+    })
+}
+
+/// Whether `inst`, or anything in it, defines a tensor that is not a constant.
+pub fn makes_tensors(kernel: &Kernel, inst: &Inst) -> bool {
+    let is_tensor = |&value| !kernel.ty(value).is_scalar();
+    (!matches!(inst.op, Op::Table(_)) && inst.results.iter().any(is_tensor))
+        || inst
+            .op
+            .regions()
+            .into_iter()
+            .flat_map(|region| &region.body)
+            .any(|inst| makes_tensors(kernel, inst))
+}
+
+/// The oldest value that is defined inside `op`: those that it takes from outside are all older.
+pub fn first_value_inside(op: &Op) -> Value {
+    op.regions()
+        .into_iter()
+        .map(first_value_of)
+        .min()
+        .unwrap_or(Value(u32::MAX))
+}
+
+/// The oldest value that `region` defines, at any depth.
+pub fn first_value_of(region: &Region) -> Value {
+    let defined = |inst: &Inst| {
+        inst.results
+            .iter()
+            .copied()
+            .chain([first_value_inside(&inst.op)])
+            .min()
+    };
+    let first = region.params.first().copied();
+    first
+        .or_else(|| region.body.iter().filter_map(defined).min())
+        .unwrap_or(Value(u32::MAX))
+}
+
+/// Point number `number`, in row-major order, of a box with literal extents.
+pub fn literal_point(extents: &[Index], mut number: i64) -> Vec<Index> {
+    let mut point = vec![Index::ZERO; extents.len()];
+    for (index, extent) in point.iter_mut().zip(extents).rev() {
+        *index = (number % extent.constant_term()).into();
+        number /= extent.constant_term();
+    }
+    point
+}
+
+/// Where an update writes, seeing into the indices that its own region computes.
+pub fn written_indices(update: &Update) -> Vec<Index> {
+    let region = &update.nest.region;
+    let index = |value: &Value| match region
+        .body
+        .iter()
+        .find(|inst| inst.results == [*value])
+        .map(|inst| &inst.op)
+    {
+        Some(Op::Index(index)) => index.clone(),
+        Some(Op::Const(constant)) => (constant.bits() as i64).into(),
+        _ => (*value).into(),
+    };
+    region.results[..region.results.len() - 1]
+        .iter()
+        .map(index)
+        .collect()
+}
+
+pub fn written_element(update: &Update) -> Value {
+    update.nest.region.results[update.nest.region.results.len() - 1]
+}
+
+/// Whether an iteration changes carried tensor number `which` without ever copying or replacing it:
+/// each version of it is dead once the next exists.
+pub fn is_changed_in_place(repeat: &Loop, which: usize) -> bool {
+    let region = &repeat.region;
+    in_place_source(region, region.results[which]) == Some(region.params[which + 1])
+}
+
+/// The tensor from outside `region` that becomes `tensor` by writes in place alone.
+fn in_place_source(region: &Region, mut tensor: Value) -> Option<Value> {
+    for (position, inst) in region.body.iter().enumerate().rev() {
+        let Some(which) = inst.results.iter().position(|&result| result == tensor) else {
+            continue;
+        };
+        let source = match &inst.op {
+            Op::Update(update) => update.target,
+            Op::Loop(inner)
+                if is_changed_in_place(inner, which)
+                    && is_handed_over(inner, inner.initial[which]) =>
+            {
+                inner.initial[which]
+            }
+            Op::If {
+                then, otherwise, ..
+            } => {
+                let [then, otherwise] =
+                    [then, otherwise].map(|side| in_place_source(side, side.results[which]));
+                then.filter(|_| then == otherwise)?
+            }
+            _ => return None,
+        };
+        let mut used_later = region.results.contains(&source);
+        for later in &region.body[position + 1..] {
+            later
+                .op
+                .for_each_use(&mut |value| used_later |= value == source);
+        }
+        if used_later {
+            return None;
+        }
+        tensor = source;
+    }
+    Some(tensor)
+}
+
+/// Whether a loop's only use of `tensor` is as one initial value, so that it can take its memory.
+pub fn is_handed_over(repeat: &Loop, tensor: Value) -> bool {
+    let mut uses = repeat
+        .initial
+        .iter()
+        .filter(|&&initial| initial == tensor)
+        .count();
+    repeat
+        .region
+        .for_each_use(&mut |value| uses += usize::from(value == tensor));
+    uses == 1
+}

@@ -1,0 +1,153 @@
+//! Fused KIR to Loops, by the schedules that it is given.
+//!
+//! There is one vectoriser. Code is always emitted for a *tile*: a few copies along some loops, and
+//! vector lanes along at most one. Each value exists once for each copy of the loops that it depends
+//! on, so a register tile, a vector loop and plain scalar code are the same thing at different sizes.
+
+mod access;
+mod buffers;
+mod control;
+mod entry;
+mod fold;
+mod groups;
+mod host;
+mod panels;
+mod parallel_loop;
+mod reduce;
+mod region;
+mod scalars;
+mod scan;
+mod stage;
+mod tasks;
+mod tiles;
+mod wide;
+
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+use tensor_kernel_kir::{Index, Kernel, Value};
+
+use self::buffers::{Buffer, Memory};
+use self::panels::Panel;
+use self::wide::{Axis, Mask, Wide};
+use crate::fuse::{Fused, Independent};
+use crate::layout::{self, Layout};
+use crate::loops::{Code, Function, Program, Type, Var};
+use crate::report::Report;
+use crate::schedule::{Scheduler, Version};
+use crate::{Options, Target};
+
+/// The values of a loop's counter: `start..end`.
+#[derive(Clone, Copy)]
+struct Span {
+    start: Var,
+    end: Var,
+}
+
+struct Emitter<'k> {
+    kernel: &'k Kernel,
+    independent: &'k Independent,
+    target: Target,
+    layouts: FxHashMap<Value, Layout>,
+    scheduler: Scheduler<'k>,
+    report: Report,
+    code: Code,
+    /// The `abi::Context` of the function that is being built.
+    context: Var,
+    arguments: Var,
+    scalars: FxHashMap<Value, Wide>,
+    buffers: FxHashMap<Value, Buffer>,
+    /// The reads that have been packed for the block that is being built.
+    panels: FxHashMap<Value, Panel>,
+    /// The mutable parameters, by number.
+    lent: FxHashMap<usize, entry::Staged>,
+    memory: Memory,
+    /// The loops that the current tile spans, outermost first.
+    axes: Vec<Axis>,
+    mask: Option<Mask>,
+    version: Rc<Version>,
+    /// False inside a loop that has already been shared among threads.
+    may_use_threads: bool,
+    /// How many values there are, counting those made to stand for variables.
+    value_count: u32,
+}
+
+pub fn emit(fused: &Fused, target: Target, options: &Options) -> (Program, Report) {
+    let Fused {
+        kernel,
+        independent,
+    } = fused;
+    let mut code = Code::default();
+    code.program.functions.push(Function::default());
+    let params = code.open(&[Type::Address, Type::Address]);
+    let mut emitter = Emitter {
+        kernel,
+        independent,
+        target,
+        layouts: layout::demands(kernel),
+        scheduler: Scheduler::new(kernel, target, options),
+        report: Report::new(kernel),
+        code,
+        context: params[0],
+        arguments: params[1],
+        scalars: FxHashMap::default(),
+        buffers: FxHashMap::default(),
+        panels: FxHashMap::default(),
+        lent: FxHashMap::default(),
+        memory: Memory::default(),
+        axes: Vec::new(),
+        mask: None,
+        version: Rc::default(),
+        may_use_threads: true,
+        value_count: kernel.types.len() as u32,
+    };
+    emitter.kernel_body();
+    let status = emitter.success();
+    let Emitter {
+        mut code, report, ..
+    } = emitter;
+    let body = code.close(vec![status]);
+    code.program.functions[0] = code.function(body);
+    (code.program, report)
+}
+
+impl Emitter<'_> {
+    fn fresh_value(&mut self) -> Value {
+        self.value_count += 1;
+        Value(self.value_count - 1)
+    }
+
+    /// An index that stands for an `i64` variable.
+    fn name(&mut self, var: Var) -> Index {
+        if let Some(constant) = self.code.as_int(var) {
+            return constant.into();
+        }
+        let value = self.fresh_value();
+        self.scalars.insert(value, var.into());
+        value.into()
+    }
+
+    fn whole(&mut self, extent: &Index) -> Span {
+        Span {
+            start: self.code.int(0),
+            end: self.uniform(extent),
+        }
+    }
+
+    fn wholes(&mut self, extents: &[Index]) -> Vec<Span> {
+        extents.iter().map(|extent| self.whole(extent)).collect()
+    }
+
+    fn length(&mut self, span: Span) -> Var {
+        self.code.sub(span.end, span.start)
+    }
+
+    /// At most `length` values of `span`, from `start`.
+    fn part_of(&mut self, span: Span, start: Var, length: Var) -> Span {
+        let end = self.code.add(start, length);
+        Span {
+            start,
+            end: self.code.min(end, span.end),
+        }
+    }
+}

@@ -1,0 +1,279 @@
+//! Loads and stores for a tile: uniform, contiguous, strided or scattered, as the index says.
+
+use tensor_kernel_kir::{Atom, Facts, Index, IndexOp};
+
+use super::Emitter;
+use super::buffers::Buffer;
+use super::wide::Wide;
+use crate::cost::LONGEST_SHUFFLED_STRIDE;
+use crate::loops::{Compare, DType, Op, Pure, Scalar, Type, Var};
+
+/// How the lanes of an access lie in memory.
+#[derive(Clone, Copy)]
+enum Lanes {
+    /// They are all the same element.
+    Same,
+    /// They are this many elements apart.
+    Stride(i64),
+    /// They are a uniform number of elements apart, which is often one.
+    LikelyAdjacent,
+    /// Each has an offset of its own.
+    Scattered,
+}
+
+struct Access {
+    lanes: Lanes,
+    /// The address of the first lane, or of offset zero.
+    address: Wide,
+    /// The stride, or the offsets, as `lanes` says.
+    spread: Wide,
+}
+
+impl Emitter<'_> {
+    fn access(&mut self, buffer: &Buffer, indices: &[Index]) -> Access {
+        let terms = indices.iter().zip(&buffer.strides);
+        let mut offset = terms.fold(buffer.offset.clone(), |sum, (index, stride)| {
+            sum + index * stride
+        });
+        if offset
+            .atoms()
+            .any(|atom| matches!(atom.as_operation(), Some((IndexOp::Rem, ..))))
+        {
+            offset = Facts::default().rewrite(&offset, &mut Index::from);
+        }
+        let bit = self.vector_bit();
+        let varies =
+            |atom: &Atom| atom.any_value(&mut |value| self.scalars[&value].axes & bit != 0);
+        let varying = (offset.terms().filter(|(atoms, _)| atoms.iter().any(varies)))
+            .fold(Index::ZERO, |sum, (atoms, coefficient)| {
+                sum + Index::term(atoms, coefficient)
+            });
+        let axis = self
+            .vector_axis()
+            .filter(|_| varying != Index::ZERO)
+            .cloned();
+        let stride = axis
+            .as_ref()
+            .and_then(|axis| varying.linear_in(axis.counter));
+        let stride =
+            stride.filter(|(stride, rest)| *rest == Index::ZERO && !stride.atoms().any(varies));
+        let (lanes, first, spread) = match (axis, stride) {
+            (None, _) => (Lanes::Same, self.index(&offset), self.code.int(0).into()),
+            (Some(axis), Some((stride, _))) => {
+                let counter = self.scalars.insert(
+                    axis.counter,
+                    Wide {
+                        axes: bit,
+                        parts: axis.firsts,
+                    },
+                );
+                let first = self.index(&offset);
+                self.scalars
+                    .extend(counter.map(|counter| (axis.counter, counter)));
+                let spread = self.index(&stride);
+                match stride.as_constant() {
+                    Some(stride) => (Lanes::Stride(stride), first, spread),
+                    None if Some(&stride) == buffer.strides.last() => {
+                        (Lanes::LikelyAdjacent, first, spread)
+                    }
+                    None => (Lanes::Scattered, first, self.offsets_by(&spread)),
+                }
+            }
+            (Some(_), None) => (
+                Lanes::Scattered,
+                self.index(&(&offset - &varying)),
+                self.index(&varying),
+            ),
+        };
+        let address = self.zip([&first], |code, [first]| {
+            code.offset(buffer.base, first, buffer.dtype.bytes())
+        });
+        Access {
+            lanes,
+            address,
+            spread,
+        }
+    }
+
+    /// The offset of each lane from the first.
+    fn offsets_by(&mut self, stride: &Wide) -> Wide {
+        let lanes = self.vector_axis().map_or(1, |axis| axis.lanes);
+        self.zip([stride], |code, [stride]| match code.as_int(stride) {
+            Some(stride) if stride.unsigned_abs() < 1 << 20 => code.ramp(DType::I32, lanes, stride),
+            _ => {
+                let ramp = code.ramp(DType::I64, lanes, 1);
+                code.mul(ramp, stride)
+            }
+        })
+    }
+
+    /// The mask of an access, with `true` standing for none.
+    fn mask_of(&mut self, access: &Access) -> Wide {
+        let mask = self.access_mask(access.address.axes | access.spread.axes);
+        mask.unwrap_or_else(|| self.code.constant(true.into()).into())
+    }
+
+    fn lane_mask(&mut self, mask: Var, lanes: usize) -> Option<Var> {
+        (self.code.as_int(mask) != Some(1)).then(|| self.code.splat(mask, lanes))
+    }
+
+    fn reversed(&mut self, vector: Var) -> Var {
+        self.code.pure(Pure::Shuffle(
+            vector,
+            vector,
+            (0..self.code.lanes(vector)).rev().collect(),
+        ))
+    }
+
+    pub fn load(&mut self, buffer: &Buffer, indices: &[Index]) -> Wide {
+        let access = self.access(buffer, indices);
+        let mask = self.mask_of(&access);
+        let dtype = if buffer.dtype == DType::Bool {
+            DType::U8
+        } else {
+            buffer.dtype
+        };
+        let (axes, parts) = self.each(
+            [&access.address, &access.spread, &mask],
+            |emitter, operands| {
+                let loaded = emitter.load_part(access.lanes, dtype, operands);
+                if dtype == buffer.dtype {
+                    return loaded;
+                }
+                let zero = emitter.code.constant(Scalar::from_int(dtype, 0));
+                emitter.code.compare(Compare::Ne, loaded, zero)
+            },
+        );
+        Wide { axes, parts }
+    }
+
+    fn load_part(&mut self, kind: Lanes, dtype: DType, [address, spread, active]: [Var; 3]) -> Var {
+        let lanes = self.vector_axis().map_or(1, |axis| axis.lanes);
+        let (ty, mask) = (Type::Data { dtype, lanes }, self.lane_mask(active, lanes));
+        let op = match kind {
+            Lanes::Same => {
+                let zero = self.code.constant(Scalar::from_int(dtype, 0));
+                let load = |emitter: &mut Self| {
+                    vec![emitter.code.load(address, Type::scalar(dtype)).into()]
+                };
+                return self.unless_skipped(active, &[zero.into()], load)[0].only();
+            }
+            Lanes::Stride(1) => Op::Load { address, mask },
+            Lanes::Stride(-1) => {
+                let address = self.code.offset(address, 1 - lanes as i64, dtype.bytes());
+                let mask = mask.map(|mask| self.reversed(mask));
+                let backwards = self.code.push(Op::Load { address, mask }, &[ty])[0];
+                return self.reversed(backwards);
+            }
+            Lanes::Stride(stride @ 2..=LONGEST_SHUFFLED_STRIDE) if mask.is_none() => {
+                return self.load_every(stride as usize, address, dtype, lanes);
+            }
+            Lanes::Stride(_) => Op::Gather {
+                base: address,
+                offsets: self.offsets_by(&spread.into()).only(),
+                mask,
+            },
+            Lanes::LikelyAdjacent => {
+                let adjacent = self.code.compare(Compare::Eq, spread, 1);
+                return self.either_vars(adjacent, |emitter, adjacent| {
+                    let kind = Lanes::Stride(i64::from(adjacent));
+                    vec![emitter.load_part(kind, dtype, [address, spread, active])]
+                })[0];
+            }
+            Lanes::Scattered => Op::Gather {
+                base: address,
+                offsets: spread,
+                mask,
+            },
+        };
+        self.code.push(op, &[ty])[0]
+    }
+
+    /// Every `stride`th element, from whole vectors that end at the last one wanted.
+    fn load_every(&mut self, stride: usize, address: Var, dtype: DType, lanes: usize) -> Var {
+        let mut picked = None;
+        for vector in 0..stride {
+            let start = (vector * lanes).min((lanes - 1) * (stride - 1));
+            let at = self.code.offset(address, start as i64, dtype.bytes());
+            let loaded = self.code.load(at, Type::Data { dtype, lanes });
+            let source = |lane: usize| match (lane * stride).checked_sub(start) {
+                Some(within) if within < lanes => lanes + within,
+                _ => lane,
+            };
+            picked = Some(self.code.pure(Pure::Shuffle(
+                picked.unwrap_or(loaded),
+                loaded,
+                (0..lanes).map(source).collect(),
+            )));
+        }
+        picked.expect("the stride is positive")
+    }
+
+    pub fn store(&mut self, buffer: &Buffer, indices: &[Index], value: &Wide) {
+        let access = self.access(buffer, indices);
+        let mask = self.mask_of(&access);
+        let value = if buffer.dtype == DType::Bool {
+            self.cast(value, DType::U8)
+        } else {
+            value.clone()
+        };
+        self.each(
+            [&access.address, &access.spread, &mask, &value],
+            |emitter, operands| {
+                emitter.store_part(access.lanes, operands);
+            },
+        );
+    }
+
+    fn store_part(&mut self, kind: Lanes, operands: [Var; 4]) {
+        let [address, spread, active, element] = operands;
+        let lanes = self.vector_axis().map_or(1, |axis| axis.lanes);
+        let (value, mask) = (
+            self.code.splat(element, lanes),
+            self.lane_mask(active, lanes),
+        );
+        let op = match kind {
+            // With a vector axis this is a loop of one iteration, which the first lane runs.
+            Lanes::Same => {
+                let value = self.code.lane(element, 0);
+                return self.when(active, |emitter| emitter.code.store(address, value));
+            }
+            Lanes::Stride(1) => Op::Store {
+                address,
+                value,
+                mask,
+            },
+            Lanes::Stride(-1) => {
+                let address =
+                    self.code
+                        .offset(address, 1 - lanes as i64, self.code.dtype(value).bytes());
+                Op::Store {
+                    address,
+                    value: self.reversed(value),
+                    mask: mask.map(|mask| self.reversed(mask)),
+                }
+            }
+            Lanes::Stride(_) => Op::Scatter {
+                base: address,
+                offsets: self.offsets_by(&spread.into()).only(),
+                value,
+                mask,
+            },
+            Lanes::LikelyAdjacent => {
+                let adjacent = self.code.compare(Compare::Eq, spread, 1);
+                self.either_vars(adjacent, |emitter, adjacent| {
+                    emitter.store_part(Lanes::Stride(i64::from(adjacent)), operands);
+                    Vec::new()
+                });
+                return;
+            }
+            Lanes::Scattered => Op::Scatter {
+                base: address,
+                offsets: spread,
+                value,
+                mask,
+            },
+        };
+        self.code.push(op, &[]);
+    }
+}

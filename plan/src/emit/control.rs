@@ -1,0 +1,261 @@
+//! `If` and `Loop`: plain branches where the tile agrees, and masks where it may not.
+
+use tensor_kernel_kir::{Inst, Loop, Op, Region, Value};
+
+use super::buffers::Buffer;
+use super::region::Lifetimes;
+use super::wide::Wide;
+use super::{Emitter, Span};
+use crate::cost;
+use crate::loops::{Binary, Compare};
+
+/// A side with at most this many instructions runs under a mask without asking if any lane wants it.
+const SHORT_SIDE: usize = 16;
+
+/// The tensor from outside `region` whose memory `tensor` would take over, were each step in place.
+fn origin(region: &Region, tensor: Value) -> Option<Value> {
+    let defines = |inst: &Inst| inst.results.iter().position(|&result| result == tensor);
+    let Some((inst, which)) = region
+        .body
+        .iter()
+        .rev()
+        .find_map(|inst| Some((inst, defines(inst)?)))
+    else {
+        return Some(tensor);
+    };
+    let source = match &inst.op {
+        Op::Update(update) => update.target,
+        Op::Loop(repeat) => repeat.initial[which],
+        Op::If {
+            then, otherwise, ..
+        } => [then, otherwise]
+            .iter()
+            .find_map(|side| origin(side, side.results[which]))?,
+        _ => return None,
+    };
+    origin(region, source)
+}
+
+impl Emitter<'_> {
+    fn is_scalar(&self, value: Value) -> bool {
+        self.kernel.ty(value).is_scalar()
+    }
+
+    /// Those of `values` that are scalars.
+    pub fn scalars_among(&self, values: &[Value]) -> Vec<Value> {
+        values
+            .iter()
+            .copied()
+            .filter(|&value| self.is_scalar(value))
+            .collect()
+    }
+
+    pub fn branch(&mut self, inst: &Inst, lifetimes: &mut Lifetimes) {
+        let Op::If {
+            condition,
+            then,
+            otherwise,
+        } = &inst.op
+        else {
+            unreachable!("it is a branch")
+        };
+        let (condition, axes) = (self.scalar(*condition), self.axes_used_by(&inst.op));
+        let mut lent = Vec::new();
+        let mut homes = Vec::new();
+        for (which, &result) in inst
+            .results
+            .iter()
+            .enumerate()
+            .filter(|(_, result)| !self.kernel.ty(**result).is_scalar())
+        {
+            let origins = [then, otherwise].map(|side| origin(side, side.results[which]));
+            let home = match origins
+                .into_iter()
+                .flatten()
+                .find(|&origin| lifetimes.is_dying(origin))
+            {
+                Some(origin) => {
+                    lent.push(origin);
+                    self.inherit(result, origin, true, lifetimes)
+                }
+                None => self.place(result, lifetimes),
+            };
+            homes.push((which, home));
+        }
+        for origin in &lent {
+            self.buffers
+                .entry(*origin)
+                .and_modify(|buffer| buffer.slot = None);
+        }
+        let side = |emitter: &mut Self, taken: bool| {
+            let region = if taken { then } else { otherwise };
+            let mut inner = Lifetimes::default();
+            inner.owned.extend(&lent);
+            let homes: Vec<_> = homes
+                .iter()
+                .map(|(which, home)| (region.results[*which], home.clone()))
+                .collect();
+            emitter.region(region, inner, &homes);
+            let yielded = emitter.scalars_of(&emitter.scalars_among(&region.results));
+            emitter.expand_all(&yielded, axes)
+        };
+        let results = self.scalars_among(&inst.results);
+        if condition.axes == 0 {
+            let values = self.either(condition.only(), side);
+            return self.bind(&results, values);
+        }
+        let [if_true, if_false] = [(then, true), (otherwise, false)].map(|(region, taken)| {
+            let wanted = if taken {
+                condition.clone()
+            } else {
+                self.not(&condition)
+            };
+            let active = self.where_active(&wanted);
+            let has_loops = region.any(&mut |op| matches!(op, Op::Loop(_) | Op::Reduce { .. }));
+            if cost::code_size(region) <= SHORT_SIDE && !has_loops {
+                return self.masked(active, true, |emitter| side(emitter, taken));
+            }
+            let any = self.any(&active);
+            let unused: Vec<Wide> = results
+                .iter()
+                .map(|&result| self.undefined(self.kernel.ty(result).dtype, axes))
+                .collect();
+            self.unless_skipped(any, &unused, |emitter| {
+                emitter.masked(active.clone(), false, |emitter| side(emitter, taken))
+            })
+        });
+        let values = if_true
+            .iter()
+            .zip(&if_false)
+            .map(|(a, b)| self.select(&condition, a, b))
+            .collect();
+        self.bind(&results, values);
+    }
+
+    pub fn repeat(&mut self, inst: &Inst, repeat: &Loop, lifetimes: &mut Lifetimes) {
+        let mut homes = Vec::new();
+        for (&result, &initial) in inst.results.iter().zip(&repeat.initial) {
+            let is_tensor = !self.is_scalar(initial);
+            homes.extend(is_tensor.then(|| {
+                self.inherit(
+                    result,
+                    initial,
+                    cost::is_handed_over(repeat, initial),
+                    lifetimes,
+                )
+            }));
+        }
+        let (axes, initial) = (
+            self.axes_used_by(&inst.op),
+            self.scalars_of(&self.scalars_among(&repeat.initial)),
+        );
+        let initial = self.expand_all(&initial, axes);
+        let extent = repeat.extent.as_ref().map(|extent| self.index(extent));
+        let last = match extent {
+            Some(extent) if extent.axes == 0 && !repeat.exits => {
+                let span = Span {
+                    start: self.code.int(0),
+                    end: extent.only(),
+                };
+                match self.independent.get(&repeat.region.params[0]) {
+                    Some(sharing) if self.may_use_threads => {
+                        self.shared_loop(repeat, sharing, span, &homes, &initial)
+                    }
+                    _ => self.iterations(repeat, span, &homes, &initial),
+                }
+            }
+            extent => self.until_done(repeat, extent, axes, &homes, &initial),
+        };
+        self.bind(&self.scalars_among(&inst.results), last);
+    }
+
+    /// Runs the iterations in `span`, on carried tensors that lie in `homes` and on carried scalars.
+    pub fn iterations(
+        &mut self,
+        repeat: &Loop,
+        span: Span,
+        homes: &[Buffer],
+        initial: &[Wide],
+    ) -> Vec<Wide> {
+        self.carry(span, 1, initial, |emitter, counter, carried| {
+            emitter.iteration(repeat, counter.into(), homes, carried)
+        })
+    }
+
+    /// Gives the next carried scalars, then whether to exit if the loop may.
+    fn iteration(
+        &mut self,
+        repeat: &Loop,
+        counter: Wide,
+        homes: &[Buffer],
+        carried: Vec<Wide>,
+    ) -> Vec<Wide> {
+        let region = &repeat.region;
+        self.bind(
+            &self.scalars_among(&region.params),
+            [vec![counter], carried].concat(),
+        );
+        let mut lifetimes = Lifetimes::default();
+        let mut moves = Vec::new();
+        let tensors = region.params[1..]
+            .iter()
+            .zip(&region.results)
+            .filter(|(param, _)| !self.kernel.ty(**param).is_scalar());
+        for ((&param, &next), home) in tensors.zip(homes) {
+            moves.push((next, self.own(param, home.borrowed(), &mut lifetimes)));
+        }
+        self.region(region, lifetimes, &moves);
+        self.scalars_of(&self.scalars_among(&region.results))
+    }
+
+    /// A loop that each point of the tile leaves in its own time.
+    fn until_done(
+        &mut self,
+        repeat: &Loop,
+        extent: Option<Wide>,
+        axes: u32,
+        homes: &[Buffer],
+        initial: &[Wide],
+    ) -> Vec<Wide> {
+        let within = |emitter: &mut Self, counter: &Wide| match &extent {
+            Some(extent) => emitter.compare(Compare::Lt, counter, extent),
+            None => emitter.code.constant(true.into()).into(),
+        };
+        let zero: Wide = self.code.int(0).into();
+        let starts = within(self, &zero);
+        let starts = self.expand(&starts, axes);
+        let starts = self.where_active(&starts);
+        let (any, starts) = (self.any(&starts), self.project(&starts, axes));
+        self.unless_skipped(any, initial, |emitter| {
+            let state = emitter.do_while(
+                &[&[zero.clone(), starts.clone()], initial].concat(),
+                |emitter, state| {
+                    let (counter, active, carried) = (&state[0], &state[1], &state[2..]);
+                    let run = |emitter: &mut Self| {
+                        emitter.iteration(repeat, counter.clone(), homes, carried.to_vec())
+                    };
+                    let mut next = if axes == 0 {
+                        run(emitter)
+                    } else {
+                        emitter.masked(active.clone(), false, run)
+                    };
+                    let counter = emitter.code.add(counter.only(), 1).into();
+                    let mut goes_on = within(emitter, &counter);
+                    if let Some(exits) = next.pop_if(|_| repeat.exits) {
+                        let stays = emitter.not(&exits);
+                        goes_on = emitter.binary(Binary::And, &goes_on, &stays);
+                    }
+                    if axes != 0 {
+                        goes_on = emitter.binary(Binary::And, &goes_on, active);
+                        next.iter_mut()
+                            .zip(carried)
+                            .for_each(|(next, old)| *next = emitter.select(active, next, old));
+                    }
+                    let again = emitter.any(&goes_on);
+                    ([vec![counter, goes_on], next].concat(), again)
+                },
+            );
+            state[2..].to_vec()
+        })
+    }
+}

@@ -1,0 +1,224 @@
+//! The state of a reduction or scan, and how terms and other states enter it.
+
+use tensor_kernel_kir::{Combiner, Nest};
+
+use super::scalars::contracted;
+use super::wide::Wide;
+use super::{Emitter, Span};
+use crate::loops::{Binary, Compare, DType, Pure, Scalar, Unary, Var};
+
+/// How many additions a running sum takes before it is set aside. Nested loops each take this many,
+/// and together stay well within the error that the language allows.
+pub const PLAIN_STEPS: i64 = 128;
+
+/// A combiner with its types. The state is the running result, except for a position, where it is
+/// the extreme so far and then its position.
+#[derive(Clone, Copy)]
+pub struct Fold<'a> {
+    pub combiner: &'a Combiner,
+    pub dtype: DType,
+    pub position_dtype: DType,
+}
+
+impl Fold<'_> {
+    pub fn is_float_sum(&self) -> bool {
+        *self.combiner == Combiner::Operator(Binary::Add) && self.dtype.is_float()
+    }
+}
+
+impl Emitter<'_> {
+    pub fn fold<'a>(&self, nest: &Nest, combiner: &'a Combiner) -> Fold<'a> {
+        let position_dtype = if self.version.short_positions {
+            DType::I32
+        } else {
+            DType::I64
+        };
+        Fold {
+            combiner,
+            dtype: self.kernel.ty(nest.region.results[0]).dtype,
+            position_dtype,
+        }
+    }
+
+    pub fn identity(&mut self, op: Binary, dtype: DType) -> Wide {
+        self.code
+            .constant(
+                op.identity(dtype)
+                    .expect("only operators with identities fold"),
+            )
+            .into()
+    }
+
+    /// `op`, on any type.
+    pub fn combine(&mut self, op: Binary, a: &Wide, b: &Wide) -> Wide {
+        let (dtype, fuses) = (self.code.dtype(a.parts[0]), self.target.has_fma());
+        let working = if dtype.is_half() { DType::F32 } else { dtype };
+        let (a, b) = (self.cast(a, working), self.cast(b, working));
+        let result = self.zip([&a, &b], |code, [a, b]| match op {
+            Binary::ContractedAdd => contracted(code, fuses, Binary::Add, a, b),
+            Binary::ContractedSub => contracted(code, fuses, Binary::Sub, a, b),
+            op => code.binary(op, a, b),
+        });
+        self.cast(&result, dtype)
+    }
+
+    pub fn empty_state(&mut self, fold: Fold) -> Vec<Wide> {
+        match fold.combiner {
+            Combiner::Operator(op) => vec![self.identity(*op, fold.dtype)],
+            Combiner::Position(op) => {
+                vec![
+                    self.identity(*op, fold.dtype),
+                    self.code
+                        .constant(Scalar::from_int(fold.position_dtype, 0))
+                        .into(),
+                ]
+            }
+            Combiner::Custom { identity, .. } => self.scalars_of(identity),
+        }
+    }
+
+    /// The state of one term, whose position is `counter`.
+    pub fn state_of(&mut self, fold: Fold, mut terms: Vec<Wide>, counter: &Wide) -> Vec<Wide> {
+        if let Combiner::Position(_) = fold.combiner {
+            terms.push(self.cast(counter, fold.position_dtype));
+        }
+        terms
+    }
+
+    /// The state of the terms of `earlier`, then those of `later`.
+    pub fn append(&mut self, fold: Fold, earlier: &[Wide], later: &[Wide]) -> Vec<Wide> {
+        match fold.combiner {
+            Combiner::Operator(_) if fold.is_float_sum() => {
+                vec![self.combine(Binary::ContractedAdd, &earlier[0], &later[0])]
+            }
+            Combiner::Operator(op) => vec![self.binary(*op, &earlier[0], &later[0])],
+            Combiner::Position(op) => {
+                let wins = self.beats(*op, &later[0], &earlier[0]);
+                self.choose(&wins, later, earlier)
+            }
+            Combiner::Custom { function, .. } => {
+                self.bind(&function.params, [earlier, later].concat());
+                self.scalar_region(function)
+            }
+        }
+    }
+
+    /// The state of two sets of terms that may interleave.
+    pub fn merge(&mut self, fold: Fold, a: &[Wide], b: &[Wide]) -> Vec<Wide> {
+        let Combiner::Position(op) = *fold.combiner else {
+            return self.append(fold, a, b);
+        };
+        let (wins, loses) = (self.beats(op, &b[0], &a[0]), self.beats(op, &a[0], &b[0]));
+        let (holds, is_earlier) = (self.not(&loses), self.compare(Compare::Lt, &b[1], &a[1]));
+        let wins_tie = self.binary(Binary::And, &holds, &is_earlier);
+        let wins = self.binary(Binary::Or, &wins, &wins_tie);
+        self.choose(&wins, b, a)
+    }
+
+    pub fn choose(&mut self, condition: &Wide, a: &[Wide], b: &[Wide]) -> Vec<Wide> {
+        a.iter()
+            .zip(b)
+            .map(|(a, b)| self.select(condition, a, b))
+            .collect()
+    }
+
+    /// Whether `challenger` is the more extreme, where NaN is the most extreme of all.
+    fn beats(&mut self, op: Binary, challenger: &Wide, holder: &Wide) -> Wide {
+        self.zip([challenger, holder], |code, [challenger, holder]| {
+            let no_better = code.compare(op.strict_order().opposite(), challenger, holder);
+            let (better_or_nan, holds_number) = (
+                code.not(no_better),
+                code.compare(Compare::Eq, holder, holder),
+            );
+            code.and(better_or_nan, holds_number)
+        })
+    }
+
+    /// The results that a final state stands for.
+    pub fn results_of(&mut self, fold: Fold, state: Vec<Wide>) -> Vec<Wide> {
+        match fold.combiner {
+            Combiner::Position(_) => vec![self.cast(&state[1], DType::I64)],
+            _ => state,
+        }
+    }
+
+    /// Merges the lanes of a state, halving them each time.
+    pub fn merge_lanes(&mut self, fold: Fold, mut state: Vec<Wide>) -> Vec<Wide> {
+        while let half @ 1.. = self.code.lanes(state[0].parts[0]) / 2 {
+            let [low, high] = [0, half].map(|first| {
+                let take = |wide: &Wide| {
+                    self.zip([wide], |code, [vector]| match half {
+                        1 => code.lane(vector, first as i64),
+                        _ => code.pure(Pure::Shuffle(
+                            vector,
+                            vector,
+                            (first..first + half).collect(),
+                        )),
+                    })
+                };
+                state.iter().map(take).collect::<Vec<_>>()
+            });
+            state = self.merge(fold, &low, &high);
+        }
+        state
+    }
+
+    /// Steps through `span` from `empty`, sums of nothing, keeping their error from growing with the
+    /// length. Every so often each running sum is added to a total and starts again from what that
+    /// addition lost, as in Kahan's method. `body` takes the counter, the running sums and the totals.
+    pub fn long_sums(
+        &mut self,
+        span: Span,
+        step: i64,
+        empty: &[Wide],
+        mut body: impl FnMut(&mut Self, Var, Vec<Wide>, &[Wide]) -> Vec<Wide>,
+    ) -> Vec<Wide> {
+        let length = self.code.int(step * PLAIN_STEPS);
+        let sums = self.carry(
+            span,
+            length,
+            &[empty, empty].concat(),
+            |emitter, start, sums| {
+                let (piece, (lost, totals)) = (
+                    emitter.part_of(span, start, length),
+                    sums.split_at(empty.len()),
+                );
+                let running = emitter.carry(piece, step, lost, |emitter, at, running| {
+                    body(emitter, at, running, totals)
+                });
+                let (lost, totals): (Vec<_>, Vec<_>) = totals
+                    .iter()
+                    .zip(&running)
+                    .map(|(total, running)| emitter.add_exactly(total, running))
+                    .unzip();
+                [lost, totals].concat()
+            },
+        );
+        let (lost, totals) = sums.split_at(empty.len());
+        totals
+            .iter()
+            .zip(lost)
+            .map(|(total, lost)| self.binary(Binary::Add, total, lost))
+            .collect()
+    }
+
+    /// What rounding loses of `total + addend`, and the sum.
+    fn add_exactly(&mut self, total: &Wide, addend: &Wide) -> (Wide, Wide) {
+        let sum = self.binary(Binary::Add, total, addend);
+        let lost = self.zip([&sum, total, addend], |code, [sum, total, addend]| {
+            let added = code.sub(sum, total);
+            let (lost, dtype) = (code.sub(addend, added), code.dtype(sum));
+            // Past an infinity nothing is lost, and the difference is not a number.
+            let (size, limit) = (
+                code.pure(Pure::Unary(Unary::Abs, lost)),
+                code.constant(Scalar::highest(dtype)),
+            );
+            let (is_finite, zero) = (
+                code.compare(Compare::Lt, size, limit),
+                code.constant(Scalar::from_int(dtype, 0)),
+            );
+            code.select(is_finite, lost, zero)
+        });
+        (lost, sum)
+    }
+}

@@ -1,0 +1,253 @@
+//! Runs the members of a group a tile at a time.
+
+use rustc_hash::FxHashMap;
+use tensor_kernel_kir::{Index, Op, Value};
+
+use super::region::Lifetimes;
+use super::{Emitter, Span};
+use crate::cost;
+use crate::group::{Group, Member};
+use crate::loops::{Compare, DType, Var};
+
+/// How many bytes a tile should touch, and the multiple of rows that it takes unless they are
+/// longer than that. Tiles depend on sizes alone, and so do results.
+#[derive(Clone, Copy)]
+struct TileSize {
+    bytes: f64,
+    fewest_rows: i64,
+    multiple: i64,
+}
+
+/// Rows that are swept several times stay in the first level of cache.
+const ROWS: TileSize = TileSize {
+    bytes: 24e3,
+    fewest_rows: 1,
+    multiple: 1,
+};
+/// Rows at the edge of a tile are computed twice, so there must be many more inside it.
+const OVERLAPPING: TileSize = TileSize {
+    bytes: 400e3,
+    fewest_rows: 16,
+    multiple: 1,
+};
+/// A product packs its other operand for each tile, which needs many rows to pay for.
+const PRODUCTS: TileSize = TileSize {
+    bytes: 600e3,
+    fewest_rows: 96,
+    multiple: 48,
+};
+
+impl Emitter<'_> {
+    pub fn group(&mut self, group: &Group, lifetimes: &mut Lifetimes) {
+        let members = &group.dimensions[group.dimensions.len() - 1];
+        self.report.group(members);
+        let mut work = self.work_over(&[], 0.0);
+        for member in members {
+            member
+                .inst
+                .results
+                .iter()
+                .filter(|_| member.escapes)
+                .for_each(|&result| drop(self.place(result, lifetimes)));
+            let (spans, each) = (
+                self.wholes(&member.nest.extents),
+                self.work_of(&member.nest.region, member.nest.region.params[0]),
+            );
+            let (own, lanes) = (self.work_over(&spans, each), self.target.lanes(4) as f64);
+            let own = self.code.mul(own, 1.0 / lanes);
+            work = self.code.add(work, own);
+        }
+        let extents: Vec<Span> = group
+            .dimensions
+            .iter()
+            .map(|members| self.whole(&members[0].nest.extents[members[0].axis]))
+            .collect();
+        let (outer, rows) = (&extents[..extents.len() - 1], extents[extents.len() - 1]);
+        let tile_rows = self.tile_rows(group, rows.end);
+        let per_outer = self.code.div_ceil(rows.end, tile_rows);
+        let tiles = outer
+            .iter()
+            .fold(per_outer, |tiles, span| self.code.mul(tiles, span.end));
+        // With too few tiles to go round, threads share each member of each tile instead.
+        let threads = self.threads_for(work);
+        let enough = self.code.mul(threads, 2);
+        let (several, plenty) = (
+            self.code.compare(Compare::Gt, threads, 1),
+            self.code.compare(Compare::Ge, tiles, enough),
+        );
+        let shared = self.code.and(several, plenty);
+        self.share(tiles, shared, &mut |emitter, tile| {
+            let (mut rest, number) = match outer.is_empty() {
+                true => (tile, tile),
+                false => (
+                    emitter.code.div(tile, per_outer),
+                    emitter.code.rem(tile, per_outer),
+                ),
+            };
+            let start = emitter.code.mul(number, tile_rows);
+            let mut spans = vec![emitter.part_of(rows, start, tile_rows)];
+            for span in outer.iter().rev() {
+                let start = emitter.code.rem(rest, span.end);
+                rest = emitter.code.div(rest, span.end);
+                spans.insert(
+                    0,
+                    Span {
+                        start,
+                        end: emitter.code.add(start, 1),
+                    },
+                );
+            }
+            emitter.group_tile(group, &spans);
+        });
+    }
+
+    fn tile_rows(&mut self, group: &Group, rows: Var) -> Var {
+        let members = &group.dimensions[group.dimensions.len() - 1];
+        // For each tensor that moves with the tile, the sizes of its other axes.
+        let mut footprints: FxHashMap<Value, Vec<Index>> = FxHashMap::default();
+        let mut size = if members.iter().any(|member| member.needs.is_some()) {
+            OVERLAPPING
+        } else {
+            ROWS
+        };
+        for (number, member) in members.iter().enumerate() {
+            let counters: Vec<Value> = group
+                .dimensions
+                .iter()
+                .map(|members| members[number].counter())
+                .collect();
+            let mut note = |tensor: Value, indices: &[Index]| {
+                let is_cut = |axis: usize| {
+                    indices.get(axis).is_some_and(|index| {
+                        counters.iter().any(|&counter| index.mentions(counter))
+                    })
+                };
+                let shape = self.kernel.ty(tensor).shape.iter().enumerate();
+                footprints.insert(
+                    tensor,
+                    shape
+                        .filter(|&(axis, _)| !is_cut(axis))
+                        .map(|(_, size)| size.clone())
+                        .collect(),
+                );
+            };
+            let point: Vec<Index> = member
+                .nest
+                .region
+                .params
+                .iter()
+                .map(|&counter| counter.into())
+                .collect();
+            member
+                .inst
+                .results
+                .iter()
+                .for_each(|&result| note(result, &point));
+            let moves =
+                |indices: &[Index]| indices.iter().any(|index| index.mentions(member.counter()));
+            member.nest.region.walk(&mut |inst| match &inst.op {
+                Op::Read { tensor, indices } if moves(indices) && *tensor < member.nest.region.params[0] => note(*tensor, indices),
+                op if cost::is_long_reduction(op) && op.any(&mut |op| matches!(op, Op::Read { indices, .. } if indices.len() > 1 && !moves(indices))) => {
+                    // One item of a batch of images already has rows enough.
+                    size = if member.nest.extents.len() > member.axis + 2 { OVERLAPPING } else { PRODUCTS };
+                    size.fewest_rows = if member.nest.extents.len() > member.axis + 2 { 1 } else { size.fewest_rows };
+                }
+                _ => {}
+            });
+        }
+        let mut footprints: Vec<_> = footprints.into_iter().collect();
+        footprints.sort();
+        let mut row_bytes = self.work_over(&[], 1.0);
+        for (tensor, sizes) in footprints {
+            let spans = self.wholes(&sizes);
+            let bytes = self.work_over(&spans, self.kernel.ty(tensor).dtype.bytes() as f64);
+            row_bytes = self.code.add(row_bytes, bytes);
+        }
+        let size = self.scheduler.shuffle.pick(
+            size,
+            &[
+                size,
+                TileSize {
+                    bytes: 0.0,
+                    fewest_rows: 3,
+                    multiple: 1,
+                },
+            ],
+        );
+        let code = &mut self.code;
+        let fitting = code.div(size.bytes, row_bytes);
+        let fitting = code.cast(fitting, DType::I64);
+        let fitting = code.max(fitting, size.fewest_rows);
+        // Even tiles, and whole vectors of rows where there are many.
+        let (rows, is_many) = (code.max(rows, 1), code.compare(Compare::Ge, fitting, 64));
+        let (count, multiple) = (
+            code.div_ceil(rows, fitting),
+            code.select(is_many, size.multiple.max(16), size.multiple),
+        );
+        let even = code.div_ceil(rows, count);
+        code.round_up(even, multiple)
+    }
+
+    /// `tile` has the tile's span of each dimension.
+    fn group_tile(&mut self, group: &Group, tile: &[Span]) {
+        let members = &group.dimensions[0];
+        let mut spans: Vec<Vec<Span>> = members
+            .iter()
+            .map(|member| self.wholes(&member.nest.extents))
+            .collect();
+        for (members, &own) in group.dimensions.iter().zip(tile) {
+            for (number, member) in members.iter().enumerate() {
+                spans[number][member.axis] =
+                    self.rows_needed(member, members, &spans).unwrap_or(own);
+            }
+        }
+        let mut live: Vec<Value> = Vec::new();
+        for (number, member) in members.iter().enumerate().rev() {
+            for &result in member.inst.results.iter().filter(|_| !member.escapes) {
+                let ty = self.kernel.ty(result);
+                let stacked = self.wholes(&ty.shape[spans[number].len()..]);
+                let buffer =
+                    self.allocate_spans(ty.dtype, &[spans[number].clone(), stacked].concat());
+                self.buffers.insert(result, buffer);
+                live.push(result);
+            }
+            self.report.enter(member.inst);
+            self.fill(member.inst, &spans[number]);
+            let mut still_read = Vec::new();
+            members[..number].iter().for_each(|later| {
+                later
+                    .inst
+                    .op
+                    .for_each_use(&mut |value| still_read.push(value))
+            });
+            for dead in live.extract_if(.., |tensor| !still_read.contains(tensor)) {
+                self.release(self.buffers[&dead].clone());
+            }
+        }
+    }
+
+    /// The rows of `member` that its readers take, given the spans that they compute.
+    fn rows_needed(
+        &mut self,
+        member: &Member,
+        members: &[Member],
+        spans: &[Vec<Span>],
+    ) -> Option<Span> {
+        let extent = self.uniform(&member.nest.extents[member.axis]);
+        let (mut start, mut end) = (extent, self.code.int(0));
+        for need in member.needs.as_ref()? {
+            let reader = &members[need.reader];
+            let rows = spans[need.reader][reader.axis];
+            let (first, last) = (self.name(rows.start), self.name(rows.end) - 1);
+            let least = self.uniform(&need.least.with(reader.counter(), &first));
+            let beyond = self.uniform(&(need.greatest.with(reader.counter(), &last) + 1));
+            (start, end) = (self.code.min(start, least), self.code.max(end, beyond));
+        }
+        let start = self.code.max(start, 0);
+        let end = self.code.min(end, extent);
+        Some(Span {
+            start,
+            end: self.code.max(end, start),
+        })
+    }
+}

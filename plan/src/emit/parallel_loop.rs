@@ -1,0 +1,217 @@
+//! Loops whose iterations are independent, or only accumulate.
+
+use tensor_kernel_kir::dependence::Sharing;
+use tensor_kernel_kir::{Index, Loop, Value};
+
+use super::buffers::Buffer;
+use super::tasks::SHARED_WORK;
+use super::wide::Wide;
+use super::{Emitter, Span};
+use crate::loops::{Binary, Compare, DType, Var};
+use crate::schedule::Tile;
+
+/// The most pieces into which a loop is cut. It depends on sizes alone, so that sums do too.
+const MOST_PIECES: i64 = 64;
+
+/// A carried value of which each piece of the loop has a copy.
+struct Private {
+    op: Binary,
+    shape: Vec<Index>,
+    /// The copies, stacked.
+    copies: Buffer,
+}
+
+impl Emitter<'_> {
+    pub fn shared_loop(
+        &mut self,
+        repeat: &Loop,
+        sharing: &[Sharing],
+        span: Span,
+        homes: &[Buffer],
+        initial: &[Wide],
+    ) -> Vec<Wide> {
+        let kernel = self.kernel;
+        let span = Span {
+            end: self.code.max(span.end, 0),
+            ..span
+        };
+        let each = self.work_of(&repeat.region, repeat.region.params[0]);
+        let work = self.work_over(&[span], each);
+        let accumulated = |(&initial, sharing): (&Value, &Sharing)| match sharing {
+            Sharing::Accumulated(op) => Some((*op, kernel.ty(initial))),
+            _ => None,
+        };
+        let accumulated: Vec<_> = repeat
+            .initial
+            .iter()
+            .zip(sharing)
+            .map(accumulated)
+            .collect();
+        // A piece must do enough work to pay for starting it, and for its own copies.
+        let mut overhead = self.work_over(&[], SHARED_WORK / 2.0);
+        for (_, ty) in accumulated.iter().flatten() {
+            let spans = self.wholes(&ty.shape);
+            let copying = self.work_over(&spans, 32.0);
+            overhead = self.code.add(overhead, copying);
+        }
+        let affordable = self.code.div(work, overhead);
+        let mut affordable = self.code.cast(affordable, DType::I64);
+        if repeat.parallel
+            && repeat.region.any(&mut |op| {
+                !op.regions().is_empty() || matches!(op, tensor_kernel_kir::Op::Extern { .. })
+            })
+        {
+            // Its work may be far more than it looks, and the user has said that it is.
+            affordable = self.code.max(
+                affordable,
+                if accumulated.iter().flatten().all(|(_, ty)| ty.is_scalar()) {
+                    MOST_PIECES
+                } else {
+                    1
+                },
+            );
+        }
+        let wanted = self.code.clamp(affordable, 1, MOST_PIECES);
+        let length = self.code.div_ceil(span.end, wanted);
+        let length = self.code.max(length, 1);
+        let pieces = self.code.div_ceil(span.end, length);
+        let (shared, count) = (self.code.compare(Compare::Gt, pieces, 1), self.name(pieces));
+        let privates: Vec<Option<Private>> = (accumulated.iter())
+            .map(|accumulated| {
+                let (op, ty) = (*accumulated)?;
+                // The first piece accumulates into the tensor itself.
+                let count = if ty.is_scalar() {
+                    count.clone()
+                } else {
+                    Index::operation(tensor_kernel_kir::IndexOp::Max, &count - 1, Index::ZERO)
+                };
+                let copies = self.allocate(ty.dtype, &[&[count], ty.shape.as_slice()].concat());
+                Some(Private {
+                    op,
+                    shape: ty.shape.clone(),
+                    copies,
+                })
+            })
+            .collect();
+        let is_scalar = |which: &usize| kernel.ty(repeat.initial[*which]).is_scalar();
+        let (scalars, tensors): (Vec<usize>, Vec<usize>) = (0..privates.len()).partition(is_scalar);
+        self.report.shared_loop();
+        self.share(pieces, shared, &mut |emitter, piece| {
+            let outer = std::mem::replace(&mut emitter.may_use_threads, false);
+            let (number, is_first) = (
+                emitter.name(piece),
+                emitter.code.compare(Compare::Eq, piece, 0),
+            );
+            let homes: Vec<Buffer> = (tensors.iter().zip(homes))
+                .map(|(&which, home)| match &privates[which] {
+                    Some(private) => emitter.private_copy(private, home, &number, is_first),
+                    None => home.borrowed(),
+                })
+                .collect();
+            let starts: Vec<Wide> = (scalars.iter().zip(initial))
+                .map(|(&which, initial)| match &privates[which] {
+                    Some(private) => {
+                        let identity = emitter.identity(private.op, private.copies.dtype);
+                        emitter.select(&is_first.into(), initial, &identity)
+                    }
+                    None => initial.clone(),
+                })
+                .collect();
+            let start = emitter.code.mul(piece, length);
+            let part = emitter.part_of(span, start, length);
+            for (&which, total) in scalars
+                .iter()
+                .zip(emitter.iterations(repeat, part, &homes, &starts))
+            {
+                if let Some(private) = &privates[which] {
+                    emitter.store(&private.copies, std::slice::from_ref(&number), &total);
+                }
+            }
+            emitter.may_use_threads = outer;
+        });
+        let later = Span {
+            start: self.code.int(1),
+            end: pieces,
+        };
+        for (private, home) in tensors
+            .iter()
+            .zip(homes)
+            .filter_map(|(&which, home)| Some((privates[which].as_ref()?, home)))
+        {
+            self.step_through(later, 1, |emitter, piece| {
+                let copy = private.copies.at(&[emitter.name(piece) - 1]);
+                emitter.each_element(&private.shape, home.dtype, &mut |emitter, point| {
+                    let (total, part) = (emitter.load(home, point), emitter.load(&copy, point));
+                    let total = emitter.binary(private.op, &total, &part);
+                    emitter.store(home, point, &total);
+                });
+            });
+        }
+        let total = |(&which, initial): (&usize, &Wide)| match &privates[which] {
+            Some(private) => self.sum_of_pieces(private, pieces, initial),
+            None => initial.clone(),
+        };
+        let totals = scalars.iter().zip(initial).map(total).collect();
+        privates
+            .into_iter()
+            .flatten()
+            .for_each(|private| self.release(private.copies));
+        totals
+    }
+
+    /// Where piece `number` accumulates: in `home` if it is the first, and otherwise in a cleared copy.
+    fn private_copy(
+        &mut self,
+        private: &Private,
+        home: &Buffer,
+        number: &Index,
+        is_first: Var,
+    ) -> Buffer {
+        let copy = private.copies.at(&[number - 1]);
+        let is_later = self.code.not(is_first);
+        self.when(is_later, |emitter| {
+            emitter.each_element(&private.shape, copy.dtype, &mut |emitter, point| {
+                let identity = emitter.identity(private.op, copy.dtype);
+                emitter.store(&copy, point, &identity);
+            });
+        });
+        self.one_of(is_first, home, &copy)
+    }
+
+    fn sum_of_pieces(&mut self, private: &Private, pieces: Var, initial: &Wide) -> Wide {
+        let all = Span {
+            start: self.code.int(0),
+            end: pieces,
+        };
+        let total = self.carry(
+            all,
+            1,
+            std::slice::from_ref(initial),
+            |emitter, piece, total| {
+                let (number, is_first) = (
+                    emitter.name(piece),
+                    emitter.code.compare(Compare::Eq, piece, 0),
+                );
+                let part = emitter.load(&private.copies, &[number]);
+                let sum = emitter.binary(private.op, &total[0], &part);
+                vec![emitter.select(&is_first.into(), &part, &sum)]
+            },
+        );
+        total[0].clone()
+    }
+
+    fn each_element(
+        &mut self,
+        shape: &[Index],
+        dtype: DType,
+        body: &mut dyn FnMut(&mut Self, &[Index]),
+    ) {
+        let mut loops: Vec<_> = shape
+            .iter()
+            .map(|size| (self.fresh_value(), self.whole(size), Tile::SINGLE))
+            .collect();
+        loops[shape.len() - 1].2.lanes = self.target.lanes(dtype.bytes());
+        let point: Vec<Index> = loops.iter().map(|&(counter, ..)| counter.into()).collect();
+        self.nested_tiles(&loops, &mut |emitter| body(emitter, &point));
+    }
+}

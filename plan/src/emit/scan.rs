@@ -1,0 +1,89 @@
+//! The loop of a scan inside a tile.
+
+use tensor_kernel_kir::{Combiner, Index, Nest};
+
+use super::buffers::Buffer;
+use super::fold::Fold;
+use super::wide::Wide;
+use super::{Emitter, Span};
+use crate::loops::{Binary, Pure, Var};
+
+impl Emitter<'_> {
+    /// Scans `span` of `axis` for the current tile of the other axes.
+    pub fn scan(
+        &mut self,
+        nest: &Nest,
+        axis: usize,
+        span: Span,
+        combiner: &Combiner,
+        buffers: &[Buffer],
+    ) {
+        let (fold, counter) = (self.fold(nest, combiner), nest.region.params[axis]);
+        let point: Vec<Index> = nest
+            .region
+            .params
+            .iter()
+            .map(|&counter| counter.into())
+            .collect();
+        let (tile, every_axis) = (self.version.tile(counter), self.every_axis());
+        let limit = self.limit_of(span, tile);
+        let empty = self.empty_state(fold);
+        let mut empty = self.expand_all(&empty, every_axis);
+        if tile.lanes > 1 {
+            empty = vec![self.zip([&empty[0]], |code, [empty]| code.splat(empty, tile.lanes))];
+        }
+        let body = |emitter: &mut Self, at: Var, before: Vec<Wide>, set_aside: &[Wide]| {
+            emitter.in_tile(counter, tile, at, limit, |emitter| {
+                let mut terms = emitter.scalar_region(&nest.region);
+                if tile.lanes > 1 {
+                    terms = vec![emitter.scan_lanes(fold, &terms[0], tile.lanes)];
+                }
+                let running = emitter.append(fold, &before, &terms);
+                for (buffer, running) in buffers.iter().zip(&running) {
+                    let element = set_aside.first().map_or(running.clone(), |total| {
+                        emitter.binary(Binary::Add, total, running)
+                    });
+                    emitter.store(buffer, &point, &element);
+                }
+                if tile.lanes == 1 {
+                    return running;
+                }
+                // The next vector waits for one operation, not for the whole of this one's scan.
+                let all = emitter.zip([&terms[0]], |code, [terms]| {
+                    code.pure(Pure::Shuffle(
+                        terms,
+                        terms,
+                        vec![tile.lanes - 1; tile.lanes],
+                    ))
+                });
+                let all = emitter.innermost_copies(&all);
+                emitter.append(fold, &before, &all)
+            })
+        };
+        if fold.is_float_sum() {
+            self.long_sums(span, tile.size(), &empty, body);
+        } else {
+            self.carry(span, tile.size(), &empty, |emitter, at, before| {
+                body(emitter, at, before, &[])
+            });
+        }
+    }
+
+    /// Folds into each lane those before it, doubling the reach each time.
+    fn scan_lanes(&mut self, fold: Fold, terms: &Wide, lanes: usize) -> Wide {
+        let empty = self.empty_state(fold)[0].only();
+        let empty = self.code.splat(empty, lanes);
+        let mut scanned = self.expand(terms, self.vector_bit());
+        for reach in (0..lanes.ilog2()).map(|step| 1 << step) {
+            let shifted = self.zip([&scanned], |code, [vector]| {
+                code.pure(Pure::Shuffle(
+                    empty,
+                    vector,
+                    (lanes - reach..2 * lanes - reach).collect(),
+                ))
+            });
+            scanned = self.append(fold, &[shifted], &[scanned]).remove(0);
+        }
+        scanned
+    }
+}

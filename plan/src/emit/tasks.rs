@@ -1,0 +1,229 @@
+//! Shares loops among threads.
+
+use std::mem::offset_of;
+
+use tensor_kernel_abi::Host;
+use tensor_kernel_kir::{Index, Op, Region, Value};
+
+use super::host::STATUS;
+use super::{Emitter, Span};
+use crate::cost;
+use crate::loops::{self, Compare, DType, Operand, Pure, Var};
+
+/// Work is counted in instructions. Less than this is over before another thread can join in.
+pub const SHARED_WORK: f64 = 60_000.0;
+/// The least work that is worth a chunk of its own.
+const CHUNK_WORK: f64 = 15_000.0;
+/// More chunks than threads let those that finish early help the rest.
+const CHUNKS_PER_THREAD: i64 = 4;
+/// How many times a loop runs if even the call does not say.
+const UNKNOWN_TRIPS: f64 = 32.0;
+
+impl Emitter<'_> {
+    /// The work, as an `f64`, of doing `each` at every point of `spans`.
+    pub fn work_over(&mut self, spans: &[Span], each: impl Operand) -> Var {
+        spans.iter().fold(each.var(&mut self.code), |work, &span| {
+            let length = self.length(span);
+            let length = self.code.cast(length, DType::F64);
+            self.code.mul(work, length)
+        })
+    }
+
+    /// The scalar work, as an `f64`, of one run of a region inside a loop whose own values start at
+    /// `first_inside`.
+    pub fn work_of(&mut self, region: &Region, first_inside: Value) -> Var {
+        let step = |op: &Op| {
+            cost::of_step(op)
+                + if matches!(op, Op::Read { .. }) {
+                    1.0
+                } else {
+                    0.0
+                }
+        };
+        let mut work = region
+            .body
+            .iter()
+            .fold(1.0, |work, inst| work + step(&inst.op))
+            .var(&mut self.code);
+        for op in region.body.iter().map(|inst| &inst.op) {
+            let extents: Vec<Option<&Index>> = match op {
+                Op::Loop(repeat) => vec![repeat.extent.as_ref()],
+                _ => op
+                    .nest()
+                    .map_or(Vec::new(), |nest| nest.extents.iter().map(Some).collect()),
+            };
+            for inner in op.regions() {
+                let mut total = self.work_of(inner, first_inside);
+                for extent in &extents {
+                    total = match extent
+                        .filter(|extent| !extent.any_value(&mut |value| value >= first_inside))
+                    {
+                        Some(extent) => {
+                            let span = self.whole(extent);
+                            self.work_over(&[span], total)
+                        }
+                        None => self.code.mul(total, UNKNOWN_TRIPS),
+                    };
+                }
+                work = self.code.add(work, total);
+            }
+        }
+        work
+    }
+
+    /// How many threads this much work may use.
+    pub fn threads_for(&mut self, work: Var) -> Var {
+        let one = self.code.int(1);
+        if !self.may_use_threads {
+            return one;
+        }
+        let large = self.code.compare(Compare::Ge, work, SHARED_WORK);
+        self.unless_skipped(large, &[one.into()], |emitter| {
+            vec![emitter.thread_count().into()]
+        })[0]
+            .only()
+    }
+
+    /// Runs `body` for each of `0..chunks`: on the pool if `shared`, and otherwise here and in order.
+    pub fn share(&mut self, chunks: Var, shared: Var, body: &mut dyn FnMut(&mut Self, Var)) {
+        let zero = self.code.int(0);
+        if self.code.as_int(shared) == Some(0) {
+            return self.step_through(
+                Span {
+                    start: zero,
+                    end: chunks,
+                },
+                1,
+                body,
+            );
+        }
+        let task = self.code.open_task();
+        let caller = std::mem::replace(&mut self.context, task.context);
+        self.step_through(
+            Span {
+                start: task.first,
+                end: task.end,
+            },
+            1,
+            body,
+        );
+        self.context = caller;
+        let success = self.success();
+        let (function, captures) = self.code.close_task(task, success);
+        let status = self.either_vars(shared, |emitter, shared| {
+            if !shared {
+                let arguments = vec![caller, captures, zero, chunks];
+                return emitter.code.push(
+                    loops::Op::Call {
+                        function,
+                        arguments,
+                    },
+                    &[STATUS],
+                );
+            }
+            let address = emitter.code.pure(Pure::FunctionAddress(function));
+            vec![emitter.call_host(
+                offset_of!(Host, parallel),
+                &[address, captures, chunks],
+                STATUS,
+            )]
+        });
+        self.propagate(status[0]);
+    }
+
+    /// Runs `body` on blocks, none empty, that together cover a box. Each axis comes with the
+    /// multiple at which it may be cut; earlier axes are cut first.
+    pub fn share_blocks(
+        &mut self,
+        axes: &[(Span, i64)],
+        work: Var,
+        body: &mut dyn FnMut(&mut Self, &[Span]),
+    ) {
+        let spans: Vec<Span> = axes.iter().map(|&(span, _)| span).collect();
+        let occupied = self.are_occupied(&spans);
+        self.when(occupied, |emitter| {
+            let threads = emitter.threads_for(work);
+            if emitter.code.as_int(threads).is_some() {
+                return body(emitter, &spans);
+            }
+            let several = emitter.code.compare(Compare::Gt, threads, 1);
+            let cuts = emitter.either_vars(several, |emitter, several| match several {
+                true => emitter.cut(axes, work, threads),
+                false => spans
+                    .iter()
+                    .flat_map(|&span| [emitter.length(span), emitter.code.int(1)])
+                    .collect(),
+            });
+            let chunks = cuts.chunks(2).fold(emitter.code.int(1), |chunks, cut| {
+                emitter.code.mul(chunks, cut[1])
+            });
+            let shared = emitter.code.compare(Compare::Gt, chunks, 1);
+            emitter.share(chunks, shared, &mut |emitter, chunk| {
+                let block = emitter.block_number(chunk, &spans, &cuts);
+                let outer = std::mem::replace(&mut emitter.may_use_threads, false);
+                body(emitter, &block);
+                emitter.may_use_threads = outer;
+            });
+        });
+    }
+
+    pub fn are_occupied(&mut self, spans: &[Span]) -> Var {
+        spans
+            .iter()
+            .fold(self.code.constant(true.into()), |all, span| {
+                let occupied = self.code.compare(Compare::Lt, span.start, span.end);
+                self.code.and(all, occupied)
+            })
+    }
+
+    /// For each axis, the length of a block and the number of blocks.
+    fn cut(&mut self, axes: &[(Span, i64)], work: Var, threads: Var) -> Vec<Var> {
+        let affordable = self.code.mul(work, 1.0 / CHUNK_WORK);
+        let affordable = self.code.cast(affordable, DType::I64);
+        let most = self.code.mul(threads, CHUNKS_PER_THREAD);
+        let mut wanted = self.code.clamp(affordable, 1, most);
+        let mut cuts = Vec::new();
+        for &(span, multiple) in axes {
+            let length = self.length(span);
+            let block = self.code.div_ceil(length, wanted);
+            let block = self.code.round_up(block, multiple);
+            let count = self.code.div_ceil(length, block);
+            // An axis that gives most of the chunks leaves the later ones whole.
+            wanted = self.code.div(wanted, count);
+            wanted = self.code.max(wanted, 1);
+            cuts.extend([block, count]);
+        }
+        cuts
+    }
+
+    fn block_number(&mut self, chunk: Var, spans: &[Span], cuts: &[Var]) -> Vec<Span> {
+        let (zero, later) = (self.code.int(0), self.code.compare(Compare::Gt, chunk, 0));
+        // The first block needs no division, and is the only one of a small call.
+        let numbers = self.either_vars(later, |emitter, later| {
+            let (mut numbers, mut rest) = (vec![zero; spans.len()], chunk);
+            for (number, cut) in numbers
+                .iter_mut()
+                .zip(cuts.chunks(2))
+                .rev()
+                .filter(|_| later)
+            {
+                (*number, rest) = (
+                    emitter.code.rem(rest, cut[1]),
+                    emitter.code.div(rest, cut[1]),
+                );
+            }
+            numbers
+        });
+        let block = |((&span, cut), number): ((&Span, &[Var]), Var)| {
+            let skipped = self.code.mul(number, cut[0]);
+            let start = self.code.add(span.start, skipped);
+            self.part_of(span, start, cut[0])
+        };
+        spans
+            .iter()
+            .zip(cuts.chunks(2))
+            .zip(numbers)
+            .map(block)
+            .collect()
+    }
+}

@@ -1,0 +1,307 @@
+//! Chooses which tensors are computed where they are read.
+//!
+//! It walks from results to inputs. A tensor's reads are followed through the readers that are
+//! themselves inlined, so that each choice sees the loops in which the work would really be done.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use tensor_kernel_kir::{Index, IndexOp, Inst, Kernel, Nest, Op, Region, Value};
+
+use crate::cost;
+
+/// Work of at most this many instructions is repeated rather than stored.
+const CHEAP: f64 = 4.0;
+/// How many inlined tensors may nest, which bounds both recursion and the size of one loop body.
+const DEEPEST: usize = 96;
+/// The most places at which a view is followed.
+const MOST_PLACES: usize = 1024;
+
+/// The first result of each `Build` that is better not stored.
+pub fn inlined_builds(kernel: &Kernel) -> FxHashSet<Value> {
+    let mut chooser = Chooser {
+        kernel,
+        survey: Survey::default(),
+        reads: FxHashMap::default(),
+        choices: FxHashMap::default(),
+    };
+    chooser.survey.region(kernel, &kernel.body);
+    chooser.region(&kernel.body, &Place::default(), &FxHashMap::default());
+    chooser
+        .choices
+        .into_iter()
+        .filter_map(|(value, inlined)| inlined.then_some(value))
+        .collect()
+}
+
+/// What a walk in program order finds.
+#[derive(Default)]
+struct Survey {
+    /// The position in the program of the instruction that defines each first result.
+    positions: FxHashMap<Value, usize>,
+    /// The positions at which each tensor's memory may be taken over and written.
+    overwritten: FxHashMap<Value, Vec<usize>>,
+    /// Tensors that are used other than by reading elements.
+    used_whole: FxHashSet<Value>,
+    /// For each `Build`, the cost of an element with the cheap tensors that it reads.
+    costs: FxHashMap<Value, f64>,
+    /// For each `Build`, the tensors that it reads.
+    sources: FxHashMap<Value, FxHashSet<Value>>,
+}
+
+impl Survey {
+    fn region(&mut self, kernel: &Kernel, region: &Region) {
+        self.used_whole.extend(&region.results);
+        for inst in &region.body {
+            let position = self.positions.len();
+            self.positions
+                .extend(inst.results.first().map(|&result| (result, position)));
+            if !matches!(inst.op, Op::Read { .. }) {
+                inst.op.for_each_operand(&mut |value| {
+                    if !kernel.ty(value).is_scalar() {
+                        self.used_whole.insert(value);
+                        if matches!(inst.op, Op::Update(_) | Op::Loop(_)) {
+                            self.overwritten.entry(value).or_default().push(position);
+                        }
+                    }
+                });
+            }
+            inst.op
+                .regions()
+                .into_iter()
+                .for_each(|inner| self.region(kernel, inner));
+            if let Op::Build(nest) = &inst.op {
+                let mut sources = FxHashSet::default();
+                nest.region.walk(&mut |inst| {
+                    if let Op::Read { tensor, .. } = inst.op {
+                        sources.insert(tensor);
+                    }
+                });
+                let cheap = sources
+                    .iter()
+                    .filter_map(|source| self.costs.get(source))
+                    .filter(|&&cost| cost <= CHEAP);
+                let cost = cost::of_region(&nest.region) + cheap.sum::<f64>();
+                self.costs.insert(inst.results[0], cost);
+                self.sources.insert(inst.results[0], sources);
+            }
+        }
+    }
+
+    /// Whether a tensor that `build` reads is overwritten after it and before `position`. Reading
+    /// it that late would force a copy of the whole.
+    fn is_stale_at(&self, build: Value, position: usize) -> bool {
+        let defined = self.positions[&build];
+        let mut writes = self.sources[&build]
+            .iter()
+            .filter_map(|source| self.overwritten.get(source))
+            .flatten();
+        writes.any(|&write| defined < write && write < position)
+    }
+}
+
+/// Where something is computed.
+#[derive(Clone, Default, PartialEq)]
+struct Place {
+    /// The position of the outermost instruction there that is not control flow.
+    position: Option<usize>,
+    /// The enclosing loops, outermost first: the counter, any literal extent, and whether its
+    /// iterations could run side by side.
+    loops: Vec<(Value, Option<i64>, bool)>,
+    /// How many inlined tensors enclose it.
+    depth: usize,
+}
+
+struct Chooser<'k> {
+    kernel: &'k Kernel,
+    survey: Survey,
+    /// The distinct places and indices at which each tensor is read.
+    reads: FxHashMap<Value, Vec<(Place, Vec<Index>)>>,
+    choices: FxHashMap<Value, bool>,
+}
+
+impl Chooser<'_> {
+    /// `points` has the indices that stand for the counters of the enclosing inlined tensors.
+    fn region(&mut self, region: &Region, place: &Place, points: &FxHashMap<Value, Index>) {
+        for inst in region.body.iter().rev() {
+            let own = inst
+                .results
+                .first()
+                .map(|result| self.survey.positions[result]);
+            match &inst.op {
+                Op::Read { tensor, indices } if self.survey.costs.contains_key(tensor) => {
+                    let indices = indices
+                        .iter()
+                        .map(|index| index.substitute(&mut |value| points.get(&value).cloned()));
+                    let read = (
+                        Place {
+                            position: place.position.or(own),
+                            ..place.clone()
+                        },
+                        indices.collect(),
+                    );
+                    self.record(*tensor, read);
+                }
+                Op::Build(nest) if self.choose(inst, nest, place) => {
+                    for (reader, indices) in self.reads.remove(&inst.results[0]).unwrap_or_default()
+                    {
+                        let mut points = points.clone();
+                        points.extend(nest.region.params.iter().copied().zip(indices));
+                        self.region(
+                            &nest.region,
+                            &Place {
+                                depth: reader.depth + 1,
+                                ..reader
+                            },
+                            &points,
+                        );
+                    }
+                }
+                op if !op.regions().is_empty() => {
+                    let mut inner = place.clone();
+                    if let Some(nest) = op.nest() {
+                        inner.position = place.position.or(own);
+                        let loops = nest.region.params.iter().zip(&nest.extents);
+                        inner.loops.extend(
+                            loops.map(|(&counter, extent)| (counter, extent.as_constant(), true)),
+                        );
+                    } else if let Op::Loop(repeat) = op {
+                        inner.loops.push((repeat.region.params[0], None, false));
+                    }
+                    op.regions()
+                        .into_iter()
+                        .for_each(|region| self.region(region, &inner, points));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn record(&mut self, tensor: Value, (place, indices): (Place, Vec<Index>)) {
+        let reads = self.reads.entry(tensor).or_default();
+        let same = |(other, at): &&mut (Place, Vec<Index>)| {
+            (other.position, &other.loops, at) == (place.position, &place.loops, &indices)
+        };
+        let has_room = reads.len() <= MOST_PLACES;
+        match reads.iter_mut().find(same) {
+            Some((other, _)) => other.depth = other.depth.max(place.depth),
+            None if has_room => reads.push((place, indices)),
+            None => {}
+        }
+    }
+
+    fn choose(&mut self, inst: &Inst, nest: &Nest, place: &Place) -> bool {
+        let build = inst.results[0];
+        if let Some(&choice) = self.choices.get(&build) {
+            return choice;
+        }
+        let (kernel, survey) = (self.kernel, &self.survey);
+        let reads = self.reads.get(&build).map_or(&[][..], Vec::as_slice);
+        let possible = inst.results.len() == 1
+            && kernel.ty(nest.region.results[0]).is_scalar()
+            && !survey.used_whole.contains(&build)
+            && !cost::has_effects(kernel, &inst.op)
+            && reads.len() <= MOST_PLACES
+            && reads.iter().all(|(reader, _)| {
+                reader.depth < DEEPEST
+                    && !reader
+                        .position
+                        .is_some_and(|at| survey.is_stale_at(build, at))
+            });
+        let choice = possible && self.is_worthwhile(inst, nest, place, reads);
+        self.choices.insert(build, choice);
+        choice
+    }
+
+    fn is_worthwhile(
+        &self,
+        inst: &Inst,
+        nest: &Nest,
+        place: &Place,
+        reads: &[(Place, Vec<Index>)],
+    ) -> bool {
+        let (own_cost, build) = (cost::of_region(&nest.region), inst.results[0]);
+        if own_cost == 0.0 {
+            return true;
+        }
+        let outer = place.loops.len();
+        let repeats: Vec<f64> = reads
+            .iter()
+            .map(|(reader, at)| repeats(&reader.loops[outer.min(reader.loops.len())..], at))
+            .collect();
+        let is_long = nest
+            .region
+            .any(&mut |op| cost::is_long_reduction(op) || matches!(op, Op::Loop(_)));
+        let spoils_vectors = |(reader, at): &(Place, Vec<Index>)| {
+            let divides = |index: &Index| {
+                index.atoms().any(|atom| {
+                    matches!(atom.as_operation(), Some((IndexOp::Div | IndexOp::Rem, ..)))
+                })
+            };
+            let only_sequential =
+                !reader.loops.is_empty() && reader.loops.iter().all(|&(.., parallel)| !parallel);
+            (is_long && at.iter().any(divides)) || (only_sequential && own_cost > CHEAP)
+        };
+        if reads.iter().any(spoils_vectors) {
+            return false;
+        }
+        // A tensor with more axes than any that it reads is a broadcast, and may be huge.
+        let rank = |&tensor: &Value| {
+            self.kernel
+                .ty(tensor)
+                .shape
+                .iter()
+                .filter(|size| size.as_constant().is_none_or(|size| size > 4))
+                .count()
+        };
+        let expands = self.survey.sources[&build]
+            .iter()
+            .all(|source| rank(source) < rank(&build));
+        let total: f64 = repeats.iter().sum();
+        let cost = self.survey.costs[&build];
+        match reads.len() {
+            // Copies of a loop body for a few literal iterations share what they have in common.
+            0 | 1 => total <= 4.0,
+            _ => cost <= CHEAP && total <= if expands { 16.0 } else { 3.0 },
+        }
+    }
+}
+
+/// About how many times each element is computed if it is read at `indices` inside `loops`.
+fn repeats(loops: &[(Value, Option<i64>, bool)], indices: &[Index]) -> f64 {
+    let is_counter = |value: Value| loops.iter().any(|&(counter, ..)| counter == value);
+    let newest_outside = loops.first().map(|&(counter, ..)| counter);
+    let mut repeats = 1.0;
+    for &(counter, extent, _) in loops {
+        let trips = extent.map_or(cost::TYPICAL_EXTENT, |extent| extent as f64);
+        // An index computed in the loops is taken to change with those around its definition.
+        let moves = |index: &&Index| {
+            index.any_value(&mut |value| {
+                value == counter
+                    || (value > counter && !is_counter(value) && Some(value) > newest_outside)
+            })
+        };
+        let slides = |index: &Index| {
+            let step = |counter| {
+                index
+                    .linear_in(counter)
+                    .and_then(|(slope, _)| slope.as_constant())
+                    .filter(|&step| step != 0)
+            };
+            let overlaps = |own: i64| {
+                let outer = loops.iter().take_while(|&&(other, ..)| other != counter);
+                outer
+                    .filter_map(|&(other, ..)| step(other))
+                    .any(|other| (other.unsigned_abs() as f64) < own.unsigned_abs() as f64 * trips)
+            };
+            step(counter).is_some_and(overlaps)
+        };
+        if indices.iter().filter(moves).all(slides) {
+            // Even a small window is not a copy of the loop body: nothing would be shared.
+            repeats *= if indices.iter().any(|index| moves(&index)) {
+                trips.max(8.0)
+            } else {
+                trips
+            };
+        }
+    }
+    repeats
+}

@@ -1,0 +1,462 @@
+//! Builds a kernel again, computing the chosen tensors where they are read.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use tensor_kernel_kir::{
+    Binary, Builder, Combiner, Compare, Condition, Index, Inst, Kernel, Loop, Nest, Op, Region,
+    Type, Update, Value,
+};
+
+use super::{Fused, Independent, checks, hazards, independence};
+use crate::cost::{self, literal_count};
+
+/// The most elements that a tensor inside a nest may have to become separate scalars.
+const MOST_SCALARS: i64 = 16;
+
+/// What a value of the old kernel has become.
+#[derive(Clone, Copy)]
+enum Binding<'k> {
+    Value(Value),
+    /// Result `which` of a `Build` that is computed where it is read. `visit` tells apart the
+    /// copies of a region that is itself inlined.
+    Inlined {
+        nest: &'k Nest,
+        which: usize,
+        visit: usize,
+    },
+}
+
+/// An element of an inlined `Build`: its visit, and the point.
+type Element = (usize, Vec<Index>);
+
+pub struct Rewriter<'k> {
+    old: &'k Kernel,
+    pub new: Builder,
+    inlined: &'k FxHashSet<Value>,
+    bindings: Vec<Option<Binding<'k>>>,
+    /// For each open region, the elements computed in it.
+    elements: Vec<FxHashMap<Element, Vec<Value>>>,
+    visits: usize,
+    nests_open: usize,
+    independent: Independent,
+}
+
+/// `kernel` without the `Build`s whose first results are in `inlined`, and simplified.
+pub fn rewrite(kernel: &Kernel, inlined: &FxHashSet<Value>) -> Fused {
+    let mut rewriter = Rewriter {
+        old: kernel,
+        new: Builder::rebuilding(kernel),
+        inlined,
+        bindings: vec![None; kernel.types.len()],
+        elements: vec![FxHashMap::default()],
+        visits: 0,
+        nests_open: 0,
+        independent: Independent::default(),
+    };
+    let results = rewriter.splice(&kernel.body, &[]);
+    Fused {
+        kernel: rewriter.new.finish(results),
+        independent: rewriter.independent,
+    }
+}
+
+impl<'k> Rewriter<'k> {
+    pub fn value(&self, old: Value) -> Value {
+        match self.bindings[old.0 as usize] {
+            Some(Binding::Value(value)) => value,
+            _ => unreachable!("{old} is used whole, but is not stored"),
+        }
+    }
+
+    fn values(&self, old: &[Value]) -> Vec<Value> {
+        old.iter().map(|&value| self.value(value)).collect()
+    }
+
+    pub fn index(&self, old: &Index) -> Index {
+        self.new
+            .facts()
+            .rewrite(old, &mut |value| self.new.index_of(self.value(value)))
+    }
+
+    pub fn indices(&self, old: &[Index]) -> Vec<Index> {
+        old.iter().map(|index| self.index(index)).collect()
+    }
+
+    fn ty(&self, old: Value) -> Type {
+        let ty = self.old.ty(old);
+        Type {
+            dtype: ty.dtype,
+            shape: self.indices(&ty.shape),
+        }
+    }
+
+    fn bind(&mut self, old: &[Value], new: &[Value]) {
+        for (old, &new) in old.iter().zip(new) {
+            self.bindings[old.0 as usize] = Some(Binding::Value(new));
+        }
+    }
+
+    /// Adds the instructions of `region` to the open one, and returns what it yields.
+    fn splice(&mut self, region: &'k Region, arguments: &[Value]) -> Vec<Value> {
+        self.bind(&region.params, arguments);
+        region.body.iter().for_each(|inst| self.inst(inst));
+        self.values(&region.results)
+    }
+
+    /// Computes one point of a nest in the open region.
+    pub fn splice_at(&mut self, nest: &'k Nest, point: &[Index]) -> Vec<Value> {
+        let point: Vec<Value> = point.iter().map(|index| self.new.index(index)).collect();
+        self.splice(&nest.region, &point)
+    }
+
+    /// Fills the region that was just opened, and closes it.
+    fn fill(&mut self, body: impl FnOnce(&mut Self) -> Vec<Value>) -> Region {
+        let line = self.new.line;
+        self.elements.push(FxHashMap::default());
+        let results = body(self);
+        self.elements.pop();
+        self.new.line = line;
+        self.new.close(results)
+    }
+
+    /// A nest whose region `body` fills, with the checks that can be made once moved before it.
+    pub fn nest(
+        &mut self,
+        extents: Vec<Index>,
+        body: impl FnOnce(&mut Self, &[Index]) -> Vec<Value>,
+    ) -> Nest {
+        let first_inside = Value(self.new.value_count() as u32);
+        let point = self.new.open_nest(&extents);
+        self.nests_open += usize::from(!extents.is_empty());
+        let mut region = self.fill(|rewriter| body(rewriter, &point));
+        self.nests_open -= usize::from(!extents.is_empty());
+        checks::hoist(&mut self.new, &mut region, &extents, first_inside);
+        Nest { extents, region }
+    }
+
+    pub fn copy_nest(&mut self, nest: &'k Nest) -> Nest {
+        self.nest(self.indices(&nest.extents), |rewriter, point| {
+            rewriter.splice_at(nest, point)
+        })
+    }
+
+    fn read(&mut self, tensor: Value, indices: Vec<Index>) -> Value {
+        let Some(Binding::Inlined { nest, which, visit }) = self.bindings[tensor.0 as usize] else {
+            return self.read_stored(self.value(tensor), indices);
+        };
+        let element = (visit, indices);
+        if let Some(values) = self.elements.iter().find_map(|known| known.get(&element)) {
+            return values[which];
+        }
+        let line = self.new.line;
+        let values = self.splice_at(nest, &element.1);
+        self.new.line = line;
+        self.elements
+            .last_mut()
+            .expect("a region is open")
+            .insert(element, values.clone());
+        values[which]
+    }
+
+    /// A small literal is read by choosing among its scalars, so that it needs no memory.
+    fn read_stored(&mut self, tensor: Value, indices: Vec<Index>) -> Value {
+        let shape = &self.new.ty(tensor).shape;
+        let elements = match self.new.definition(tensor) {
+            Some(Op::Literal(elements))
+                if (1..=MOST_SCALARS).contains(&(elements.len() as i64)) =>
+            {
+                elements.clone()
+            }
+            _ => return self.new.read(tensor, indices),
+        };
+        let position = indices
+            .iter()
+            .zip(shape)
+            .fold(Index::ZERO, |sum, (index, size)| sum * size + index);
+        let position = self.new.index(&position);
+        elements
+            .iter()
+            .enumerate()
+            .skip(1)
+            .fold(elements[0], |chosen, (number, &element)| {
+                let number = self.new.index(&(number as i64).into());
+                let here = self.new.compare(Compare::Eq, position, number);
+                self.new.select(here, element, chosen)
+            })
+    }
+
+    fn inst(&mut self, inst: &'k Inst) {
+        self.new.line = inst.line;
+        let results = match &inst.op {
+            Op::Build(nest) if self.inlined.contains(&inst.results[0]) => {
+                self.visits += 1;
+                for (which, result) in inst.results.iter().enumerate() {
+                    let binding = Binding::Inlined {
+                        nest,
+                        which,
+                        visit: self.visits,
+                    };
+                    self.bindings[result.0 as usize] = Some(binding);
+                }
+                return;
+            }
+            Op::Build(nest) => self.build(nest, &inst.results),
+            Op::Reduce { nest, combiner } => self.reduce(nest, combiner),
+            Op::Scan {
+                nest,
+                axis,
+                combiner,
+            } => {
+                let (Nest { extents, region }, combiner) =
+                    (self.copy_nest(nest), self.combiner(combiner));
+                self.new.scan(extents, region, *axis, combiner)
+            }
+            Op::Update(update) => vec![self.update(update)],
+            Op::If {
+                condition,
+                then,
+                otherwise,
+            } => self.branch(self.value(*condition), then, otherwise),
+            Op::Loop(repeat) => self.repeat(repeat),
+            Op::Check {
+                condition,
+                unless_empty,
+                site,
+                shown,
+            } => {
+                let condition = match condition {
+                    Condition::True(value) => Condition::True(self.value(*value)),
+                    _ => condition.map_indices(&mut |index| self.index(index)),
+                };
+                let (unless_empty, shown) = (self.indices(unless_empty), self.indices(shown));
+                self.new
+                    .check_unless_empty(condition, unless_empty, *site, shown);
+                return;
+            }
+            Op::Extern {
+                function,
+                arguments,
+            } => {
+                let result = inst
+                    .results
+                    .first()
+                    .map(|&result| self.old.ty(result).dtype);
+                self.new
+                    .call_extern(*function, self.values(arguments), result)
+                    .into_iter()
+                    .collect()
+            }
+            Op::Print { site, values } => return self.new.print(*site, self.values(values)),
+            op => vec![self.simple(op, inst.results[0])],
+        };
+        self.bind(&inst.results, &results);
+    }
+
+    fn simple(&mut self, op: &Op, result: Value) -> Value {
+        match *op {
+            Op::Const(constant) => self.new.constant(constant),
+            Op::Index(ref index) => self.new.index(&self.index(index)),
+            Op::Unary(op, a) => self.new.unary(op, self.value(a)),
+            Op::Binary(op, a, b) => self.new.binary(op, self.value(a), self.value(b)),
+            Op::Compare(op, a, b) => self.new.compare(op, self.value(a), self.value(b)),
+            Op::Fma(a, b, c) => self.new.fma(self.value(a), self.value(b), self.value(c)),
+            Op::Select(a, b, c) => self.new.select(self.value(a), self.value(b), self.value(c)),
+            Op::Cast(dtype, a) => self.new.cast(self.value(a), dtype),
+            Op::Bitcast(dtype, a) => self.new.bitcast(self.value(a), dtype),
+            Op::ArgumentSize {
+                param,
+                ref items,
+                axis,
+            } => {
+                let size = self.new.argument_size(param, self.indices(items), axis);
+                self.new.index(&size)
+            }
+            Op::Argument { param, ref items } => {
+                self.new
+                    .argument(param, self.indices(items), self.ty(result).shape)
+            }
+            Op::Table(ref elements) => self.new.table(self.ty(result), elements.clone()),
+            Op::Literal(ref elements) => self.new.literal(self.ty(result), self.values(elements)),
+            Op::Read {
+                tensor,
+                ref indices,
+            } => self.read(tensor, self.indices(indices)),
+            _ => unreachable!("{op:?} has regions or effects"),
+        }
+    }
+
+    fn build(&mut self, nest: &'k Nest, results: &[Value]) -> Vec<Value> {
+        let extents = self.indices(&nest.extents);
+        let yields_scalars = nest
+            .region
+            .results
+            .iter()
+            .all(|&value| self.old.ty(value).is_scalar());
+        if self.nests_open > 0
+            && yields_scalars
+            && let Some(points) = self.few_points(nest, &extents, MOST_SCALARS)
+        {
+            let rows: Vec<_> = points
+                .iter()
+                .map(|point| self.splice_at(nest, point))
+                .collect();
+            let literal = |(which, &result)| {
+                self.new.literal(
+                    self.ty(result),
+                    rows.iter().map(|row: &Vec<Value>| row[which]).collect(),
+                )
+            };
+            return results.iter().enumerate().map(literal).collect();
+        }
+        let Nest { extents, region } = match self.stacked_build(nest) {
+            Some((inner, prefix)) => {
+                let shape = self.ty(results[0]).shape;
+                self.nest(shape, |rewriter, point| {
+                    let (outer, rest) = point.split_at(extents.len());
+                    let outer: Vec<Value> = outer
+                        .iter()
+                        .map(|index| rewriter.new.index(index))
+                        .collect();
+                    rewriter.bind(&nest.region.params, &outer);
+                    prefix.iter().for_each(|inst| rewriter.inst(inst));
+                    rewriter.splice_at(inner, rest)
+                })
+            }
+            None => self.copy_nest(nest),
+        };
+        self.new.build(extents, region)
+    }
+
+    /// The `Build` that a nest stacks and the scalar work before it, if the two nests are better as one.
+    fn stacked_build(&self, nest: &'k Nest) -> Option<(&'k Nest, &'k [Inst])> {
+        let (last, prefix) = nest.region.body.split_last()?;
+        let Op::Build(inner) = &last.op else {
+            return None;
+        };
+        let repeats_little = literal_count(&inner.extents)
+            .is_some_and(|count| (1..=4).contains(&count))
+            || prefix.iter().map(|inst| cost::of_op(&inst.op)).sum::<f64>() <= 2.0;
+        let plain = |inst: &Inst| {
+            !cost::makes_tensors(self.old, inst) && !cost::has_effects(self.old, &inst.op)
+        };
+        let yields_scalars = inner
+            .region
+            .results
+            .iter()
+            .all(|&value| self.old.ty(value).is_scalar());
+        (last.results == nest.region.results
+            && yields_scalars
+            && repeats_little
+            && prefix.iter().all(plain))
+        .then_some((inner, prefix))
+    }
+
+    /// Every point of a nest, if there are so few that each can have its own copy of the region.
+    fn few_points(&self, nest: &Nest, extents: &[Index], most: i64) -> Option<Vec<Vec<Index>>> {
+        let count = literal_count(extents).filter(|count| (1..=most).contains(count))?;
+        let size = cost::code_size(&nest.region);
+        if count > 1
+            && (size * count as usize > 512
+                || nest
+                    .region
+                    .any(&mut |op| matches!(op, Op::Loop(_)) || cost::is_long_reduction(op)))
+        {
+            return None;
+        }
+        Some(
+            (0..count)
+                .map(|number| cost::literal_point(extents, number))
+                .collect(),
+        )
+    }
+
+    fn reduce(&mut self, nest: &'k Nest, combiner: &'k Combiner) -> Vec<Value> {
+        let extents = self.indices(&nest.extents);
+        if let Combiner::Operator(op) = *combiner
+            && let Some(points) =
+                self.few_points(nest, &extents, cost::most_unrolled_terms(&extents))
+        {
+            let is_float = self.old.ty(nest.region.results[0]).dtype.is_float();
+            let op = if op == Binary::Add && is_float {
+                Binary::ContractedAdd
+            } else {
+                op
+            };
+            let mut total = None;
+            for point in points {
+                let term = self.splice_at(nest, &point)[0];
+                total = Some(total.map_or(term, |total| self.new.binary(op, total, term)));
+            }
+            return total.into_iter().collect();
+        }
+        let (Nest { extents, region }, combiner) = (self.copy_nest(nest), self.combiner(combiner));
+        self.new.reduce(extents, region, combiner)
+    }
+
+    fn combiner(&mut self, combiner: &'k Combiner) -> Combiner {
+        let Combiner::Custom { identity, function } = combiner else {
+            return combiner.clone();
+        };
+        self.new.open();
+        let params: Vec<Value> = function
+            .params
+            .iter()
+            .map(|&param| self.new.add_region_param(self.ty(param)))
+            .collect();
+        let function = self.fill(|rewriter| rewriter.splice(function, &params));
+        Combiner::Custom {
+            identity: self.values(identity),
+            function,
+        }
+    }
+
+    fn update(&mut self, update: &'k Update) -> Value {
+        let (target, nest) = (self.value(update.target), self.copy_nest(&update.nest));
+        let update = hazards::read_before_writing(
+            &mut self.new,
+            Update {
+                target,
+                nest,
+                ..*update
+            },
+        );
+        self.new.update(update)
+    }
+
+    fn branch(&mut self, condition: Value, then: &'k Region, otherwise: &'k Region) -> Vec<Value> {
+        if let Some(truth) = self.new.truth(condition) {
+            return self.splice(if truth { then } else { otherwise }, &[]);
+        }
+        let [then, otherwise] = [(then, true), (otherwise, false)].map(|(side, truth)| {
+            self.new.open_branch(condition, truth);
+            self.fill(|rewriter| rewriter.splice(side, &[]))
+        });
+        self.new.branch(condition, then, otherwise)
+    }
+
+    fn repeat(&mut self, repeat: &'k Loop) -> Vec<Value> {
+        let extent = repeat.extent.as_ref().map(|extent| self.index(extent));
+        let initial = self.values(&repeat.initial);
+        let first_inside = Value(self.new.value_count() as u32);
+        let (counter, mut params) = self.new.open_loop(extent.as_ref(), &initial);
+        params.insert(0, self.new.index(&counter));
+        let mut region = self.fill(|rewriter| rewriter.splice(&repeat.region, &params));
+        if let (Some(extent), false) = (&extent, repeat.exits) {
+            checks::hoist(
+                &mut self.new,
+                &mut region,
+                std::slice::from_ref(extent),
+                first_inside,
+            );
+        }
+        let repeat = Loop {
+            extent,
+            initial,
+            region,
+            ..*repeat
+        };
+        if let Some(sharing) = independence::sharing(&mut self.new, &repeat) {
+            self.independent.insert(repeat.region.params[0], sharing);
+        }
+        self.new.repeat(repeat)
+    }
+}

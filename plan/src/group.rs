@@ -1,0 +1,359 @@
+//! Finds chains of stored tensors that can be computed a few rows at a time, so that those which
+//! nothing else needs never exist whole, and stay in cache.
+
+use rustc_hash::FxHashSet;
+use tensor_kernel_kir::{Index, IndexOp, Inst, Kernel, Nest, Op, Region, Value};
+
+use crate::cost;
+
+/// How far back from its last member a group may reach, in instructions.
+const REACH: usize = 256;
+/// Tensors of a literal size below this are in cache anyway.
+const FEWEST_ELEMENTS: i64 = 2048;
+
+pub enum Step<'k> {
+    Single(&'k Inst),
+    Group(Group<'k>),
+}
+
+impl<'k> Step<'k> {
+    pub fn instructions(&self) -> Vec<&'k Inst> {
+        match self {
+            Step::Single(inst) => vec![inst],
+            Step::Group(group) => group.dimensions[0]
+                .iter()
+                .map(|member| member.inst)
+                .collect(),
+        }
+    }
+}
+
+/// Nests that run together, tile by tile.
+pub struct Group<'k> {
+    /// For each loop around the tiles, outermost first, how each member follows it; readers come
+    /// before what they read. Only the last loop takes several rows at a time.
+    pub dimensions: Vec<Vec<Member<'k>>>,
+}
+
+/// How one nest follows one loop of a group.
+pub struct Member<'k> {
+    pub inst: &'k Inst,
+    pub nest: &'k Nest,
+    pub axis: usize,
+    /// Whether anything outside the group needs it whole.
+    pub escapes: bool,
+    /// The rows that it must compute, unless they are just those of the tile.
+    pub needs: Option<Vec<Need>>,
+}
+
+/// The least and greatest row that a reader takes, as rising functions of the reader's own row.
+pub struct Need {
+    pub reader: usize,
+    pub least: Index,
+    pub greatest: Index,
+}
+
+impl Member<'_> {
+    pub fn counter(&self) -> Value {
+        self.nest.region.params[self.axis]
+    }
+}
+
+/// An order in which `insts` can run, with chains grouped. `kept` are needed afterwards.
+pub fn steps<'k>(kernel: &Kernel, insts: &[&'k Inst], kept: &[Value]) -> Vec<Step<'k>> {
+    if insts
+        .iter()
+        .filter(|inst| tileable_nest(kernel, inst).is_some())
+        .count()
+        < 2
+    {
+        return insts.iter().map(|inst| Step::Single(inst)).collect();
+    }
+    let mut needed_later: FxHashSet<Value> = kept.iter().copied().collect();
+    let (mut earlier, mut steps) = (insts.to_vec(), Vec::new());
+    while let Some(last) = earlier.pop() {
+        let step = match best_group(kernel, &earlier, last, &needed_later) {
+            Some(group) => {
+                let mut recent = earlier.split_off(earlier.len().saturating_sub(REACH));
+                recent.retain(|inst| {
+                    !group.dimensions[0]
+                        .iter()
+                        .any(|member| std::ptr::eq(member.inst, *inst))
+                });
+                earlier.extend(recent);
+                Step::Group(group)
+            }
+            None => Step::Single(last),
+        };
+        for inst in step.instructions() {
+            inst.op
+                .for_each_use(&mut |value| needed_later.extend([value]));
+        }
+        steps.push(step);
+    }
+    steps.reverse();
+    steps
+}
+
+fn tileable_nest<'k>(kernel: &Kernel, inst: &'k Inst) -> Option<&'k Nest> {
+    let (Op::Build(nest) | Op::Scan { nest, .. }) = &inst.op else {
+        return None;
+    };
+    (!cost::has_effects(kernel, &inst.op)).then_some(nest)
+}
+
+fn may_cut(inst: &Inst, axis: usize) -> bool {
+    !matches!(inst.op, Op::Scan { axis: scanned, .. } if scanned == axis)
+}
+
+fn best_group<'k>(
+    kernel: &Kernel,
+    earlier: &[&'k Inst],
+    last: &'k Inst,
+    needed_later: &FxHashSet<Value>,
+) -> Option<Group<'k>> {
+    let nest = tileable_nest(kernel, last)?;
+    let follow = |axis| {
+        let first = Member {
+            inst: last,
+            nest,
+            axis,
+            escapes: true,
+            needs: None,
+        };
+        if may_cut(last, axis) {
+            chain(kernel, earlier, first, needed_later)
+        } else {
+            Vec::new()
+        }
+    };
+    let mut chains: Vec<Vec<Member>> = (0..nest.extents.len()).map(follow).collect();
+    let is_large = |member: &Member| {
+        cost::literal_count(&member.nest.extents).is_none_or(|count| {
+            count as f64 * (1.0 + cost::of_region(&member.nest.region)) > FEWEST_ELEMENTS as f64
+        })
+    };
+    let is_useful = |axis: &usize| {
+        let (members, is_short) = (
+            &chains[*axis],
+            nest.extents[*axis]
+                .as_constant()
+                .is_some_and(|extent| extent < 2),
+        );
+        members.len() > 1
+            && !is_short
+            && members.iter().any(is_large)
+            && !members.iter().any(|member| cuts_rows(kernel, member))
+    };
+    let first = (0..chains.len())
+        .filter(is_useful)
+        .rev()
+        .max_by_key(|&axis| chains[axis].len())?;
+    let mut dimensions = vec![std::mem::take(&mut chains[first])];
+    for next in chains.drain(first + 1..) {
+        let outer = &dimensions[dimensions.len() - 1];
+        let is_alike = next.len() == outer.len()
+            && next
+                .iter()
+                .zip(outer)
+                .all(|(a, b)| std::ptr::eq(a.inst, b.inst) && a.axis > b.axis);
+        let leaves_rows = next
+            .iter()
+            .any(|member| member.axis + 1 < member.nest.extents.len());
+        if !(is_alike && leaves_rows && outer.iter().all(|member| member.needs.is_none())) {
+            break;
+        }
+        dimensions.push(next);
+    }
+    Some(Group { dimensions })
+}
+
+/// Whether tiles of a member would be narrow strips of a matrix, which memory serves badly.
+fn cuts_rows(kernel: &Kernel, member: &Member) -> bool {
+    let across = |indices: &[Index]| {
+        indices.len() > 1 && indices[indices.len() - 1].mentions(member.counter())
+    };
+    (member.axis > 0 && member.axis + 1 == kernel.ty(member.inst.results[0]).rank())
+        || member
+            .nest
+            .region
+            .any(&mut |op| matches!(op, Op::Read { indices, .. } if across(indices)))
+}
+
+/// The nests that can follow `first` along its axis, `first` included.
+fn chain<'k>(
+    kernel: &Kernel,
+    earlier: &[&'k Inst],
+    first: Member<'k>,
+    needed_later: &FxHashSet<Value>,
+) -> Vec<Member<'k>> {
+    let mut members = vec![first];
+    // Whatever is not a member runs before the group, and so must everything that it uses.
+    let mut needed_before = FxHashSet::default();
+    for &inst in earlier.iter().rev().take(REACH) {
+        if matches!(inst.op, Op::Update(_) | Op::Loop(_))
+            || (inst.op.regions().len() > 1 && cost::makes_tensors(kernel, inst))
+        {
+            break;
+        }
+        let is_free = !inst
+            .results
+            .iter()
+            .any(|result| needed_before.contains(result));
+        let escapes = inst
+            .results
+            .iter()
+            .any(|result| needed_later.contains(result));
+        let member = tileable_nest(kernel, inst)
+            .filter(|_| is_free)
+            .and_then(|nest| {
+                (0..nest.extents.len())
+                    .filter(|&axis| may_cut(inst, axis))
+                    .find_map(|axis| {
+                        join(
+                            &members,
+                            Member {
+                                inst,
+                                nest,
+                                axis,
+                                escapes,
+                                needs: None,
+                            },
+                        )
+                    })
+            });
+        match member {
+            Some(member) => members.push(member),
+            None => inst
+                .op
+                .for_each_use(&mut |value| needed_before.extend([value])),
+        }
+    }
+    members
+}
+
+/// `candidate` with its needs, if every read of it by `members` stays near the reader's own row.
+fn join<'k>(members: &[Member], candidate: Member<'k>) -> Option<Member<'k>> {
+    let mut needs = Vec::new();
+    for (reader, member) in members.iter().enumerate() {
+        let mut uses = 0;
+        member.inst.op.for_each_use(&mut |value| {
+            uses += usize::from(candidate.inst.results.contains(&value))
+        });
+        let mut rows = Vec::new();
+        rows_read(&member.nest.region, &candidate, &mut Vec::new(), &mut rows);
+        if rows.len() != uses {
+            return None;
+        }
+        for (row, loops) in rows {
+            let (least, greatest) =
+                bounds(row, member, &loops).filter(|_| row.mentions(member.counter()))?;
+            needs.push(Need {
+                reader,
+                least,
+                greatest,
+            });
+        }
+    }
+    let leader = &members[0];
+    let is_aligned = candidate.nest.extents[candidate.axis] == leader.nest.extents[leader.axis]
+        && needs.iter().all(|need| {
+            let reader = &members[need.reader];
+            reader.needs.is_none()
+                && need.least == need.greatest
+                && need.least.as_value() == Some(reader.counter())
+        });
+    if needs.is_empty() {
+        // A sibling gains only by reading what the group reads, in step with it.
+        let is_twin =
+            candidate.axis == leader.axis && candidate.nest.extents == leader.nest.extents;
+        let mut is_related = false;
+        candidate.nest.region.walk(&mut |inst| {
+            let Op::Read { tensor, .. } = inst.op else {
+                return;
+            };
+            is_related |= leader
+                .nest
+                .region
+                .any(&mut |op| matches!(op, Op::Read { tensor: other, .. } if *other == tensor));
+        });
+        return (is_twin && is_related).then_some(candidate);
+    }
+    (is_aligned || !candidate.escapes).then(|| Member {
+        needs: (!is_aligned).then_some(needs),
+        ..candidate
+    })
+}
+
+/// The loops around a read: each counter, and its extent.
+type Loops<'k> = Vec<(Value, &'k Index)>;
+
+fn rows_read<'k>(
+    region: &'k Region,
+    source: &Member,
+    loops: &mut Loops<'k>,
+    rows: &mut Vec<(&'k Index, Loops<'k>)>,
+) {
+    for inst in &region.body {
+        if let Op::Read { tensor, indices } = &inst.op
+            && source.inst.results.contains(tensor)
+        {
+            rows.push((&indices[source.axis], loops.clone()));
+        }
+        let outer = loops.len();
+        loops.extend(
+            inst.op
+                .nest()
+                .into_iter()
+                .flat_map(|nest| nest.region.params.iter().copied().zip(&nest.extents)),
+        );
+        inst.op
+            .regions()
+            .into_iter()
+            .for_each(|inner| rows_read(inner, source, loops, rows));
+        loops.truncate(outer);
+    }
+}
+
+/// The least and greatest values of `index` over `loops`, if they rise with the reader's row and
+/// depend on nothing else that the group computes.
+fn bounds(index: &Index, reader: &Member, loops: &Loops) -> Option<(Index, Index)> {
+    let is_inside =
+        |index: &Index| index.any_value(&mut |value| value >= reader.nest.region.params[0]);
+    let (mut least, mut greatest) = (
+        Index::from(index.constant_term()),
+        Index::from(index.constant_term()),
+    );
+    for (atoms, coefficient) in index.terms() {
+        let term = Index::term(atoms, 1);
+        let (low, high) = match (atoms, term.as_value()) {
+            _ if !is_inside(&term) => (term.clone(), term),
+            (_, Some(value)) if value == reader.counter() && coefficient > 0 => {
+                (term.clone(), term)
+            }
+            (_, Some(value)) => {
+                let (_, extent) = loops
+                    .iter()
+                    .find(|(counter, extent)| *counter == value && !is_inside(extent))?;
+                if coefficient > 0 {
+                    (Index::ZERO, *extent - 1)
+                } else {
+                    (*extent - 1, Index::ZERO)
+                }
+            }
+            ([atom], _) if coefficient > 0 => {
+                let (op, a, b) = atom
+                    .as_operation()
+                    .filter(|(op, ..)| matches!(op, IndexOp::Min | IndexOp::Max))?;
+                let (a, b) = (bounds(a, reader, loops)?, bounds(b, reader, loops)?);
+                (
+                    Index::operation(op, a.0, b.0),
+                    Index::operation(op, a.1, b.1),
+                )
+            }
+            _ => return None,
+        };
+        (least, greatest) = (least + low * coefficient, greatest + high * coefficient);
+    }
+    Some((least, greatest))
+}

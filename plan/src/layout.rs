@@ -1,0 +1,71 @@
+//! What layout the code for a kernel relies on in the caller's arrays.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use tensor_kernel_kir::{Index, IndexOp, Kernel, Op, Type, Value};
+
+/// Literal trailing axes with at most this many elements are taken to lie together.
+const LARGEST_RECORD: i64 = 64;
+
+/// How many trailing axes of an array are in standard layout. An array that differs is copied.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Layout {
+    pub dense_axes: usize,
+}
+
+impl Layout {
+    /// Unit steps along the last axis, and between records such as the points of `f32[N, 3]`.
+    pub fn usual(ty: &Type) -> Layout {
+        let mut elements = 1_i64;
+        let record = ty.shape.iter().rev().take_while(|size| {
+            elements = elements.saturating_mul(size.as_constant().unwrap_or(i64::MAX));
+            elements <= LARGEST_RECORD
+        });
+        Layout {
+            dense_axes: (record.count() + 1).min(ty.rank()),
+        }
+    }
+}
+
+/// The layout for each tensor that is read. One that is read only here and there takes any strides,
+/// since copying it could cost far more than using it.
+pub fn demands(kernel: &Kernel) -> FxHashMap<Value, Layout> {
+    let mut counters: FxHashSet<Value> = FxHashSet::default();
+    let mut layouts: FxHashMap<Value, Layout> = FxHashMap::default();
+    kernel.body.walk(&mut |inst| {
+        counters.extend(
+            inst.op
+                .nest()
+                .into_iter()
+                .flat_map(|nest| &nest.region.params),
+        );
+        let Op::Read { tensor, indices } = &inst.op else {
+            return;
+        };
+        let ty = kernel.ty(*tensor);
+        let sweeps = |index: &Index| index.any_value(&mut |value| counters.contains(&value));
+        let reshapes = |index: &Index| {
+            index
+                .atoms()
+                .any(|atom| matches!(atom.as_operation(), Some((IndexOp::Rem, ..))))
+        };
+        let layout = if !indices.iter().zip(&ty.shape).all(|(index, size)| {
+            sweeps(index)
+                || size
+                    .as_constant()
+                    .is_some_and(|size| size <= LARGEST_RECORD)
+        }) {
+            Layout::default()
+        } else if indices.iter().any(reshapes) {
+            Layout {
+                dense_axes: ty.rank(),
+            }
+        } else {
+            Layout::usual(ty)
+        };
+        layouts
+            .entry(*tensor)
+            .and_modify(|known| *known = layout.max(*known))
+            .or_insert(layout);
+    });
+    layouts
+}

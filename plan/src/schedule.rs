@@ -1,0 +1,118 @@
+//! How a nest is run, as data. Heuristics choose it and never emit code.
+
+mod choose;
+mod survey;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use tensor_kernel_kir::{Combiner, Index, Inst, Update, Value};
+
+pub use self::choose::Scheduler;
+
+/// What a nest is for.
+#[derive(Clone, Copy)]
+pub enum Kind<'a> {
+    Build,
+    Update(&'a Update),
+    Scan(usize, &'a Combiner),
+}
+
+/// How many iterations of one loop are done at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tile {
+    /// Copies of the code, which share whatever does not depend on the loop.
+    pub copies: usize,
+    /// Vector lanes in each copy. Of nested loops, at most one has several.
+    pub lanes: usize,
+}
+
+impl Tile {
+    pub const SINGLE: Tile = Tile {
+        copies: 1,
+        lanes: 1,
+    };
+
+    pub fn size(self) -> i64 {
+        (self.copies * self.lanes) as i64
+    }
+}
+
+/// A condition on sizes.
+#[derive(Clone, Debug)]
+pub enum Guard {
+    AtLeast(Index, i64),
+    /// The product of these is at most this.
+    AtMost(Vec<Index>, i64),
+}
+
+/// A read that is done ahead for a whole block, into the order in which tiles use it.
+#[derive(Clone, Debug)]
+pub struct Pack {
+    pub read: Value,
+    pub tensor: Value,
+    pub indices: Vec<Index>,
+    /// The counter and extent of each loop inside the block that it depends on, but the vector axis.
+    pub loops: Vec<(Value, Index)>,
+    /// The other reduction loops around it.
+    pub other_loops: Vec<(Value, Index)>,
+}
+
+/// How the outermost loop of a reduction is cut.
+#[derive(Clone, Debug)]
+pub struct Split {
+    /// Where the reduction stands in the nest's region.
+    pub position: usize,
+    /// The most terms that are taken in one pass, and how many each pass takes if there are more.
+    pub pass_terms: Option<(i64, i64)>,
+    /// With at most this many results, threads share the reduction itself.
+    pub few_results: i64,
+    pub part_multiple: i64,
+}
+
+/// One way to run a nest. Loops nest in this order: blocks for threads, `outer`, strips of the
+/// vector axis, passes of the split reduction, packing, `inner`.
+#[derive(Clone, Debug, Default)]
+pub struct Version {
+    /// When it is used. The last version of a nest has none.
+    pub guards: Vec<Guard>,
+    /// The tile of each loop, by counter, where it is more than one iteration.
+    pub tiles: FxHashMap<Value, Tile>,
+    /// The nest's own counter that has lanes, if one has.
+    pub vector: Option<Value>,
+    /// The axes that are cut into blocks, in order of preference.
+    pub shared: Vec<usize>,
+    pub outer: Vec<usize>,
+    pub inner: Vec<usize>,
+    /// How much cache a strip may fill, if the vector axis is cut into strips.
+    pub strip_bytes: Option<i64>,
+    pub split: Option<Split>,
+    pub packs: Vec<Pack>,
+    /// The reductions that run inside tiles, by first result. Any other is a nest of its own.
+    pub reductions: FxHashSet<Value>,
+    /// The sums that are short enough to need no compensation.
+    pub plain_sums: FxHashSet<Value>,
+    /// Whether positions fit an `i32`.
+    pub short_positions: bool,
+    /// Whether points must run in order.
+    pub is_ordered: bool,
+    /// Whether each point makes whole tensors.
+    pub has_inner_stages: bool,
+}
+
+impl Version {
+    pub fn tile(&self, counter: Value) -> Tile {
+        self.tiles.get(&counter).copied().unwrap_or(Tile::SINGLE)
+    }
+
+    pub fn covers(&self, reduction: &Inst) -> bool {
+        self.reductions.contains(&reduction.results[0])
+    }
+
+    /// The widest vector that it uses.
+    pub fn lanes(&self) -> usize {
+        self.tiles
+            .values()
+            .map(|tile| tile.lanes)
+            .max()
+            .unwrap_or(1)
+    }
+}

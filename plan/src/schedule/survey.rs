@@ -1,0 +1,229 @@
+//! What the index structure of a nest says: what depends on which loop, and how memory is walked.
+
+use rustc_hash::FxHashMap;
+use tensor_kernel_kir::{Combiner, DType, Facts, Index, Inst, Kernel, Nest, Op, Region, Value};
+
+use crate::cost;
+
+/// A set of the loops in a nest, one bit each.
+pub type Loops = u128;
+
+/// A read, or the nest's own write.
+pub struct Access {
+    pub value: Value,
+    pub tensor: Value,
+    pub indices: Vec<Index>,
+    /// The offset, were the tensor in standard layout.
+    offset: Index,
+    pub depends: Loops,
+    /// The counter and extent of each reduction loop around it.
+    pub within: Vec<(Value, Index)>,
+    /// Whether it could be done before the tiles: nothing that they compute places or guards it.
+    pub can_be_early: bool,
+}
+
+/// A reduction inside the nest.
+pub struct Reduction<'a> {
+    pub inst: &'a Inst,
+    pub nest: &'a Nest,
+    pub combiner: &'a Combiner,
+    /// Where it stands in the nest's own region, unless it lies deeper.
+    pub position: Option<usize>,
+    pub has_inner_reduction: bool,
+    /// Whether its extents are known before the nest starts.
+    pub has_fixed_extents: bool,
+}
+
+impl Reduction<'_> {
+    pub fn last_counter(&self) -> Value {
+        self.nest.region.params[self.nest.extents.len() - 1]
+    }
+
+    pub fn may_reorder(&self) -> bool {
+        !matches!(self.combiner, Combiner::Custom { .. })
+    }
+}
+
+pub struct Survey<'a> {
+    pub kernel: &'a Kernel,
+    first_inside: Value,
+    depends: FxHashMap<Value, Loops>,
+    counters: Vec<Value>,
+    /// The loops that must go one iteration at a time.
+    serial: Loops,
+    pub reads: Vec<Access>,
+    pub reductions: Vec<Reduction<'a>>,
+    /// What each operation depends on, and the size of its data.
+    widths: Vec<(Loops, usize)>,
+    has_checked: bool,
+}
+
+impl<'a> Survey<'a> {
+    pub fn of(kernel: &'a Kernel, nest: &'a Nest) -> Survey<'a> {
+        let mut survey = Survey {
+            kernel,
+            first_inside: cost::first_value_of(&nest.region),
+            depends: FxHashMap::default(),
+            counters: Vec::new(),
+            serial: 0,
+            reads: Vec::new(),
+            reductions: Vec::new(),
+            widths: Vec::new(),
+            has_checked: false,
+        };
+        survey.add_counters(&nest.region.params);
+        survey.region(&nest.region, &[], true, true);
+        survey
+    }
+
+    fn add_counters(&mut self, counters: &[Value]) {
+        for &counter in counters {
+            let bit = (1 as Loops).checked_shl(self.counters.len() as u32);
+            self.serial |= if bit.is_some() { 0 } else { Loops::MAX };
+            self.depends.insert(counter, bit.unwrap_or(Loops::MAX));
+            self.counters.push(counter);
+        }
+    }
+
+    pub fn loops_of(&self, value: Value) -> Loops {
+        self.depends.get(&value).copied().unwrap_or(0)
+    }
+
+    fn loops_in(&self, indices: &[Index]) -> Loops {
+        let mut loops = 0;
+        indices
+            .iter()
+            .for_each(|index| index.for_each_value(&mut |value| loops |= self.loops_of(value)));
+        loops
+    }
+
+    pub fn may_tile(&self, counter: Value) -> bool {
+        self.loops_of(counter) & self.serial == 0
+    }
+
+    pub fn access(&self, value: Value, tensor: Value, indices: Vec<Index>) -> Access {
+        let offset = indices
+            .iter()
+            .zip(&self.kernel.ty(tensor).shape)
+            .fold(Index::ZERO, |sum, (index, size)| sum * size + index);
+        let offset = Facts::default().rewrite(&offset, &mut Index::from);
+        Access {
+            value,
+            tensor,
+            depends: self.loops_in(&indices),
+            indices,
+            offset,
+            within: Vec::new(),
+            can_be_early: false,
+        }
+    }
+
+    fn region(
+        &mut self,
+        region: &'a Region,
+        within: &[(Value, Index)],
+        is_top: bool,
+        always_runs: bool,
+    ) {
+        for (position, inst) in region.body.iter().enumerate() {
+            // Values inside the operation are not in the map yet, so this is what it takes from outside.
+            let mut loops = 0;
+            inst.op
+                .for_each_use(&mut |value| loops |= self.loops_of(value));
+            match &inst.op {
+                Op::Read { tensor, indices } => {
+                    let is_computed = |value: Value| {
+                        value >= self.first_inside && !self.counters.contains(&value)
+                    };
+                    let is_placed = *tensor < self.first_inside
+                        && !indices
+                            .iter()
+                            .any(|index| index.any_value(&mut |value| is_computed(value)));
+                    let access = self.access(inst.results[0], *tensor, indices.clone());
+                    self.reads.push(Access {
+                        within: within.to_vec(),
+                        can_be_early: is_placed && always_runs && !self.has_checked,
+                        ..access
+                    });
+                }
+                Op::Reduce { nest, combiner } => {
+                    self.serial |= self.loops_in(&nest.extents);
+                    let has_fixed_extents = !nest
+                        .extents
+                        .iter()
+                        .any(|extent| extent.any_value(&mut |value| value >= self.first_inside));
+                    let has_inner_reduction =
+                        nest.region.any(&mut |op| matches!(op, Op::Reduce { .. }));
+                    let position = is_top.then_some(position);
+                    self.reductions.push(Reduction {
+                        inst,
+                        nest,
+                        combiner,
+                        position,
+                        has_inner_reduction,
+                        has_fixed_extents,
+                    });
+                    self.add_counters(&nest.region.params);
+                    let own = nest
+                        .region
+                        .params
+                        .iter()
+                        .copied()
+                        .zip(nest.extents.iter().cloned());
+                    let within: Vec<_> = within.iter().cloned().chain(own).collect();
+                    self.region(
+                        &nest.region,
+                        &within,
+                        false,
+                        always_runs && has_fixed_extents,
+                    );
+                    if let Combiner::Custom { function, .. } = combiner {
+                        self.depends
+                            .extend(function.params.iter().map(|&param| (param, loops)));
+                        self.region(function, &[], false, false);
+                    }
+                }
+                Op::Check { .. } => self.has_checked = true,
+                Op::ArgumentSize { .. } | Op::Argument { .. } => self.serial |= loops,
+                Op::Extern { .. } | Op::Print { .. } => self.serial = Loops::MAX,
+                op => {
+                    for inner in op.regions() {
+                        self.depends
+                            .extend(inner.params.iter().map(|&param| (param, loops)));
+                        self.region(inner, within, false, false);
+                    }
+                }
+            }
+            for &result in &inst.results {
+                self.depends.insert(result, loops);
+                let dtype = self.kernel.ty(result).dtype;
+                let is_index =
+                    dtype == DType::I64 && !matches!(inst.op, Op::Read { .. } | Op::Binary(..));
+                if !is_index && dtype != DType::Bool {
+                    self.widths.push((loops, dtype.bytes()));
+                }
+            }
+        }
+    }
+
+    /// The size of the widest data that changes along `counter`.
+    pub fn widest_along(&self, counter: Value) -> usize {
+        let along = self
+            .widths
+            .iter()
+            .filter(|(loops, _)| loops & self.loops_of(counter) != 0);
+        along.map(|&(_, bytes)| bytes).max().unwrap_or(4)
+    }
+
+    pub fn moves_with(&self, access: &Access, counter: Value) -> bool {
+        access.depends & self.loops_of(counter) != 0
+    }
+
+    /// How many elements an access moves for each step of `counter`, if that is a constant.
+    pub fn stride(&self, access: &Access, counter: Value) -> Option<i64> {
+        let (slope, rest) = access.offset.linear_in(counter)?;
+        slope
+            .as_constant()
+            .filter(|_| self.loops_in(&[rest]) & self.loops_of(counter) == 0)
+    }
+}
