@@ -50,10 +50,11 @@ fn plain_nearest(points: &Array2<f32>, centres: &Array2<f32>) -> Array1<i64> {
 }
 
 fn plain_heat(u: &mut Array2<f64>, steps: usize) {
+    let (h, w) = u.dim();
     for _ in 0..steps {
-        let vertical = &u.slice(s![2.., 1..-1]) + &u.slice(s![..-2, 1..-1]);
-        let next = 0.25 * (vertical + u.slice(s![1..-1, 2..]) + u.slice(s![1..-1, ..-2]));
-        u.slice_mut(s![1..-1, 1..-1]).assign(&next);
+        let vertical = &u.slice(s![2.., 1..w - 1]) + &u.slice(s![..h - 2, 1..w - 1]);
+        let sum = vertical + u.slice(s![1..h - 1, 2..]) + u.slice(s![1..h - 1, ..w - 2]);
+        u.slice_mut(s![1..h - 1, 1..w - 1]).assign(&(0.25 * sum));
     }
 }
 

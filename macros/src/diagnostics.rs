@@ -40,14 +40,16 @@ impl Expansion {
         }
     }
 
-    /// Stands for a type that had an error. rustc shows the repeated error once, and then accepts
-    /// any use of the type.
-    pub(crate) fn unknown_type(&self) -> TokenStream {
-        let error = self
-            .program
-            .diagnostics
-            .iter()
-            .find(|diagnostic| diagnostic.is_error());
-        error.map_or_else(|| quote!(()), |error| self.error(error))
+    /// Defines `__Unknown`, for types with an error in them. No use of a type that rustc cannot find
+    /// raises another error, it reports no missing name in a module that holds a `compile_error!`, and
+    /// it shows a repeated error once.
+    pub(crate) fn unknown_type(&self) -> Option<TokenStream> {
+        let error = self.error(
+            self.program
+                .diagnostics
+                .iter()
+                .find(|diagnostic| diagnostic.is_error())?,
+        );
+        Some(quote!(#error pub type __Unknown = __Missing;))
     }
 }

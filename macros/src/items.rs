@@ -1,6 +1,6 @@
 //! Structs, and the way to the user's `extern` functions.
 
-use proc_macro2::TokenStream;
+use proc_macro2::{Ident, Span, TokenStream};
 use quote::{quote, quote_spanned};
 use tensor_kernel_frontend::{Extern, Struct};
 
@@ -80,7 +80,7 @@ impl Expansion {
         let (name, mut callee) = (self.ident(&function.name), self.ident(&function.name));
         callee.set_span(span);
         let params: Vec<_> = (0..function.params.len())
-            .map(|n| local(&format!("x{n}")))
+            .map(|n| Ident::new(&format!("x{n}"), Span::mixed_site().located_at(span)))
             .collect();
         let types = function.params.iter().map(|&element| self.element(element));
         let result = function

@@ -48,8 +48,10 @@ impl Expansion {
             (!is_given).then(|| parse(&format!("#[{name}]")))
         };
         let (inline, track_caller) = (unless_given("inline"), unless_given("track_caller"));
+        // The shape of a signature is the kernel's business.
+        let lints = quote!(#[allow(clippy::too_many_arguments, clippy::type_complexity)]);
         let outside = quote! {
-            #docs #inline #track_caller
+            #docs #inline #track_caller #lints
             #visibility fn #name #generics(#(#params),*) #(-> #result)* {
                 #runtime::glue::or_panic(#module::#name::checked::<#(#type_names),*>(#(#names),*))
             }
@@ -68,8 +70,7 @@ impl Expansion {
             .enumerate();
         let instances =
             instances.map(|(number, (instance, code))| self.instance(number, &instance.kir, code));
-        let inside =
-            quote!(#[doc = #docs] #conditions pub mod #name { #bounds #calls #(#instances)* });
+        let inside = quote!(#[doc = #docs] #conditions #lints pub mod #name { #bounds #calls #(#instances)* });
         Parts { inside, outside }
     }
 

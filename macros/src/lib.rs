@@ -99,7 +99,7 @@ impl Expansion {
         let kernels = program.kernels.iter().enumerate();
         let kernels = kernels
             .map(|(number, kernel)| self.kernel(kernel, code.get(number).map(Vec::as_slice)));
-        let mut private = TokenStream::new();
+        let mut private = self.unknown_type().unwrap_or_default();
         for Parts { inside, outside } in structs.chain(kernels).chain([self.externs()]) {
             private.extend(inside);
             tokens.extend(outside);

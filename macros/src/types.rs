@@ -121,7 +121,10 @@ impl Types<'_> {
                     _ => quote!(&#path),
                 }
             }
-            Type::Unknown => self.expansion.unknown_type(),
+            Type::Unknown => {
+                let module = &self.module;
+                quote!(#module::__Unknown)
+            }
         }
     }
 }
