@@ -5,7 +5,7 @@ use std::sync::{LazyLock, OnceLock};
 use rustc_hash::FxHashMap;
 
 use crate::source::SourceId;
-use crate::syntax::ast::Item;
+use crate::syntax::ast::{ExprKind, Function, Item};
 use crate::syntax::{lex::lex_from, parse::parse};
 
 const FILES: [&str; 16] = [
@@ -35,6 +35,7 @@ pub(crate) struct Entry {
     start: usize,
     public: bool,
     item: OnceLock<Item>,
+    operations: OnceLock<usize>,
 }
 
 impl Entry {
@@ -75,6 +76,7 @@ static INDEX: LazyLock<FxHashMap<&str, Vec<Entry>>> = LazyLock::new(|| {
                 start,
                 public,
                 item: OnceLock::new(),
+                operations: OnceLock::new(),
             };
             index.entry(name).or_default().push(entry);
         }
@@ -117,6 +119,28 @@ pub(crate) fn lookup(name: &str, from_inside: bool) -> &'static [Entry] {
     entries.map_or(&[], Vec::as_slice)
 }
 
+/// Roughly how many operations a call of `name` is inlined to.
+pub(crate) fn operations(name: &str, from_inside: bool) -> usize {
+    let Some(entry) = lookup(name, from_inside).first() else {
+        return 0;
+    };
+    *entry.operations.get_or_init(|| {
+        let mut total = 0;
+        if let Item::Function(Function {
+            body: Some(body), ..
+        }) = entry.item()
+        {
+            body.walk(&mut |expr| {
+                total += expr.own_operations();
+                if let ExprKind::Call(path, _) = &expr.kind {
+                    total += operations(&path.name.text, true);
+                }
+            });
+        }
+        total
+    })
+}
+
 /// The name of each function that programs can call.
 pub fn public_names<'a>() -> impl Iterator<Item = &'a str> {
     INDEX
@@ -133,6 +157,7 @@ mod tests {
     fn every_item_parses_under_the_name_it_was_found_by() {
         for (name, entries) in INDEX.iter() {
             for entry in entries {
+                assert!(operations(name, true) < 2000);
                 assert_eq!(entry.item().name().map(|name| &*name.text), Some(*name));
             }
         }

@@ -278,8 +278,11 @@ impl<'a> Checker<'a> {
         let may_meet = self.surroundings.in_parallel || !distinct;
         let in_place =
             (self.surroundings.in_loop || !selections.is_empty()) && !self.dtype(ty).is_half();
-        let mut accumulate =
-            op.filter(|_| mask.is_none() && self.rank(target) > 0 && (may_meet || in_place));
+        // `h[keys] = maximum(h[keys], v)` is a plain assignment, in which the last repeat wins.
+        let last_wins = !distinct && matches!(op, Some(Binary::Min | Binary::Max));
+        let mut accumulate = op.filter(|_| {
+            !last_wins && mask.is_none() && self.rank(target) > 0 && (may_meet || in_place)
+        });
         let is_whole = selections.is_empty() && accumulate.is_none();
         if is_whole && op.is_none() && mask.is_none() {
             return self.broadcast_to(right, &shape);

@@ -72,7 +72,7 @@ impl<'a> Checker<'a> {
             }) = statement
                 && then.always_jumps()
             {
-                let Ok(condition) = self.if_condition(condition) else {
+                let Ok(condition) = self.test(condition, "`if`") else {
                     self.failed |= !self.surroundings.dead;
                     continue;
                 };
@@ -253,10 +253,6 @@ impl<'a> Checker<'a> {
             .any(|tensor| !self.infer.kinds(tensor.ty).is_within(Kinds::INTEGER))
     }
 
-    fn if_condition(&mut self, condition: &'a Expr) -> Checked<kir::Value> {
-        self.test(condition, "`if`")
-    }
-
     /// The scalar `bool` that `what` tests.
     pub fn test(&mut self, condition: &'a Expr, what: &str) -> Checked<kir::Value> {
         if let ExprKind::Assign { op: None, .. } = condition.kind {
@@ -307,7 +303,7 @@ impl<'a> Checker<'a> {
             }) => value_span(block),
             _ => otherwise.map_or(then.span, |otherwise| otherwise.span),
         };
-        match self.if_condition(condition) {
+        match self.test(condition, "`if`") {
             Ok(condition) => self.branch(condition, [value_span(then), other_span], side),
             Err(reported) => {
                 let _independent_errors =

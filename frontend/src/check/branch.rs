@@ -6,6 +6,7 @@ use tensor_kernel_kir::{self as kir, Op, Region, Scalar, Unary};
 
 use super::value::Value;
 use super::{Checked, Checker};
+use crate::element::Kinds;
 use crate::source::Span;
 
 const SIDES: &str = "the two sides of the branch";
@@ -221,11 +222,7 @@ impl<'a> Checker<'a> {
             _ => match dead.ty() {
                 Some(ty) => Ok(self.tensor_as(&live.at(span), ty)?.into()),
                 None if dead.has_float_literal() => Ok(self
-                    .tensor(
-                        &live.at(span),
-                        crate::element::Kinds::FLOAT,
-                        "the other side",
-                    )?
+                    .tensor(&live.at(span), Kinds::FLOAT, "the other side")?
                     .into()),
                 None => Ok(live),
             },

@@ -4,10 +4,10 @@ use std::rc::Rc;
 
 use super::infer::Ty;
 use super::items::Namespace;
-use super::scope::{Place, Role};
+use super::scope::{Context, Place, Role};
 use super::value::{Closure, Operand, Tensor, Value, WORDS};
 use super::view::Selection;
-use super::{Checked, Checker};
+use super::{Checked, Checker, Reported};
 use crate::diagnostic::{Diagnostic, count};
 use crate::element::{Element, Kinds};
 use crate::library;
@@ -154,7 +154,7 @@ impl<'a> Checker<'a> {
             .map(|binding| self.holder(&binding.place))
         {
             Some(Value::Closure(closure)) => Ok(Some(Callee::Closure(closure.clone()))),
-            Some(Value::Error) => Err(super::Reported),
+            Some(Value::Error) => Err(Reported),
             _ if self.items.incomplete => self.fail_silently(),
             variable => {
                 let error =
@@ -316,16 +316,12 @@ impl<'a> Checker<'a> {
                     Diagnostic::error(at, message).note(signature())
                 }
                 (None, Some(given)) => {
+                    let known = || params.iter().map(|param| &*param.name.text);
+                    let means_axis = given.text == "dim" && known().any(|name| name == "axis");
                     Diagnostic::error(at, format!("`{name}` has no parameter `{given}`"))
                         .note(signature())
-                        .suggest(
-                            if given.text == "dim" {
-                                "axi"
-                            } else {
-                                &given.text
-                            },
-                            params.iter().map(|param| &*param.name.text),
-                        )
+                        .suggest(&given.text, known())
+                        .maybe_help(means_axis.then_some("here it is called `axis`"))
                 }
                 (Some(number), _) if order[number].is_some() => {
                     Diagnostic::error(at, format!("`{}` is given twice", params[number].name))
@@ -362,9 +358,9 @@ impl<'a> Checker<'a> {
 
     fn or_default(&mut self, param: &'a Param, passed: Option<Passed<'a>>) -> Checked<Operand<'a>> {
         let Some(default) = param.default.as_ref().filter(|_| passed.is_none()) else {
-            return passed.map(|passed| passed.operand).ok_or(super::Reported);
+            return passed.map(|passed| passed.operand).ok_or(Reported);
         };
-        let context = super::scope::Context {
+        let context = Context {
             library: default.span.is_library(),
             ..Default::default()
         };

@@ -1,5 +1,7 @@
 //! Gives literals and sizes their types, and makes operands agree in type.
 
+use std::rc::Rc;
+
 use tensor_kernel_kir::{
     self as kir, Binary, Compare, Condition, DType, FailureKind, Index, Scalar,
 };
@@ -131,10 +133,10 @@ impl<'a> Checker<'a> {
             Value::List(group) => return self.list_as(group, ty, operand.span),
             Value::Size(
                 size @ Size {
-                    amount: Amount::Symbolic(index),
+                    amount: Amount::Symbolic(_),
                     ..
                 },
-            ) if self.infer.restrict(ty, Kinds::NUMBER) => self.size_as(size, index, ty)?,
+            ) if self.infer.restrict(ty, Kinds::NUMBER) => self.size_as(size, ty, operand.span)?,
             Value::Never | Value::Error => return Err(Reported),
             value => {
                 let constant = self.literal_as(value, ty, operand.span)?;
@@ -165,15 +167,18 @@ impl<'a> Checker<'a> {
             ) if self.infer.restrict(ty, Kinds::NUMBER) => {
                 let element = self.infer.element(ty);
                 let constant = Scalar::from_int(element.dtype(), literal);
-                self.refuse_ambiguity(size, element)?;
-                if element.dtype().is_float() || constant.to_int() == literal {
+                self.refuse_ambiguity(size, element);
+                let as_bits = size.is_shifted && i128::from(constant.bits()) == literal;
+                if element.dtype().is_float() || constant.to_int() == literal || as_bits {
                     return Ok(constant);
                 }
                 let [low, high] =
                     [Scalar::lowest, Scalar::highest].map(|bound| bound(element.dtype()));
                 let error =
                     Diagnostic::error(span, format!("{literal} does not fit in `{element}`"));
+                // The type may be a wrong guess, so go on to the uses that would correct it.
                 self.fail_if_live(error.note(format!("`{element}` holds {low} to {high}")))
+                    .or(Ok(constant))
             }
             _ => self.wrong_type(value, ty, span),
         }
@@ -205,7 +210,7 @@ impl<'a> Checker<'a> {
         )
     }
 
-    fn refuse_ambiguity(&mut self, size: &Size, element: Element) -> Checked<()> {
+    fn refuse_ambiguity(&mut self, size: &Size, element: Element) {
         match size.quotient.as_deref() {
             Some(Quotient {
                 span,
@@ -224,15 +229,16 @@ impl<'a> Checker<'a> {
                     .help(format!(
                         "to divide as integers, write `({left} {symbol} {right}) as {element}`"
                     ));
-                self.fail(error)
+                self.report(error);
             }
-            _ => Ok(()),
+            _ => {}
         }
     }
 
-    fn size_as(&mut self, size: &Size, index: &Index, ty: Ty) -> Checked<kir::Value> {
+    fn size_as(&mut self, size: &Size, ty: Ty, span: Span) -> Checked<kir::Value> {
+        let index = &self.size_value(size, span)?;
         let element = self.infer.element(ty);
-        self.refuse_ambiguity(size, element)?;
+        self.refuse_ambiguity(size, element);
         let (value, dtype) = (self.builder.index(index), element.dtype());
         if dtype.is_integer() && dtype != DType::I64 {
             let [low, high] = [Scalar::lowest, Scalar::highest].map(|bound| {
@@ -284,13 +290,26 @@ impl<'a> Checker<'a> {
         level.iter().all(is_scalar).then_some((shape, level))
     }
 
-    fn list_as(&mut self, group: &Group<'a>, ty: Ty, span: Span) -> Checked<Tensor> {
+    /// Fails if `value` is a list of literals that no use could make a tensor of.
+    pub fn require_rectangular(&mut self, value: &Value<'a>, span: Span) -> Checked<()> {
+        match value {
+            Value::List(group)
+                if value.tensors().is_empty() && self.scalars_of(group).is_none() =>
+            {
+                self.error(span, "the rows of this literal differ in shape")
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn list_as(&mut self, group: &Rc<Group<'a>>, ty: Ty, span: Span) -> Checked<Tensor> {
         if group.items.iter().any(Value::has_float_literal) {
             self.infer.restrict(ty, Kinds::FLOAT);
         }
         let item =
             |checker: &mut Self, item: &Value<'a>| checker.tensor_as(&item.clone().at(span), ty);
         let Some((shape, scalars)) = self.scalars_of(group) else {
+            self.require_rectangular(&Value::List(group.clone()), span)?;
             let parts = group
                 .items
                 .iter()

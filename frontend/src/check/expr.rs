@@ -38,7 +38,7 @@ impl<'a> Checker<'a> {
         check: impl FnOnce(&mut Self) -> Checked<T>,
     ) -> Checked<T> {
         if self.depth >= DEEPEST_INLINED || self.builder.depth() > 4 * limits::NESTING {
-            return self.error(
+            return self.abort(
                 span,
                 "nesting is too deep once calls are inlined and early exits become branches",
             );
@@ -95,13 +95,9 @@ impl<'a> Checker<'a> {
             }
             ExprKind::Call(path, arguments) => self.call(path, arguments, span),
             ExprKind::Index(..) => self.indexed(expr),
-            ExprKind::Field(base, name) => {
-                let base = self.expr(base)?;
-                let position = self.field_position(&base, name)?;
-                Ok(base.group().ok_or(Reported)?.items[position].clone())
-            }
+            ExprKind::Field(base, name) => self.field(base, name),
             ExprKind::Tuple(items) => Ok(Value::Tuple(self.group(items, span)?)),
-            ExprKind::List(items) => self.list(items, span),
+            ExprKind::List(items) => Ok(Value::List(self.group(items, span)?)),
             ExprKind::Repeat { item, count } => self.repeated(item, count, span),
             ExprKind::Struct(name, fields) => self.struct_literal(name, fields, span),
             ExprKind::Build(variables, body) => self.index_build(variables, body, span),
@@ -182,7 +178,10 @@ impl<'a> Checker<'a> {
                         ty,
                     });
                 }
-                Amount::Symbolic(index) => self.integer(index),
+                Amount::Symbolic(_) => {
+                    let index = self.size_value(size, operand.span)?;
+                    self.integer(&index)
+                }
             },
             // Literals go straight to the type where they can, and so are rounded once.
             value @ (Value::Float { .. } | Value::List(_))
@@ -318,6 +317,21 @@ impl<'a> Checker<'a> {
         .into())
     }
 
+    fn field(&mut self, base: &'a Expr, name: &Name) -> Checked<Value<'a>> {
+        let base = self.expr(base)?;
+        let position = self.field_position(&base, name)?;
+        let field = base.group().ok_or(Reported)?.items[position].clone();
+        match (&base, &field) {
+            // A `usize` field is a size, like a `usize` parameter.
+            (Value::Struct(..), &Value::Tensor(tensor))
+                if tensor.ty == Ty::Known(Element::Usize) && self.rank(tensor) == 0 =>
+            {
+                Ok(self.index(&field.at(name.span), "a size")?.into())
+            }
+            _ => Ok(field),
+        }
+    }
+
     pub fn field_position(&mut self, base: &Value<'a>, name: &Name) -> Checked<usize> {
         let mut error = Diagnostic::error(
             name.span,
@@ -377,10 +391,6 @@ impl<'a> Checker<'a> {
             );
         }
         Ok(())
-    }
-
-    fn list(&mut self, items: &'a [Expr], span: Span) -> Checked<Value<'a>> {
-        Ok(Value::List(self.group(items, span)?))
     }
 
     fn repeated(&mut self, item: &'a Expr, count: &'a Expr, span: Span) -> Checked<Value<'a>> {

@@ -1,6 +1,7 @@
 //! Inlining: binding parameters, and checking the body of a function or a closure.
 
 use super::call::Passed;
+use super::infer::Ty;
 use super::layout::Layout;
 use super::scope::{Binding, Context, Role};
 use super::solve::Unknowns;
@@ -8,7 +9,6 @@ use super::value::{Closure, Operand, Tensor, Value};
 use super::{Checked, Checker, Reported};
 use crate::diagnostic::{Diagnostic, count};
 use crate::element::{Element, Kinds};
-use crate::limits;
 use crate::source::Span;
 use crate::syntax::ast::*;
 
@@ -270,20 +270,6 @@ impl<'a> Checker<'a> {
                 format!("the closure takes {takes}, but is given {}", operands.len()),
             );
         }
-        // Functions cannot recurse, but a closure that is passed to itself could.
-        if self
-            .frames
-            .iter()
-            .filter(|frame| !frame.context.library)
-            .count()
-            > limits::CALL_DEPTH + 1
-        {
-            self.operations = usize::MAX / 2;
-            return self.error(
-                span,
-                format!("the call depth is over the limit of {}", limits::CALL_DEPTH),
-            );
-        }
         self.in_frame(closure.context.clone(), span, |checker| {
             checker.frame_mut().is_closure = true;
             for (name, span, value) in &closure.captured {
@@ -308,7 +294,7 @@ impl<'a> Checker<'a> {
         let arguments = self.all(
             operands.iter().zip(params),
             |checker, (operand, element)| {
-                let argument = checker.tensor_as(operand, super::infer::Ty::Known(element))?;
+                let argument = checker.tensor_as(operand, Ty::Known(element))?;
                 if checker.rank(argument) > 0 {
                     let error = Diagnostic::error(
                         operand.span,

@@ -54,9 +54,10 @@ pub(crate) fn check(unit: &Unit, program: &mut Program) {
                 .push(describer.structure(definition, usable)),
             Item::Const(constant) if usable => {
                 describer.run(&constant.name, |checker| {
+                    let value = checker.constant_value(constant, constant.name.span)?;
                     checker
-                        .constant_value(constant, constant.name.span)
-                        .map(|_| Vec::new())
+                        .require_rectangular(&value, constant.value.span)
+                        .map(|()| Vec::new())
                 });
             }
             _ => {}

@@ -5,10 +5,10 @@ use rustc_hash::FxHashMap;
 
 use crate::diagnostic::Diagnostic;
 use crate::element::Element;
-use crate::limits;
 use crate::load::Unit;
 use crate::source::Span;
 use crate::syntax::ast::*;
+use crate::{library, limits};
 
 /// As in Rust, a constant and a function may share a name only in different roles.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -106,18 +106,27 @@ impl<'a> Items<'a> {
         let (mut names, mut operations) = (Vec::new(), 0);
         // Inside a function a name may be a variable, so only constants are searched for constants.
         let in_constant = matches!(item, Item::Const(_));
-        let mut visit = |expr: &'a Expr| match &expr.kind {
-            ExprKind::Call(Path { qualifier, name }, _) => {
-                operations += 1;
-                names.extend(qualifier.is_none().then_some((Namespace::Function, name)));
+        let mut visit = |expr: &'a Expr| {
+            operations += expr.own_operations();
+            match &expr.kind {
+                ExprKind::Call(
+                    Path {
+                        qualifier: None,
+                        name,
+                    },
+                    _,
+                ) if self.find(Namespace::Function, &name.text).is_some() => {
+                    names.push((Namespace::Function, name));
+                }
+                ExprKind::Call(path, _) => {
+                    operations += library::operations(&path.name.text, false)
+                }
+                ExprKind::Name(path) if in_constant => {
+                    operations += 1;
+                    names.push((Namespace::Constant, &path.name));
+                }
+                _ => {}
             }
-            ExprKind::Name(path) if in_constant => {
-                operations += 1;
-                names.push((Namespace::Constant, &path.name));
-            }
-            ExprKind::Binary(_, rest) => operations += rest.len(),
-            ExprKind::Cast(..) | ExprKind::Index(..) | ExprKind::Assign { .. } => operations += 1,
-            _ => {}
         };
         match item {
             Item::Function(function) => {
@@ -195,7 +204,7 @@ impl<'a> Items<'a> {
         let (message, help) = match &self.all[callee] {
             Item::Struct(_) => (format!("the struct {} contains itself", names[0]), None),
             Item::Function(Function { name, .. }) => {
-                let help = match crate::library::lookup(&name.text, false) {
+                let help = match library::lookup(&name.text, false) {
                     [] => "write a loop instead".into(),
                     _ => format!("the library's function is `std::{name}`"),
                 };

@@ -66,10 +66,7 @@ impl<'a> Checker<'a> {
     /// A type whose sizes are expressions on the variables in scope.
     pub fn layout(&mut self, ty: &'a Type) -> Checked<Layout<'a>> {
         let mut layout = self.layout_with(ty, &mut |checker, size| {
-            let operand = checker.surrounded(
-                |surroundings| surroundings.in_type = true,
-                |checker| checker.operand(size),
-            )?;
+            let operand = checker.operand(size)?;
             checker.size(&operand)
         })?;
         self.realise_layout(&mut layout, &Unknowns::default())?;

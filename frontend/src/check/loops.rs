@@ -260,7 +260,7 @@ impl<'a> Checker<'a> {
                 })
             }
             _ => {
-                let (first, end) = self.range_bounds(range)?;
+                let (first, end) = self.range_bounds(range, Self::index)?;
                 let facts = self.builder.facts();
                 let cannot_wrap = first == Index::ZERO && facts.is_exact(&end)
                     || facts.is_small(&first) && facts.is_small(&end);

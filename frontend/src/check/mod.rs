@@ -29,6 +29,7 @@ mod solve;
 mod value;
 mod view;
 
+use rustc_hash::FxHashSet;
 use tensor_kernel_kir::Builder;
 
 use self::infer::Inference;
@@ -54,6 +55,7 @@ struct Checker<'a> {
     infer: Inference,
     builder: Builder,
     diagnostics: Vec<Diagnostic>,
+    reported: FxHashSet<(Span, String)>,
     failed: bool,
 
     /// The calls being inlined, outermost first.
@@ -83,8 +85,6 @@ struct Surroundings {
     dead: bool,
     in_loop: bool,
     in_parallel: bool,
-    /// In a type, where a division is checked at once.
-    in_type: bool,
 }
 
 impl<'a> Checker<'a> {
@@ -95,6 +95,7 @@ impl<'a> Checker<'a> {
             infer,
             builder,
             diagnostics: Vec::new(),
+            reported: FxHashSet::default(),
             failed: false,
             frames: vec![Frame::default()],
             slots: Vec::new(),

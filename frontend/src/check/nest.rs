@@ -176,6 +176,15 @@ impl<'a> Checker<'a> {
         self.builder.read(tensor.id, position)
     }
 
+    /// The scalar of `tensor` at `point`, widened if it is a half.
+    pub fn read_wide(&mut self, tensor: Tensor, point: Vec<Index>) -> Tensor {
+        let (id, wide) = (
+            self.builder.read(tensor.id, point),
+            self.wide_type(tensor.ty),
+        );
+        self.cast(Tensor { id, ..tensor }, wide)
+    }
+
     /// The shape that both `a` and `b` broadcast to.
     pub fn joint_shape(&mut self, a: &[Index], b: &[Index]) -> Checked<Vec<Index>> {
         let mut joint = if a.len() >= b.len() {

@@ -1,10 +1,10 @@
 //! Index notation: `[i, j] => e` and `sum[k](e)`.
 
-use tensor_kernel_kir::{Index, IndexOp, MAX_SIZE, Region};
+use tensor_kernel_kir::{Binary, Index, IndexOp, MAX_SIZE, Region};
 
 use super::intrinsics::Reducer;
 use super::scope::Role;
-use super::value::{Tensor, Value};
+use super::value::{Operand, Value};
 use super::view::is_new_axis;
 use super::{Checked, Checker, Reported};
 use crate::diagnostic::Diagnostic;
@@ -122,6 +122,7 @@ impl<'a> Checker<'a> {
             self.free_variables.len(),
             self.slots.len(),
         );
+        let failed_before = std::mem::take(&mut self.failed);
         self.builder.open();
         let value = self.scoped(|checker| {
             for (variable, range) in variables.iter().zip(&ranges) {
@@ -143,6 +144,8 @@ impl<'a> Checker<'a> {
         let region = self
             .builder
             .close(value.as_ref().map_or(Vec::new(), Value::ids));
+        let body_is_sound = value.is_ok() && !self.failed;
+        self.failed |= failed_before;
         let mut free = self.free_variables.split_off(first_free).into_iter();
         let ranges = self.all(
             variables.iter().zip(ranges),
@@ -153,7 +156,7 @@ impl<'a> Checker<'a> {
                     checker.found_extent(
                         &variable.name,
                         free.next().ok_or(Reported)?,
-                        value.is_ok(),
+                        body_is_sound,
                     )?,
                 )),
             },
@@ -200,7 +203,7 @@ impl<'a> Checker<'a> {
             return self
                 .fail(error.help("a tensor cannot be ragged; in a reduction, nest two reducers"));
         }
-        let (start, end) = self.range_bounds(range)?;
+        let (start, end) = self.range_bounds(range, Self::notation_bound)?;
         let facts = self.builder.facts();
         let extent = if facts.is_exact(&start)
             && facts.is_exact(&end)
@@ -214,6 +217,24 @@ impl<'a> Checker<'a> {
         Ok(Some((start, extent)))
     }
 
+    /// A bound of a range. Limiting the `usize` parameters in it keeps the variable's indices affine.
+    fn notation_bound(&mut self, operand: &Operand<'a>, what: &str) -> Checked<Index> {
+        let bound = self.extent_bound(operand, what)?;
+        if matches!(operand.value, Value::Size(_)) {
+            for value in bound
+                .atoms()
+                .filter(|atom| atom.as_value().is_some())
+                .cloned()
+                .map(Index::from)
+            {
+                if self.builder.facts().is_non_negative(&value) {
+                    self.require_size(&value)?;
+                }
+            }
+        }
+        Ok(bound)
+    }
+
     fn declare_index_variable(
         &mut self,
         name: &'a Name,
@@ -225,14 +246,16 @@ impl<'a> Checker<'a> {
         let (index, role) = match range {
             Some((start, extent)) => (self.builder.add_counter(extent) + start, Role::Counter),
             None => {
-                let extent = self
-                    .foreseen_extent(name, body, siblings)
-                    .unwrap_or(MAX_SIZE.into());
-                let counter = self.builder.add_counter(&extent);
+                let lengths = Vec::from_iter(self.foreseen_use(name, body, siblings));
+                let counter = self.builder.add_counter(
+                    lengths
+                        .first()
+                        .map_or(&MAX_SIZE.into(), |(length, _)| length),
+                );
                 self.free_variables.push(FreeVariable {
                     counter: counter.clone(),
                     first,
-                    lengths: Vec::new(),
+                    lengths,
                     excused: false,
                 });
                 (counter, Role::Free(self.free_variables.len() - 1))
@@ -242,14 +265,14 @@ impl<'a> Checker<'a> {
         self.declare(&name.text, name.span, value, role);
     }
 
-    /// The length of an axis of an outer variable that `name` is sure to be found indexing. Knowing
-    /// it from the start proves the bounds of uses that come earlier, as in `x[i / 2] + x[i]`.
-    fn foreseen_extent(
+    /// The first axis of an outer variable that `name` indexes, and where. Knowing its length
+    /// from the start proves the bounds of uses that come earlier, as in `x[i / 2] + x[i]`.
+    fn foreseen_use(
         &self,
         name: &Name,
         body: &'a Expr,
         siblings: &[IndexVariable],
-    ) -> Option<Index> {
+    ) -> Option<(Index, Span)> {
         let mut extent = None;
         Scope::default().expr(body, &mut |expr, scope| {
             let ExprKind::Index(base, subscripts) = &expr.kind else {
@@ -268,20 +291,24 @@ impl<'a> Checker<'a> {
             };
             let mut indices = subscripts
                 .iter()
-                .filter(|subscript| !is_new_axis(subscript));
-            let axis = indices.position(|index| {
+                .filter(|subscript| !is_new_axis(subscript))
+                .enumerate();
+            let found = indices.find(|(_, index)| {
                 index
                     .value
                     .as_name()
                     .is_some_and(|index| index.text == name.text)
             });
-            if let (None, Some(axis), &Value::Tensor(tensor), None) =
-                (&extent, axis, self.holder(&binding.place), scope.find(name))
-            {
-                extent = self
-                    .view_shape(tensor, &binding.place.selections)
+            if let (None, Some((axis, index)), &Value::Tensor(tensor), None) = (
+                &extent,
+                found,
+                self.holder(&binding.place),
+                scope.find(name),
+            ) {
+                let shape = self.view_shape(tensor, &binding.place.selections);
+                extent = shape
                     .get(axis)
-                    .cloned();
+                    .map(|length| (length.clone(), index.value.span));
             }
         });
         extent
@@ -334,7 +361,7 @@ impl<'a> Checker<'a> {
         body_is_sound: bool,
     ) -> Checked<Index> {
         let Some(((extent, first_use), others)) = variable.lengths.split_first() else {
-            if variable.excused || !body_is_sound || self.failed {
+            if variable.excused || !body_is_sound {
                 return Err(Reported);
             }
             let error = Diagnostic::error(
@@ -362,7 +389,11 @@ impl<'a> Checker<'a> {
     }
 
     /// The first value of a range, and the one after its last.
-    pub fn range_bounds(&mut self, range: &'a Expr) -> Checked<(Index, Index)> {
+    pub fn range_bounds(
+        &mut self,
+        range: &'a Expr,
+        read: fn(&mut Self, &Operand<'a>, &str) -> Checked<Index>,
+    ) -> Checked<(Index, Index)> {
         let ExprKind::Range(Range {
             start: Some(start),
             end: Some(end),
@@ -376,23 +407,14 @@ impl<'a> Checker<'a> {
         };
         let bounds = self.all([start, end], |checker, bound| {
             let operand = checker.operand(bound)?;
-            checker.index(&operand, "a bound")
+            checker.at(bound.span);
+            read(checker, &operand, "a bound")
         })?;
         self.at(range.span);
         let mut end = bounds[1].clone();
         if *inclusive && !self.builder.facts().is_small(&end) {
-            end =
-                self.index_operation(tensor_kernel_kir::Binary::Min, &end, &(i64::MAX - 1).into())?;
+            end = self.index_operation(Binary::Min, &end, &(i64::MAX - 1).into())?;
         }
         Ok((bounds[0].clone(), end + i64::from(*inclusive)))
-    }
-
-    /// The scalar of `tensor` at `point`, widened if it is a half.
-    pub fn read_wide(&mut self, tensor: Tensor, point: Vec<Index>) -> Tensor {
-        let (id, wide) = (
-            self.builder.read(tensor.id, point),
-            self.wide_type(tensor.ty),
-        );
-        self.cast(Tensor { id, ..tensor }, wide)
     }
 }

@@ -129,24 +129,27 @@ impl<'a> Checker<'a> {
         } else {
             first.id
         };
-        if self.builder.truth(undecided) == Some(false) && !self.in_library() {
-            let right = self.dead_branch(|checker| checker.expr(&operation.right))?;
-            shape = right
-                .tensors()
-                .first()
-                .map_or(Vec::new(), |&tensor| self.shape(tensor).to_vec());
-        }
+        let outside = self.builder.value_count();
         self.branch(
             undecided,
             [operation.right.span; 2],
             |checker, evaluates| {
                 if !evaluates {
+                    shape
+                        .iter()
+                        .try_for_each(|size| checker.require_size(size))?;
                     let decided = checker.boolean(decisive);
                     return Ok(checker.broadcast_to(decided, &shape)?.into());
                 }
                 let right = checker.operand(&operation.right)?;
                 let right = checker.tensor(&right, Kinds::BOOL, &what)?;
-                shape = checker.shape(right).to_vec();
+                if checker
+                    .shape(right)
+                    .iter()
+                    .all(|size| Self::predates(size, outside))
+                {
+                    shape = checker.shape(right).to_vec();
+                }
                 Ok(right.into())
             },
         )

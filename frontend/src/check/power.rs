@@ -2,7 +2,7 @@
 
 use tensor_kernel_kir::{self as kir, Binary, Compare, Condition, DType, FailureKind, Scalar};
 
-use super::value::{Amount, Operand, Size, Tensor, Value};
+use super::value::{Amount, Operand, Size, Value};
 use super::{Checked, Checker};
 use crate::diagnostic::Diagnostic;
 use crate::element::Kinds;
@@ -42,7 +42,7 @@ impl<'a> Checker<'a> {
         }
         let operands = [base.clone(), exponent.clone()];
         let ty = self.common_type(&operands, Kinds::NUMBER, "`**`")?;
-        if exponent.value.has_float_literal() {
+        if exponent.value.has_float_literal() || literal.is_some_and(|count| count < 0) {
             self.infer.restrict(ty, Kinds::FLOAT);
         }
         let x = self.tensor_as(base, ty)?;
@@ -84,10 +84,7 @@ impl<'a> Checker<'a> {
         } else {
             "integer_power"
         };
-        self.call_library(
-            function,
-            vec![x, Value::from(Tensor { ty, ..y }).at(exponent.span)],
-        )
+        self.call_library(function, vec![x, Value::from(y).at(exponent.span)])
     }
 
     /// `exponent`, checked not to be negative.

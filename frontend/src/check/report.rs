@@ -65,6 +65,13 @@ impl<'a> Checker<'a> {
         if diagnostic.span.is_library() {
             diagnostic.span = self.span;
         }
+        // A helper that is inlined many times fails as often.
+        if !self
+            .reported
+            .insert((diagnostic.span, diagnostic.message.clone()))
+        {
+            return Reported;
+        }
         diagnostic.labels.retain(|label| !label.span.is_library());
         for frame in self
             .frames
@@ -122,6 +129,16 @@ impl<'a> Checker<'a> {
             span,
             format!("expected {what}, found {}", self.describe(found)),
         )
+    }
+
+    /// Fails, and gives up on the kernel: going on could take very long.
+    pub fn abort<T>(&mut self, span: Span, message: impl Into<String>) -> Checked<T> {
+        if !self.is_exhausted() {
+            self.operations = limits::OPERATIONS + 1;
+            let span = if span.is_library() { self.span } else { span };
+            self.diagnostics.push(Diagnostic::error(span, message));
+        }
+        self.fail_silently()
     }
 
     pub fn is_exhausted(&self) -> bool {

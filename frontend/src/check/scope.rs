@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
-use super::Checker;
 use super::infer::{Site, Ty};
 use super::layout::Layout;
 use super::value::Value;
 use super::view::Selection;
+use super::{Checked, Checker};
 use crate::element::Kinds;
+use crate::limits;
 use crate::source::Span;
 use crate::syntax::ast::{Function, Name};
 
@@ -99,8 +100,15 @@ impl<'a> Checker<'a> {
         &mut self,
         context: Context<'a>,
         call: Span,
-        check: impl FnOnce(&mut Self) -> T,
-    ) -> T {
+        check: impl FnOnce(&mut Self) -> Checked<T>,
+    ) -> Checked<T> {
+        // Functions cannot recurse by name, but could through a constant or a closure.
+        if self.frames.len() > 2 * limits::CALL_DEPTH {
+            return self.abort(
+                call,
+                format!("the call depth is over the limit of {}", limits::CALL_DEPTH),
+            );
+        }
         let (site, span) = (self.infer.site(self.frame().site, call), self.span);
         self.frames.push(Frame {
             context,

@@ -1,8 +1,13 @@
 //! Arithmetic on sizes, and whether two of them agree.
 
-use tensor_kernel_kir::{Binary, Compare, Condition, DType, FailureKind, Index, Scalar};
+use tensor_kernel_kir::{
+    self as kir, Binary, Compare, Condition, DType, FailureKind, Index, IndexOp, Piece, Scalar,
+    Unary,
+};
 
 use super::infer::Ty;
+use super::report::fill;
+use super::solve::Unknowns;
 use super::value::{Amount, Operand, Size, Value};
 use super::{Checked, Checker};
 use crate::diagnostic::Diagnostic;
@@ -29,8 +34,15 @@ fn fold(op: Binary, a: i128, b: i128) -> Option<i128> {
     }
 }
 
-/// `a op b` for `+`, `-` and `*`, unless a coefficient could wrap or the result is unwieldy.
-pub(super) fn polynomial(op: Binary, a: &Index, b: &Index) -> Option<Index> {
+const INDEX_OPERATIONS: [(Binary, IndexOp); 4] = [
+    (Binary::Div, IndexOp::Div),
+    (Binary::Rem, IndexOp::Rem),
+    (Binary::Min, IndexOp::Min),
+    (Binary::Max, IndexOp::Max),
+];
+
+/// `a op b` with nothing checked or emitted, unless a coefficient could wrap or it is unwieldy.
+pub(super) fn formula_operation(op: Binary, a: &Index, b: &Index) -> Option<Index> {
     let (bound, weight) = match op {
         Binary::Mul => (
             a.coefficient_bound().saturating_mul(b.coefficient_bound()),
@@ -41,10 +53,18 @@ pub(super) fn polynomial(op: Binary, a: &Index, b: &Index) -> Option<Index> {
             a.weight() + b.weight(),
         ),
     };
-    (bound <= i64::MAX as u128 && weight <= HEAVIEST_SIZE).then(|| match op {
+    if bound > i64::MAX as u128 || weight > HEAVIEST_SIZE {
+        return None;
+    }
+    Some(match op {
         Binary::Add => a + b,
         Binary::Sub => a - b,
-        _ => a * b,
+        Binary::Mul => a * b,
+        _ => Index::operation(
+            INDEX_OPERATIONS.iter().find(|pair| pair.0 == op)?.1,
+            a.clone(),
+            b.clone(),
+        ),
     })
 }
 
@@ -62,13 +82,69 @@ impl<'a> Checker<'a> {
         }
     }
 
+    /// `size` as an `i64`, whose divisions truncate.
+    pub fn size_value(&mut self, size: &Size, span: Span) -> Checked<Index> {
+        let index = self.amount_index(&size.amount, span)?;
+        let index = if size.deferred {
+            self.truncating(&index)
+        } else {
+            index
+        };
+        self.require_no_wrap(&index);
+        Ok(index)
+    }
+
+    /// Sums and products of axis lengths stay far from wrapping, but a `usize` parameter can be
+    /// anything. Inside a nest or a loop this is left out, as it would cost at every point.
+    fn require_no_wrap(&mut self, size: &Index) {
+        let facts = self.builder.facts();
+        if self.builder.depth() > 1
+            || facts.is_exact(size)
+            || size
+                .atoms()
+                .all(|atom| facts.is_small(&atom.clone().into()))
+        {
+            return;
+        }
+        let builder = &mut self.builder;
+        let mut estimate =
+            builder.constant(Scalar::from_int(DType::F64, size.constant_term().into()));
+        for (atoms, coefficient) in size.terms() {
+            let mut term = builder.constant(Scalar::from_int(DType::F64, coefficient.into()));
+            for atom in atoms {
+                let factor = builder.index(&atom.clone().into());
+                let factor = builder.cast(factor, DType::F64);
+                term = builder.binary(Binary::Mul, term, factor);
+            }
+            estimate = builder.binary(Binary::Add, estimate, term);
+        }
+        let magnitude = builder.unary(Unary::Abs, estimate);
+        let limit = builder.constant(Scalar::from_int(DType::F64, i64::MAX.into()));
+        let fits = builder.compare(Compare::Lt, magnitude, limit);
+        let message = format!("the size `{}` overflows", self.size_text(size));
+        self.require(Condition::True(fits), FailureKind::Shape, &message, &[]);
+    }
+
+    fn truncating(&mut self, formula: &Index) -> Index {
+        formula.map_atoms(&mut |atom| {
+            let Some((op, a, b)) = atom.as_operation() else {
+                return atom.clone().into();
+            };
+            let op = INDEX_OPERATIONS
+                .iter()
+                .find(|pair| pair.1 == op)
+                .map_or(Binary::Div, |pair| pair.0);
+            let (a, b) = (self.truncating(a), self.truncating(b));
+            self.scalar_index_operation(op, &a, &b)
+        })
+    }
+
     /// `a op b` in exact arithmetic. Gives nothing if the result would depend on the type.
     pub fn size_operation(&mut self, op: Binary, a: &Size, b: &Size) -> Checked<Option<Size>> {
         let divides = matches!(op, Binary::Div | Binary::Rem);
-        let mut divided = [&a.divided[..], &b.divided].concat();
-        divided.sort();
-        divided.dedup();
-        let amount = match (&a.amount, &b.amount) {
+        let mut negative_dividend = a.negative_dividend.or(b.negative_dividend);
+        let is_huge = |size: &Size| matches!(size.amount, Amount::Literal(literal) if i64::try_from(literal).is_err());
+        let (amount, deferred) = match (&a.amount, &b.amount) {
             (_, Amount::Literal(0)) if divides => {
                 return self.fail_if_live(Diagnostic::error(self.span, "this divides by zero"));
             }
@@ -80,44 +156,54 @@ impl<'a> Checker<'a> {
                 let Some(result) = fold(op, left, right) else {
                     return self.overflow();
                 };
-                divided.extend(
-                    i64::try_from(left)
-                        .ok()
-                        .filter(|&left| divides && left < 0)
-                        .map(Index::from),
-                );
-                Amount::Literal(result)
+                if divides && left < 0 {
+                    negative_dividend = left.try_into().ok();
+                }
+                (Amount::Literal(result), false)
             }
             _ if matches!(
                 op,
                 Binary::And | Binary::Or | Binary::Xor | Binary::Shl | Binary::Shr
-            ) =>
+            ) || is_huge(a)
+                || is_huge(b) =>
             {
                 return Ok(None);
             }
-            (Amount::Literal(literal), _) | (_, Amount::Literal(literal))
-                if i64::try_from(*literal).is_err() =>
-            {
-                return Ok(None);
-            }
-            (left, right) => {
-                let (left, right) = (
-                    self.amount_index(left, self.span)?,
-                    self.amount_index(right, self.span)?,
-                );
-                if divides && self.surroundings.in_type {
-                    self.require_division(&left, &right)?;
-                } else if divides && !self.builder.proves(&Condition::Size(left.clone())) {
-                    divided.push(left.clone());
-                }
-                self.index_operation(op, &left, &right)?.into()
-            }
+            _ => self
+                .symbolic_operation(op, a, b)
+                .map(|(index, deferred)| (index.into(), deferred))?,
         };
         Ok(Some(Size {
             amount,
             quotient: a.quotient.clone().or_else(|| b.quotient.clone()),
-            divided,
+            deferred,
+            negative_dividend,
+            is_shifted: op == Binary::Shl || a.is_shifted || b.is_shifted,
         }))
+    }
+
+    /// `a op b`, and whether it has a deferred division.
+    fn symbolic_operation(&mut self, op: Binary, a: &Size, b: &Size) -> Checked<(Index, bool)> {
+        let (left, right) = (
+            self.amount_index(&a.amount, self.span)?,
+            self.amount_index(&b.amount, self.span)?,
+        );
+        let facts = self.builder.facts();
+        let is_doubtful = || {
+            !(facts.is_non_negative(&left)
+                && facts.is_at_most(&1.into(), &right)
+                && facts.is_exact(&left))
+        };
+        if a.deferred || b.deferred || matches!(op, Binary::Div | Binary::Rem) && is_doubtful() {
+            if let Some(formula) = formula_operation(op, &left, &right) {
+                return Ok((formula, true));
+            }
+        }
+        let (left, right) = (
+            self.size_value(a, self.span)?,
+            self.size_value(b, self.span)?,
+        );
+        Ok((self.index_operation(op, &left, &right)?, false))
     }
 
     pub fn overflow<T>(&mut self) -> Checked<T> {
@@ -127,23 +213,22 @@ impl<'a> Checker<'a> {
     /// `a op b` on `i64`s, as an index where it can be one.
     pub fn index_operation(&mut self, op: Binary, a: &Index, b: &Index) -> Checked<Index> {
         if matches!(op, Binary::Add | Binary::Sub | Binary::Mul) {
-            match polynomial(op, a, b) {
+            match formula_operation(op, a, b) {
                 Some(index) => return Ok(index),
                 None if a.weight() + b.weight() < 16 => return self.overflow(),
                 None => {}
             }
         }
-        let (a, b) = (self.builder.index(a), self.builder.index(b));
-        let result = self.scalar_operation(op, a, b);
-        Ok(self.builder.index_of(result))
+        Ok(self.scalar_index_operation(op, a, b))
     }
 
-    pub fn compare_indices(
-        &mut self,
-        op: Compare,
-        a: &Index,
-        b: &Index,
-    ) -> tensor_kernel_kir::Value {
+    fn scalar_index_operation(&mut self, op: Binary, a: &Index, b: &Index) -> Index {
+        let (a, b) = (self.builder.index(a), self.builder.index(b));
+        let result = self.scalar_operation(op, a, b);
+        self.builder.index_of(result)
+    }
+
+    pub fn compare_indices(&mut self, op: Compare, a: &Index, b: &Index) -> kir::Value {
         let (a, b) = (self.builder.index(a), self.builder.index(b));
         self.builder.compare(op, a, b)
     }
@@ -176,7 +261,7 @@ impl<'a> Checker<'a> {
             size.quotient
                 .iter()
                 .for_each(|quotient| quotient.is_integer.set(true));
-            return self.amount_index(&size.amount, operand.span);
+            return self.size_value(size, operand.span);
         }
         match operand.value {
             Value::Tensor(tensor)
@@ -194,22 +279,39 @@ impl<'a> Checker<'a> {
         }
     }
 
+    /// An integer from which the length of an axis follows, so that its divisions cannot truncate.
+    pub fn extent_bound(&mut self, operand: &Operand<'a>, what: &str) -> Checked<Index> {
+        let Value::Size(size) = &operand.value else {
+            return self.index(operand, what);
+        };
+        size.negative_dividend
+            .iter()
+            .try_for_each(|&dividend| self.require_dividend(&dividend.into()))?;
+        size.quotient
+            .iter()
+            .for_each(|quotient| quotient.is_integer.set(true));
+        let formula = self.amount_index(&size.amount, operand.span)?;
+        if size.deferred {
+            self.realise(&formula, &Unknowns::default())
+        } else {
+            Ok(formula)
+        }
+    }
+
     /// An integer that is to be the length of an axis.
     pub fn size(&mut self, operand: &Operand<'a>) -> Checked<Index> {
-        let size = self.index(operand, "a size")?;
         let outer = self.span;
         self.at(operand.span);
-        if let Value::Size(Size { divided, .. }) = &operand.value {
-            divided
-                .iter()
-                .try_for_each(|dividend| self.require_dividend(dividend))?;
-        }
+        let size = self.extent_bound(operand, "a size")?;
         self.require_size(&size)?;
         self.at(outer);
         Ok(size)
     }
 
     pub fn require_size(&mut self, size: &Index) -> Checked<()> {
+        if size.weight() > 4 * HEAVIEST_SIZE {
+            return self.error(self.span, "this size is too intricate to keep track of");
+        }
         let condition = Condition::Size(size.clone());
         if self.builder.proves(&condition) {
             return Ok(());
@@ -229,10 +331,10 @@ impl<'a> Checker<'a> {
         self.all(&items, Self::size)
     }
 
-    /// The items of a list, or of a table that was made from one; anything else by itself.
+    /// The items of a list or a tuple; anything else by itself.
     pub fn integer_list(&mut self, operand: &Operand<'a>) -> Vec<Operand<'a>> {
         match &operand.value {
-            Value::List(group) => group
+            Value::List(group) | Value::Tuple(group) => group
                 .items
                 .iter()
                 .map(|item| item.clone().at(operand.span))
@@ -315,12 +417,11 @@ impl<'a> Checker<'a> {
                 format!("`{name}` is a `usize`, but this is negative"),
             ));
         }
-        let shown = tensor_kernel_kir::Piece::Value {
+        let shown = Piece::Value {
             dtype: DType::U64,
             rank: 0,
         };
-        let message =
-            super::report::fill(&format!("`{name}` is {{}}, which is too large"), [shown]);
+        let message = fill(&format!("`{name}` is {{}}, which is too large"), [shown]);
         if !self.builder.proves(&Condition::True(valid)) {
             let site = self.site(Some(FailureKind::Shape), message);
             self.builder

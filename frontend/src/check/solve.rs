@@ -3,9 +3,11 @@
 
 use tensor_kernel_kir::{self as kir, Binary, Index, IndexOp};
 
+use super::items::Namespace;
 use super::layout::Layout;
 use super::operators::arithmetic;
-use super::size::polynomial;
+use super::scope::Role;
+use super::size::formula_operation;
 use super::value::Operand;
 use super::{Checked, Checker};
 use crate::diagnostic::Diagnostic;
@@ -149,25 +151,16 @@ impl<'a> Checker<'a> {
             self.at(operation.span);
             let result = match arithmetic(operation.op) {
                 Some((op @ (Binary::Add | Binary::Sub | Binary::Mul), _)) => {
-                    polynomial(op, &left, &right)
+                    formula_operation(op, &left, &right)
                 }
                 Some((op @ (Binary::Div | Binary::Rem), _)) => {
-                    if let Some(divisor) = right.as_constant() {
-                        self.require_division(
-                            &left.as_constant().unwrap_or(0).into(),
-                            &divisor.into(),
-                        )?;
+                    if right.as_constant().is_some() {
+                        self.require_division(&left.as_constant().unwrap_or(0).into(), &right)?;
                     }
-                    let op = if op == Binary::Div {
-                        IndexOp::Div
-                    } else {
-                        IndexOp::Rem
-                    };
-                    (left.weight() < crate::limits::NESTING)
-                        .then(|| Index::operation(op, left, right))
+                    formula_operation(op, &left, &right)
                 }
                 None if operation.op == BinaryOp::Power && right == 2.into() => {
-                    polynomial(Binary::Mul, &left, &left)
+                    formula_operation(Binary::Mul, &left, &left)
                 }
                 _ => return self.fail(unsupported),
             };
@@ -177,10 +170,7 @@ impl<'a> Checker<'a> {
     }
 
     fn is_unknown(&self, name: &Name, unknowns: &Unknowns<'a>) -> bool {
-        let is_constant = self
-            .items
-            .find(super::items::Namespace::Constant, &name.text)
-            .is_some();
+        let is_constant = self.items.find(Namespace::Constant, &name.text).is_some();
         unknowns
             .names
             .iter()
@@ -286,7 +276,7 @@ impl<'a> Checker<'a> {
     }
 
     /// The value of `formula`, whose unknowns have been solved for.
-    fn realise(&mut self, formula: &Index, unknowns: &Unknowns<'a>) -> Checked<Index> {
+    pub fn realise(&mut self, formula: &Index, unknowns: &Unknowns<'a>) -> Checked<Index> {
         let mut outcome = Ok(());
         let value = formula.map_atoms(&mut |atom| {
             let Some((op, a, b)) = atom.as_operation() else {
@@ -344,7 +334,7 @@ impl<'a> Checker<'a> {
                 &unknown.name.text,
                 unknown.name.span,
                 value.into(),
-                super::scope::Role::Size,
+                Role::Size,
             );
         }
     }

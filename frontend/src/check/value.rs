@@ -61,8 +61,13 @@ pub(super) struct Size {
     pub amount: Amount,
     /// The division that went into it, which makes it ambiguous as a float.
     pub quotient: Option<Rc<Quotient>>,
-    /// The operands of its divisions, which must be sizes too if it is used as one.
-    pub divided: Vec<Index>,
+    /// It has a division whose operands may be negative. That is an error in the length of an axis
+    /// and truncates elsewhere, so the use decides what is emitted.
+    pub deferred: bool,
+    /// A negative literal that was divided on the way.
+    pub negative_dividend: Option<i64>,
+    /// It comes from a shift, which may reach the sign bit.
+    pub is_shifted: bool,
 }
 
 #[derive(Clone)]
@@ -220,7 +225,9 @@ impl From<Amount> for Value<'_> {
         Value::Size(Size {
             amount,
             quotient: None,
-            divided: Vec::new(),
+            deferred: false,
+            negative_dividend: None,
+            is_shifted: false,
         })
     }
 }

@@ -139,6 +139,18 @@ impl Block {
     }
 }
 
+impl From<Name> for Expr {
+    fn from(name: Name) -> Expr {
+        Expr {
+            span: name.span,
+            kind: ExprKind::Name(Path {
+                qualifier: None,
+                name,
+            }),
+        }
+    }
+}
+
 impl Expr {
     /// The name, if the expression is nothing else.
     pub(crate) fn as_name(&self) -> Option<&Name> {
@@ -156,6 +168,18 @@ impl Expr {
         match &self.kind {
             ExprKind::Index(base, _) | ExprKind::Field(base, _) => base.root(),
             _ => self.as_name(),
+        }
+    }
+
+    /// What it counts towards the limit on operations, apart from its parts and what it calls.
+    pub(crate) fn own_operations(&self) -> usize {
+        match &self.kind {
+            ExprKind::Binary(_, rest) => rest.len(),
+            ExprKind::Call(..)
+            | ExprKind::Cast(..)
+            | ExprKind::Index(..)
+            | ExprKind::Assign { .. } => 1,
+            _ => 0,
         }
     }
 

@@ -91,7 +91,7 @@ impl<'a> Checker<'a> {
             .into())
     }
 
-    /// The count is a `u32`, as in Rust, unless its use asks for another integer type.
+    /// The count takes the integer type that its use asks for: Rust's `u32`, or that of `x`.
     fn count_bits(&mut self, op: Unary, what: &str, x: &Operand<'a>) -> Checked<Value<'a>> {
         let counts = self.per_element(op, Kinds::INTEGER, what, x)?;
         let ty = self.open_type(self.span, Kinds::INTEGER, false);

@@ -138,17 +138,7 @@ impl Parser<'_> {
         if self.eat(":") {
             return Ok((name, self.expr()?));
         }
-        let kind = ExprKind::Name(Path {
-            qualifier: None,
-            name: name.clone(),
-        });
-        Ok((
-            name,
-            Expr {
-                kind,
-                span: self.previous_span(),
-            },
-        ))
+        Ok((name.clone(), name.into()))
     }
 
     fn bracketed(&mut self) -> Fallible<ExprKind> {
@@ -187,17 +177,37 @@ impl Parser<'_> {
         Ok(variables)
     }
 
+    /// `|a: f32| e` is read as `|a| { let a: f32 = a; e }`.
     fn closure(&mut self) -> Fallible<ExprKind> {
-        let mut params = Vec::new();
+        let (mut params, mut statements) = (Vec::new(), Vec::new());
         while !self.eat("|") {
-            params.push(self.pattern(false)?);
+            let pattern = self.pattern(false)?;
+            if let Pattern::Name { name, .. } = &pattern
+                && let ty @ Some(_) = self.annotation()?
+            {
+                statements.push(Statement::Let {
+                    pattern: pattern.clone(),
+                    ty,
+                    value: name.clone().into(),
+                });
+            }
+            params.push(pattern);
             if !self.sees("|") && !self.eat(",") {
                 return self.expected("`,` or `|`").fail();
             }
         }
-        Ok(ExprKind::Closure(
-            params,
-            Box::new(self.nested(Self::expr)?),
-        ))
+        let mut body = Box::new(self.nested(Self::expr)?);
+        if !statements.is_empty() {
+            let span = body.span;
+            body = Box::new(Expr {
+                kind: ExprKind::Block(Block {
+                    statements,
+                    tail: Some(body),
+                    span,
+                }),
+                span,
+            });
+        }
+        Ok(ExprKind::Closure(params, body))
     }
 }

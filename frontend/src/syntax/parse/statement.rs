@@ -35,11 +35,11 @@ impl Parser<'_> {
         if self.eat(";") || self.at_end() {
             return Ok(());
         }
-        if self.word_at(0) == Some("let") || self.sees_var_binding() {
+        if matches!(self.word_at(0), Some("let" | "const")) || self.sees_var_binding() {
             block.statements.push(self.binding()?);
             return self.end_statement();
         }
-        if let Some(word @ ("fn" | "const" | "struct" | "use")) = self.word_at(0) {
+        if let Some(word @ ("fn" | "struct" | "use")) = self.word_at(0) {
             let message = format!("`{word}` items cannot stand inside a function");
             return Diagnostic::error(self.span(), message)
                 .help("move it out of the function")

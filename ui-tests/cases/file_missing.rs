@@ -1,0 +1,5 @@
+tensor_kernel::tensor_kernel! {
+    use "missing.tk";
+}
+
+fn main() {}

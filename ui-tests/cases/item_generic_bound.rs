@@ -1,0 +1,5 @@
+tensor_kernel::tensor_kernel! {
+    fn f<T: Float>(x: T) {}
+}
+
+fn main() {}

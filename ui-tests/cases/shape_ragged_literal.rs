@@ -1,0 +1,5 @@
+tensor_kernel::tensor_kernel! {
+    const M = [[1, 2], [3]];
+}
+
+fn main() {}

@@ -1,0 +1,8 @@
+tensor_kernel::tensor_kernel! {
+    #[contracts]
+    fn f() {}
+    #[parallel]
+    fn g() {}
+}
+
+fn main() {}

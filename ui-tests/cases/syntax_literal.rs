@@ -1,0 +1,7 @@
+tensor_kernel::tensor_kernel! {
+    fn f() -> f32 { 1.0f33 }
+    fn g() -> f64 { 1e999 }
+    fn h() -> u64 { 18446744073709551616 }
+}
+
+fn main() {}
