@@ -1,6 +1,7 @@
 //! From the `NAME=VALUE` words of a command line to a kernel's arguments.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -97,7 +98,15 @@ impl Input {
         let axes = param.lists + param.rank;
         match self {
             Self::Text(text) if axes > 0 => {
-                bail!("`{param}` needs a .npy or .npz file, not `{text}`")
+                let Some((shape, range)) =
+                    parse_random(text).filter(|(shape, _)| shape.len() == axes)
+                else {
+                    let example = vec!["100"; axes].join("x");
+                    bail!(
+                        "`{param}` needs a .npy or .npz file, or a shape such as {example}, not `{text}`"
+                    );
+                };
+                Ok(split(random(param, &shape, range)?, param.lists))
             }
             Self::Text(text) => {
                 let scalar = parse(text, param.dtype);
@@ -149,4 +158,66 @@ fn parse(text: &str, dtype: DType) -> Option<Scalar> {
             Some(Scalar::from_int(dtype, number)).filter(|scalar| scalar.to_int() == number)
         }
     }
+}
+
+/// `100x50`, or `100x50:-1..1` with the range of the elements.
+fn parse_random(text: &str) -> Option<(Vec<usize>, Option<Range<f64>>)> {
+    let (shape, range) = match text.split_once(':') {
+        None => (text, None),
+        Some((shape, range)) => {
+            let (low, high) = range.split_once("..")?;
+            (shape, Some(low.parse().ok()?..high.parse().ok()?))
+        }
+    };
+    Some((
+        shape
+            .split('x')
+            .map(|size| size.parse().ok())
+            .collect::<Option<_>>()?,
+        range,
+    ))
+}
+
+/// Uniform elements, which are the same on every run.
+fn random(param: &Param, shape: &[usize], range: Option<Range<f64>>) -> Result<Tensor> {
+    /// The elements repeat after this prime number of them, which no tile or row lines up with.
+    const PERIOD: usize = 100_003;
+    let dtype = param.dtype;
+    let Range {
+        start: low,
+        end: high,
+    } = range.unwrap_or(match dtype {
+        DType::Bool => 0.0..2.0,
+        _ if dtype.is_float() => 0.0..1.0,
+        _ => 0.0..100.0,
+    });
+    let length = shape
+        .iter()
+        .fold(dtype.bytes(), |length, &size| length.saturating_mul(size));
+    let mut bytes = Vec::new();
+    bytes
+        .try_reserve_exact(length)
+        .with_context(|| format!("cannot allocate {dtype}{shape:?}"))?;
+
+    let seed = param
+        .name
+        .bytes()
+        .fold(0, |seed: u64, byte| seed.rotate_left(8) ^ u64::from(byte));
+    let mut generator = fastrand::Rng::with_seed(seed);
+    for _ in 0..PERIOD.min(length / dtype.bytes()) {
+        let number = low + (high - low) * generator.f64();
+        let element = Scalar::from_float(
+            dtype,
+            if dtype.is_float() {
+                number
+            } else {
+                number.floor()
+            },
+        );
+        bytes.extend(&element.bits().to_le_bytes()[..dtype.bytes()]);
+    }
+    while bytes.len() < length {
+        bytes.extend_from_within(..bytes.len().min(length - bytes.len()));
+    }
+    Ok(Tensor::from_bytes(dtype, shape, bytes))
 }

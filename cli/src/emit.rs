@@ -35,6 +35,8 @@ enum Stage {
     Ast,
     /// Each kernel, inlined into primitive operations
     Kir,
+    /// The same after fusion, with only the tensors that are stored
+    Fused,
     /// What is fused, stored, vectorised and threaded
     Plan,
     /// The loops, in MLIR
@@ -54,6 +56,7 @@ impl Emit {
                 text.into_bytes()
             }
             Stage::Kir => self.each_kernel(None)?,
+            Stage::Fused => self.each_kernel(Some(compiler::Stage::Fused))?,
             Stage::Plan => self.each_kernel(Some(compiler::Stage::Plan))?,
             Stage::Mlir => self.each_kernel(Some(compiler::Stage::Mlir))?,
             Stage::Llvm => self.each_kernel(Some(compiler::Stage::Llvm))?,

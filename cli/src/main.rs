@@ -1,8 +1,10 @@
 //! `tkc`: checks, inspects and runs tensor-kernel programs.
 
 mod arguments;
+mod bench;
 mod emit;
 mod files;
+mod invocation;
 mod npy;
 mod run;
 mod source;
@@ -35,6 +37,8 @@ enum Command {
     Emit(emit::Emit),
     /// Compile a kernel and run it
     Run(run::Run),
+    /// Time a kernel
+    Bench(bench::Bench),
 }
 
 /// A variant of a kernel's machine code.
@@ -59,6 +63,7 @@ fn main() -> ExitCode {
         Command::Check { file } => source::load(&file).map(drop),
         Command::Emit(command) => command.execute(),
         Command::Run(command) => command.execute(),
+        Command::Bench(command) => command.execute(),
     };
     let Err(error) = outcome else {
         return ExitCode::SUCCESS;

@@ -6,36 +6,24 @@ use std::path::PathBuf;
 use anyhow::{Result, anyhow, ensure};
 use clap::{Args, ValueEnum};
 use tensor_kernel_host::{print_line, tensor_text};
-use tensor_kernel_jit::{Jit, Options};
 use tensor_kernel_kir::interpret::{self, Argument, Stop, Tensor};
 use tensor_kernel_kir::{Kernel, Site};
 
-use crate::arguments::{Inputs, has_extension};
-use crate::source::{self, quoted};
-use crate::{Isa, files, npy};
+use crate::arguments::has_extension;
+use crate::invocation::Invocation;
+use crate::source::quoted;
+use crate::{files, npy};
 
 #[derive(Args)]
 pub struct Run {
-    /// The program
-    file: PathBuf,
-    /// NAME=FILE.npy, NAME=FILE.npz or NAME=NUMBER for one parameter, or FILE.npz for all it names
-    #[arg(value_name = "ARGUMENT")]
-    inputs: Vec<String>,
-    /// The kernel to run [default: the only one, or else main]
-    #[arg(long, value_name = "NAME")]
-    kernel: Option<String>,
-    /// A generic kernel's types, such as f32 or f32,i64 [default: the first that fit the arguments]
-    #[arg(long, value_delimiter = ',')]
-    types: Vec<String>,
+    #[command(flatten)]
+    invocation: Invocation,
     /// Write the results to this .npy or .npz file instead of printing them
     #[arg(short, long, value_name = "OUT")]
     output: Option<PathBuf>,
     /// What runs the kernel
     #[arg(long, default_value = "cpu")]
     target: Engine,
-    /// The instruction set [default: this machine's]
-    #[arg(long)]
-    isa: Option<Isa>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -48,31 +36,12 @@ enum Engine {
 
 impl Run {
     pub fn execute(self) -> Result<()> {
-        let program = source::load(&self.file)?;
-        let kernel = match (&self.kernel, &program.kernels[..]) {
-            (None, [only]) => only,
-            (name, _) => source::kernel(&program, name.as_deref().unwrap_or("main"))?,
-        };
-        let instances = source::instances(kernel, &self.types)?;
-        let first = &instances[0].kir;
-        let externs = quoted(&first.externs);
-        ensure!(
-            first.externs.is_empty(),
-            "the kernel calls {externs} in Rust, so only Rust can run it"
-        );
-        let names = result_names(first);
+        let (kernel, arguments) = self.invocation.load()?;
+        let names = result_names(&kernel);
         self.check_output(&names)?;
-
-        let inputs = Inputs::read(&self.inputs, &first.params)?;
-        let mut kernels = instances.iter().map(|instance| &instance.kir);
-        let fitting = kernels.find_map(|kir| Some((kir, inputs.arguments(&kir.params).ok()?)));
-        let (kernel, arguments) = match fitting {
-            Some(fitting) => fitting,
-            None => (first, inputs.arguments(&first.params)?),
-        };
         let results = match self.target {
-            Engine::Cpu => self.compile_and_run(kernel, &arguments)?,
-            Engine::Interp => interpret(kernel, &arguments)?,
+            Engine::Cpu => self.invocation.compile(&kernel)?.run(&arguments, &())?,
+            Engine::Interp => interpret(&kernel, &arguments)?,
         };
 
         match &self.output {
@@ -110,15 +79,6 @@ impl Run {
             "a .npy file holds one array; write a .npz for: {results}"
         );
         Ok(())
-    }
-
-    fn compile_and_run(&self, kernel: &Kernel, arguments: &[Argument]) -> Result<Vec<Tensor>> {
-        let target = crate::target(self.isa);
-        ensure!(
-            tensor_kernel_jit::targets().contains(&target),
-            "this processor lacks that --isa"
-        );
-        Ok(Jit::compile(kernel, target, &Options::default())?.run(arguments, &())?)
     }
 }
 

@@ -12,25 +12,13 @@ mod mlir;
 mod pipeline;
 
 use tensor_kernel_kir::Kernel;
-use tensor_kernel_plan::{Target, loops};
-mod shim {
-    #[derive(Clone, Debug, Default, Hash)]
-    pub struct Options {
-        pub shuffle: Option<u64>,
-    }
-    pub fn lower(_: &super::Kernel, _: super::Target, _: &Options) -> super::loops::Program {
-        panic!("no planner yet")
-    }
-    pub fn describe(_: &super::Kernel, _: super::Target, _: &Options) -> String {
-        panic!("no planner yet")
-    }
-}
-pub use shim::Options;
+use tensor_kernel_plan::{self as plan, Target, loops};
 
 pub use batch::compile_all;
 pub use cache::Cache;
 pub use fault::Fault;
 pub use pipeline::Stage;
+pub use tensor_kernel_plan::Options;
 
 /// The targets that a kernel is shipped for, in the order of the host's `InstructionSet`.
 pub const TARGETS: [Target; 3] = [Target::X86Baseline, Target::X86V3, Target::X86V4];
@@ -46,10 +34,13 @@ pub fn compile(
     fault::isolate(move || {
         // The planner trusts the rules of KIR, and code built on a broken one could be unsound.
         tensor_kernel_kir::verify(&kernel).map_err(Fault::new)?;
-        if stage == Stage::Plan {
-            return Ok(shim::describe(&kernel, target, &options).into_bytes());
+        match stage {
+            Stage::Fused => Ok(format!("{:#}", plan::fused(&kernel)).into_bytes()),
+            Stage::Plan => Ok(plan::describe(&kernel, target, &options)
+                .to_string()
+                .into_bytes()),
+            _ => pipeline::run(&plan::lower(&kernel, target, &options), target, stage),
         }
-        pipeline::run(&shim::lower(&kernel, target, &options), target, stage)
     })
 }
 

@@ -11,6 +11,8 @@ use crate::{Fault, layout};
 /// A form that a kernel passes through on its way to machine code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
+    /// KIR after fusion, as text.
+    Fused,
     /// What the planner decided, as text.
     Plan,
     /// MLIR, as text.

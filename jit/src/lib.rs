@@ -8,9 +8,9 @@ use tensor_kernel_abi::{DType, Piece, Scalar, parameter_words};
 use tensor_kernel_compiler::Stage;
 use tensor_kernel_host::{self as host, Arguments, Description, Extern, InstructionSet, Output};
 use tensor_kernel_kir::interpret::{self, Tensor};
-use tensor_kernel_kir::{Kernel, Op, Param};
+use tensor_kernel_kir::{Kernel, Op, Param, Type};
 
-use self::buffer::Buffer;
+use self::buffer::{Buffer, Dense};
 pub use self::code::Code;
 pub use tensor_kernel_compiler::{Fault, Options};
 pub use tensor_kernel_host::{Error, View};
@@ -45,6 +45,9 @@ pub trait Environment: Sync {
 }
 
 impl Environment for () {}
+
+/// A call whose arguments are laid out already.
+pub type Call<'a> = &'a mut dyn FnMut() -> Result<(), Error>;
 
 /// A compiled kernel.
 pub struct Jit {
@@ -85,22 +88,77 @@ impl Jit {
         arguments: &[interpret::Argument],
         environment: &dyn Environment,
     ) -> Result<Vec<Tensor>, Error> {
-        let params = &self.kernel.params;
-        assert_eq!(arguments.len(), params.len(), "the number of arguments");
-        let mut buffers: Vec<_> = params
-            .iter()
-            .zip(arguments)
-            .map(|(p, a)| Buffer::new(p, a))
-            .collect();
+        let mut buffers = self.buffers(arguments);
         let views: Vec<_> = buffers.iter_mut().map(Buffer::argument).collect();
         // SAFETY: each buffer is a separate, aligned copy whose type was checked.
         let mut results = unsafe { self.call(&views, environment) }?;
-        let written = params
+        let written = self
+            .kernel
+            .params
             .iter()
             .zip(&buffers)
             .filter(|(param, _)| param.mutable);
         results.extend(written.map(|(_, buffer)| buffer.tensor()));
         Ok(results)
+    }
+
+    /// Runs the kernel once, then gives `drive` a function that runs it again on the same memory, at
+    /// the cost of a call through the macro's `into`. Mutable parameters keep what each run leaves.
+    ///
+    /// # Panics
+    /// As [`Jit::run`].
+    pub fn repeat(
+        &self,
+        arguments: &[interpret::Argument],
+        drive: impl FnOnce(Call<'_>) -> Result<(), Error>,
+    ) -> Result<Vec<Tensor>, Error> {
+        let results = self.run(arguments, &())?;
+        let mut buffers = self.buffers(arguments);
+        let views: Vec<_> = buffers.iter_mut().map(Buffer::argument).collect();
+        let mut storage: Vec<_> = results[..self.kernel.results().len()]
+            .iter()
+            .map(Dense::new)
+            .collect();
+        let outputs: Vec<_> = storage.iter_mut().map(Dense::view).collect();
+        // SAFETY: each buffer is a separate, aligned copy of an argument or a result.
+        unsafe { self.invoke(&views, &mut self.given(&outputs), &(), drive) }?;
+        Ok(results)
+    }
+
+    fn buffers(&self, arguments: &[interpret::Argument]) -> Vec<Buffer> {
+        assert_eq!(
+            arguments.len(),
+            self.kernel.params.len(),
+            "the number of arguments"
+        );
+        self.kernel
+            .params
+            .iter()
+            .zip(arguments)
+            .map(|(p, a)| Buffer::new(p, a))
+            .collect()
+    }
+
+    fn result_types(&self) -> impl Iterator<Item = &Type> {
+        self.kernel
+            .results()
+            .iter()
+            .map(|&result| self.kernel.ty(result))
+    }
+
+    fn given<'a>(&self, outputs: &[View<'a>]) -> Vec<Output<'a>> {
+        let given = self
+            .result_types()
+            .zip(outputs)
+            .map(|(ty, &view)| match ty.rank() {
+                0 => Output::Scalar,
+                rank => Output::Given {
+                    name: "out",
+                    rank,
+                    view,
+                },
+            });
+        given.collect()
     }
 
     /// Gives the results as new tensors. Mutable parameters are written where they lie.
@@ -113,11 +171,7 @@ impl Jit {
         arguments: &[Argument<'_>],
         environment: &dyn Environment,
     ) -> Result<Vec<Tensor>, Error> {
-        let types = self
-            .kernel
-            .results()
-            .iter()
-            .map(|&result| self.kernel.ty(result));
+        let types = self.result_types();
         let mut results: Vec<_> = types
             .map(|ty| (ty.dtype, vec![0; ty.rank()], None))
             .collect();
@@ -133,7 +187,7 @@ impl Jit {
             });
         let mut outputs: Vec<_> = outputs.collect();
         // SAFETY: the caller vouches for the arguments, and the outputs match the results.
-        let words = unsafe { self.invoke(arguments, &mut outputs, environment) }?;
+        let words = unsafe { self.invoke(arguments, &mut outputs, environment, |call| call()) }?;
         let mut words = words.into_iter();
         let tensors = results
             .into_iter()
@@ -161,24 +215,15 @@ impl Jit {
         outputs: &[View<'_>],
         environment: &dyn Environment,
     ) -> Result<(), Error> {
-        let results = self
-            .kernel
-            .results()
-            .iter()
-            .map(|&result| self.kernel.ty(result))
-            .zip(outputs);
-        let given = results.clone().map(|(ty, &view)| match ty.rank() {
-            0 => Output::Scalar,
-            rank => Output::Given {
-                name: "out",
-                rank,
-                view,
-            },
-        });
-        let mut given: Vec<_> = given.collect();
+        let mut given = self.given(outputs);
         // SAFETY: the caller vouches for the arguments and the outputs.
-        let words = unsafe { self.invoke(arguments, &mut given, environment) }?;
-        for ((ty, view), word) in results.filter(|(ty, _)| ty.is_scalar()).zip(words) {
+        let words = unsafe { self.invoke(arguments, &mut given, environment, |call| call()) }?;
+        for ((ty, view), word) in self
+            .result_types()
+            .zip(outputs)
+            .filter(|(ty, _)| ty.is_scalar())
+            .zip(words)
+        {
             // SAFETY: the caller gave a scalar of this type that can be written.
             unsafe { write_scalar(view, ty.dtype, word) };
         }
@@ -191,6 +236,7 @@ impl Jit {
         arguments: &[Argument<'_>],
         outputs: &mut [Output<'_>],
         environment: &dyn Environment,
+        drive: impl FnOnce(Call<'_>) -> Result<(), Error>,
     ) -> Result<Vec<u64>, Error> {
         let mut end = 0;
         let params = self
@@ -214,9 +260,11 @@ impl Jit {
             unsafe { add(&mut words, param, param.lists, argument) };
         }
         self.describe(environment, |description| {
-            // SAFETY: the code is this kernel's, `Code` checked the processor, and the caller
-            // vouches for the rest.
-            unsafe { host::call(self.code.entry(), description, &mut words, outputs) }
+            drive(&mut || {
+                // SAFETY: the code is this kernel's, `Code` checked the processor, and the caller
+                // vouches for the rest.
+                unsafe { host::call(self.code.entry(), description, &mut words, outputs) }
+            })
         })?;
         for (param, argument, start) in params {
             if let (true, 0, Argument::View(view)) = (param.mutable, param.rank, argument) {
