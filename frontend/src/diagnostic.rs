@@ -37,6 +37,8 @@ pub struct Diagnostic {
     pub notes: Vec<String>,
     /// Ways to fix it.
     pub helps: Vec<String>,
+    /// The name, if this warns of an unused variable, for which rustc has a lint of its own.
+    pub unused_variable: Option<String>,
 }
 
 /// The result of a step that gives up at its first error.
@@ -52,6 +54,7 @@ impl Diagnostic {
             labels: Vec::new(),
             notes: Vec::new(),
             helps: Vec::new(),
+            unused_variable: None,
         }
     }
 

@@ -1,11 +1,11 @@
-//! Blocks, `let`, `if` and jumps.
+//! Blocks, `let` and `if`.
 
 use tensor_kernel_kir as kir;
 
 use super::items::Namespace;
-use super::scope::{Role, Target};
+use super::scope::Role;
 use super::value::{Operand, Value};
-use super::{Checked, Checker, Reported};
+use super::{Checked, Checker, Reported, lint};
 use crate::diagnostic::Diagnostic;
 use crate::element::Kinds;
 use crate::source::Span;
@@ -114,7 +114,12 @@ impl<'a> Checker<'a> {
             Statement::Expr(expr) => {
                 let value = self.flow(expr, false)?;
                 let diverges = matches!(value, Value::Never);
-                if !diverges && !value.is_unit() && !self.may_have_effects(expr) {
+                let is_allowed = |function| lint::is_allowed(function, "unused_must_use");
+                if !diverges
+                    && !value.is_unit()
+                    && !self.may_have_effects(expr)
+                    && !self.frame().context.function.is_some_and(is_allowed)
+                {
                     let warning =
                         Diagnostic::warning(expr.span, "this value is computed, but never used");
                     self.diagnostics.push(warning.help("nothing works in place; assign the value, or drop the `;` to make it the result"));
@@ -311,129 +316,5 @@ impl<'a> Checker<'a> {
                 Err(reported)
             }
         }
-    }
-
-    pub fn push_target(&mut self, label: Option<&'a Name>, takes_value: bool) -> Target<'a> {
-        let no = Value::from(self.boolean(false));
-        let (skip, stop, value) = (
-            self.new_slot(no.clone()),
-            self.new_slot(no),
-            self.new_slot(Value::Never),
-        );
-        let target = Target {
-            label,
-            takes_value,
-            skip,
-            stop,
-            value,
-        };
-        self.frame_mut().targets.push(target);
-        target
-    }
-
-    pub fn flag(&self, slot: usize) -> kir::Value {
-        self.slots[slot].ids()[0]
-    }
-
-    /// The flag that says a jump has been taken, unless it is known that none has.
-    fn skipping(&self) -> Option<kir::Value> {
-        let skip = self.flag(self.frame().targets.last()?.skip);
-        (self.builder.truth(skip) != Some(false)).then_some(skip)
-    }
-
-    /// Runs `check` on the paths that have not jumped.
-    pub fn unless_skipped(
-        &mut self,
-        span: Span,
-        mut check: impl FnMut(&mut Self) -> Checked<Value<'a>>,
-    ) -> Checked<Value<'a>> {
-        match self.skipping() {
-            Some(skip) => self.branch(skip, [span; 2], |checker, skipped| {
-                if skipped {
-                    Ok(Value::Never)
-                } else {
-                    check(checker)
-                }
-            }),
-            None => check(self),
-        }
-    }
-
-    fn jump(
-        &mut self,
-        kind: Jump,
-        label: Option<&Name>,
-        value: Option<&'a Expr>,
-        span: Span,
-    ) -> Checked<Value<'a>> {
-        let (keyword, targets) = (kind.keyword(), &self.frame().targets);
-        let is_named = |target: &Target<'a>| {
-            label.is_none_or(|label| target.label.is_some_and(|own| own.text == label.text))
-        };
-        let found = match kind {
-            Jump::Return => Some(0),
-            _ => targets
-                .iter()
-                .rposition(is_named)
-                .filter(|&position| position > 0),
-        };
-        let Some(position) = found else {
-            return match label {
-                Some(label) => self.error(
-                    label.span,
-                    format!("no enclosing loop has the label `'{label}`"),
-                ),
-                None => self.error(span, format!("`{keyword}` is outside any loop")),
-            };
-        };
-        if position < self.frame().reachable {
-            let error = Diagnostic::error(
-                span,
-                format!("`{keyword}` cannot leave an operand, an argument or index notation"),
-            );
-            return self
-                .fail(error.help(
-                    "use `if` and `else` to give a value, or jump in a statement of its own",
-                ));
-        }
-        let operand = match value {
-            Some(value) if !targets[position].takes_value => {
-                return self.error(value.span, "only `loop` can `break` with a value");
-            }
-            Some(value) => Some(self.flow(value, false)?.at(value.span)),
-            None => (kind != Jump::Continue).then(|| Value::unit().at(span)),
-        };
-        self.leave(position, kind, operand)
-    }
-
-    /// Jumps to the target at `position`.
-    pub fn leave(
-        &mut self,
-        position: usize,
-        kind: Jump,
-        operand: Option<Operand<'a>>,
-    ) -> Checked<Value<'a>> {
-        let targets = self.frame().targets[position..].to_vec();
-        self.unless_skipped(self.span, |checker| {
-            if let Some(operand) = &operand {
-                let value = match operand.value {
-                    Value::Never => return Ok(Value::Never),
-                    _ if kind == Jump::Return => checker.ascribe_result(operand)?,
-                    _ => operand.value.clone(),
-                };
-                let earlier = checker.slots[targets[0].value].clone();
-                let value =
-                    checker.settle_like(&value.at(operand.span), &earlier, "the results")?;
-                checker.set_slot(targets[0].value, value);
-            }
-            let yes = Value::from(checker.boolean(true));
-            for (inward, target) in targets.iter().enumerate() {
-                checker.set_slot(target.skip, yes.clone());
-                if inward > 0 || kind == Jump::Break {
-                    checker.set_slot(target.stop, yes.clone());
-                }
-            }
-            Ok(Value::Never)
-        })
     }
 }

@@ -1,6 +1,6 @@
 //! Inlining: binding parameters, and checking the body of a function or a closure.
 
-use super::call::Passed;
+use super::arguments::Passed;
 use super::infer::Ty;
 use super::layout::Layout;
 use super::scope::{Binding, Context, Role};

@@ -221,8 +221,7 @@ impl<'a> Describer<'a> {
     }
 
     fn function(&mut self, function: &'a Function, usable: bool) -> Option<program::Kernel> {
-        self.diagnostics
-            .extend(function.body.iter().flat_map(lint::unused_variables));
+        self.diagnostics.extend(lint::unused_variables(function));
         let reported = self.diagnostics.len();
         self.refuse_repeats(function.params.iter().map(|param| &param.name));
         self.refuse_repeats(function.generics.iter().map(|generic| &generic.name));

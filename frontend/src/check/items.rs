@@ -109,6 +109,7 @@ impl<'a> Items<'a> {
         let mut visit = |expr: &'a Expr| {
             operations += expr.own_operations();
             match &expr.kind {
+                ExprKind::Call(..) if expr.is_range() => {}
                 ExprKind::Call(
                     Path {
                         qualifier: None,

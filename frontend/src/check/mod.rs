@@ -3,6 +3,7 @@
 //! The walk is an evaluation at compile time: an expression gives a [`value::Value`], which may be
 //! a literal that has no type yet, a size, or a KIR tensor. Calls are inlined by walking the callee.
 
+mod arguments;
 mod assign;
 mod block;
 mod branch;
@@ -10,14 +11,18 @@ mod call;
 mod convert;
 mod entry;
 mod expr;
+mod free_variable;
 mod infer;
 mod inline;
 mod interface;
 mod intrinsics;
 mod items;
+mod jump;
 mod layout;
 mod lint;
+mod literal;
 mod loops;
+mod names;
 mod nest;
 mod notation;
 mod operators;
@@ -25,17 +30,19 @@ mod power;
 mod report;
 mod scope;
 mod size;
+mod size_arithmetic;
 mod solve;
+mod subscript;
 mod value;
 mod view;
 
 use rustc_hash::FxHashSet;
 use tensor_kernel_kir::Builder;
 
+use self::free_variable::FreeVariable;
 use self::infer::Inference;
 pub(crate) use self::interface::check;
 use self::items::Items;
-use self::notation::FreeVariable;
 use self::report::SizeNames;
 use self::scope::Frame;
 use self::value::Value;

@@ -7,7 +7,7 @@ use super::items::Namespace;
 use super::layout::Layout;
 use super::operators::arithmetic;
 use super::scope::Role;
-use super::size::formula_operation;
+use super::size_arithmetic::formula_operation;
 use super::value::Operand;
 use super::{Checked, Checker};
 use crate::diagnostic::Diagnostic;

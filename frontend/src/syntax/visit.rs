@@ -171,6 +171,16 @@ impl Expr {
         }
     }
 
+    /// Whether it is a range, perhaps with `.rev()` or `.step_by(n)` after it.
+    pub(crate) fn is_range(&self) -> bool {
+        match &self.kind {
+            ExprKind::Call(_, arguments) => arguments
+                .first()
+                .is_some_and(|first| first.value.is_range()),
+            kind => matches!(kind, ExprKind::Range(_)),
+        }
+    }
+
     /// What it counts towards the limit on operations, apart from its parts and what it calls.
     pub(crate) fn own_operations(&self) -> usize {
         match &self.kind {

@@ -97,3 +97,21 @@ fn structs_are_spread_and_generics_multiplied() {
     use DType::{F32, F64, I8, U8};
     assert!(types.eq([[F32, U8], [F32, I8], [F64, U8], [F64, I8]]));
 }
+
+#[test]
+fn warnings_can_be_allowed() {
+    let warned = |attribute: TokenStream| {
+        let program = compile(quote!(#attribute fn f(x: f32) { let (y, _z) = (x, x); abs(x); }));
+        program
+            .diagnostics
+            .into_iter()
+            .map(|warning| warning.unused_variable)
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(warned(quote!()), [Some("y".into()), None]);
+    assert_eq!(
+        warned(quote!(#[allow(dead_code, unused_variables)])),
+        [None]
+    );
+    assert_eq!(warned(quote!(#[allow(unused)])), []);
+}
