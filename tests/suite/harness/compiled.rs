@@ -1,0 +1,124 @@
+//! Calls compiled code on guarded views.
+
+use std::sync::LazyLock;
+
+use rayon::{ThreadPool, ThreadPoolBuilder};
+use tensor_kernel_jit::{Argument, Jit, Options, Target};
+use tensor_kernel_kir::Kernel;
+use tensor_kernel_kir::interpret::Tensor;
+
+use super::expected::{Expected, Outcome, Tolerance};
+use super::guarded::{Guarded, Layout};
+
+static POOLS: LazyLock<[ThreadPool; 2]> = LazyLock::new(|| {
+    [1, 3].map(|threads| {
+        ThreadPoolBuilder::new()
+            .num_threads(threads)
+            .build()
+            .unwrap()
+    })
+});
+
+/// The layout of the first tensor of a call, and how far along [`Layout::ALL`] each next one lies.
+const ARRANGEMENTS: [(usize, usize); 8] = [
+    (0, 0),
+    (1, 0),
+    (2, 0),
+    (3, 0),
+    (4, 0),
+    (5, 0),
+    (0, 2),
+    (3, 3),
+];
+
+/// A kernel, compiled in one way.
+pub struct Compiled {
+    pub name: String,
+    pub jit: Jit,
+    mutable: Vec<bool>,
+}
+
+impl Compiled {
+    pub fn new(kernel: &Kernel, target: Target, options: &Options) -> Compiled {
+        let name = format!("{target:?} with {options:?}");
+        let jit = Jit::compile(kernel, target, options)
+            .unwrap_or_else(|fault| panic!("{name}: {fault}\n{kernel}"));
+        Compiled {
+            name,
+            jit,
+            mutable: kernel.params.iter().map(|param| param.mutable).collect(),
+        }
+    }
+
+    /// Gets new results on one thread and on several, then results in dirty views of each layout.
+    pub fn check(&self, inputs: &[Tensor], expected: &Expected) -> Result<(), String> {
+        let standard = |_| Layout::Standard;
+        let [alone, shared] =
+            [0, 1].map(|pool| POOLS[pool].install(|| self.call(inputs, None, standard)));
+        expected.judge(&alone)?;
+        expected
+            .judge(&shared)
+            .map_err(|problem| format!("on several threads: {problem}"))?;
+        let Ok(outputs) = alone else { return Ok(()) };
+        let lent = self.mutable.iter().filter(|&&mutable| mutable).count();
+        let results = outputs[..outputs.len() - lent].to_vec();
+        let same_bits = Expected::Values(outputs, Tolerance::Exact).judge(&shared);
+        same_bits.map_err(|problem| format!("the number of threads matters: {problem}"))?;
+        ARRANGEMENTS.into_iter().try_for_each(|(first, step)| {
+            let layout = |number| Layout::ALL[(first + number * step) % Layout::ALL.len()];
+            let outcome = POOLS[1].install(|| self.call(inputs, Some(&results), layout));
+            expected
+                .judge(&outcome)
+                .map_err(|problem| format!("on {:?}, {:?}, ..: {problem}", layout(0), layout(1)))
+        })
+    }
+
+    /// With `results`, writes into views of their shapes.
+    fn call(
+        &self,
+        inputs: &[Tensor],
+        results: Option<&[Tensor]>,
+        layout: impl Fn(usize) -> Layout,
+    ) -> Outcome {
+        let numbered = inputs.iter().zip(&self.mutable).enumerate();
+        let mut held: Vec<_> = numbered
+            .map(|(k, (input, &mutable))| Guarded::holding(input, layout(k), mutable))
+            .collect();
+        let numbered = results.into_iter().flatten().zip(inputs.len()..);
+        let mut blanks: Vec<_> = numbered
+            .map(|(result, k)| Guarded::blank(result.dtype(), result.shape(), layout(k)))
+            .collect();
+        let arguments: Vec<_> = held
+            .iter_mut()
+            .map(|input| Argument::View(input.view()))
+            .collect();
+        let views: Vec<_> = blanks.iter_mut().map(Guarded::view).collect();
+        // SAFETY: each view is a separate, aligned allocation of the type that the kernel takes, and
+        // none that is written has a zero stride.
+        let outcome = unsafe {
+            match results {
+                Some(_) => self
+                    .jit
+                    .call_into(&arguments, &views, &())
+                    .map(|()| Vec::new()),
+                None => self.jit.call(&arguments, &()),
+            }
+        };
+        let gather = |view: Guarded| {
+            view.into_tensor()
+                .ok_or("a write between the items of a view")
+        };
+        let mut outputs = outcome.map_err(|error| error.message().to_owned())?;
+        for blank in blanks {
+            outputs.push(gather(blank)?);
+        }
+        for ((view, input), &mutable) in held.into_iter().zip(inputs).zip(&self.mutable) {
+            match gather(view)? {
+                after if mutable => outputs.push(after),
+                after if after != *input => return Err("a write to an input".to_owned()),
+                _ => {}
+            }
+        }
+        Ok(outputs)
+    }
+}

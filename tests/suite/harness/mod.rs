@@ -1,0 +1,151 @@
+//! Runs one kernel in every way that it can be run.
+
+mod case;
+mod compiled;
+mod expected;
+mod guarded;
+mod inputs;
+
+use std::cell::OnceCell;
+use std::path::Path;
+
+use tensor_kernel_frontend::Program;
+use tensor_kernel_jit::{Options, targets};
+use tensor_kernel_kir::interpret::{self, Argument, Stop, Tensor};
+use tensor_kernel_kir::{DType, Kernel};
+
+pub use case::Case;
+pub(crate) use case::case;
+use compiled::Compiled;
+use expected::Outcome;
+pub use expected::{Expected, Tolerance};
+pub use inputs::{floats, integers, whole};
+
+/// The rendered errors of a program.
+pub fn errors(program: &Program) -> Vec<String> {
+    let errors = program
+        .diagnostics
+        .iter()
+        .filter(|diagnostic| diagnostic.is_error());
+    errors
+        .map(|error| error.render(&program.sources, false))
+        .collect()
+}
+
+/// Panics on any error.
+pub fn compile(path: &Path, source: &str) -> Program {
+    let program = tensor_kernel_frontend::compile_text(path, source);
+    assert!(!program.has_errors(), "{}", errors(&program).join("\n"));
+    program
+}
+
+/// A kernel under test.
+pub struct Subject {
+    kernel: Kernel,
+    interpret: bool,
+    shuffle: Option<u64>,
+    variants: OnceCell<Vec<Compiled>>,
+}
+
+impl Subject {
+    pub fn new(program: &Program, name: &str, interpret: bool) -> Subject {
+        let kernel = program.kernel(name).expect(name).instances[0].kir.clone();
+        if let Err(fault) = tensor_kernel_kir::verify(&kernel) {
+            panic!("{fault}\n{kernel}");
+        }
+        Subject {
+            kernel,
+            interpret,
+            shuffle: None,
+            variants: OnceCell::new(),
+        }
+    }
+
+    /// The kernel `main`.
+    pub fn from_text(source: &str, interpret: bool) -> Subject {
+        Subject::new(&compile(Path::new("case.tk"), source), "main", interpret)
+    }
+
+    /// Also runs the kernel under a random legal schedule.
+    pub fn with_shuffled_schedule(self, seed: u64) -> Subject {
+        Subject {
+            shuffle: Some(seed),
+            ..self
+        }
+    }
+
+    pub fn input_elements(&self) -> Vec<DType> {
+        self.kernel.params.iter().map(|param| param.dtype).collect()
+    }
+
+    pub fn output_elements(&self) -> Vec<DType> {
+        self.kernel
+            .body
+            .results
+            .iter()
+            .map(|&value| self.kernel.ty(value).dtype)
+            .collect()
+    }
+
+    pub fn interpreted(&self, inputs: &[Tensor]) -> Outcome {
+        let arguments: Vec<_> = inputs.iter().cloned().map(Argument::from).collect();
+        interpret::run(&self.kernel, &arguments, &mut ()).map_err(|stop| {
+            assert!(!matches!(stop, Stop::Fault(_)), "{stop:?}\n{}", self.kernel);
+            stop.message(&self.kernel)
+        })
+    }
+
+    pub fn check(&self, inputs: &[Tensor], expected: &Expected) -> Result<(), String> {
+        if self.interpret {
+            let verdict = expected.judge(&self.interpreted(inputs));
+            verdict.map_err(|problem| format!("interpreter: {problem}"))?;
+        }
+        let shuffled = self.shuffle.map(|seed| {
+            let target = targets()[seed as usize % targets().len()];
+            Compiled::new(
+                &self.kernel,
+                target,
+                &Options {
+                    shuffle: Some(seed),
+                },
+            )
+        });
+        self.variants()
+            .iter()
+            .chain(&shuffled)
+            .try_for_each(|compiled| {
+                let verdict = compiled.check(inputs, expected);
+                verdict.map_err(|problem| format!("{}: {problem}", compiled.name))
+            })
+    }
+
+    /// The code for each instruction set that this processor has, from the oldest.
+    pub fn variants(&self) -> &[Compiled] {
+        let compile = |&target| Compiled::new(&self.kernel, target, &Options::default());
+        self.variants
+            .get_or_init(|| targets().iter().map(compile).collect())
+    }
+
+    /// The outputs on the best instruction set.
+    pub fn run_once(&self, inputs: &[Tensor]) -> Vec<Tensor> {
+        let arguments: Vec<_> = inputs.iter().cloned().map(Argument::from).collect();
+        self.variants()
+            .last()
+            .unwrap()
+            .jit
+            .run(&arguments, &())
+            .unwrap()
+    }
+
+    /// The outputs, which must have the same bits however the kernel is run.
+    #[track_caller]
+    pub fn agreed(&self, inputs: &[Tensor]) -> Vec<Tensor> {
+        let outputs = self.run_once(inputs);
+        if let Err(problem) =
+            self.check(inputs, &Expected::Values(outputs.clone(), Tolerance::Exact))
+        {
+            panic!("{problem}");
+        }
+        outputs
+    }
+}

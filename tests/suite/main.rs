@@ -1,0 +1,12 @@
+//! Programs run on the interpreter and on each instruction set, against independent references.
+
+mod accuracy;
+mod cases;
+mod generated;
+mod harness;
+mod library;
+mod parallel;
+mod ports;
+mod programs;
+mod resources;
+mod surroundings;
