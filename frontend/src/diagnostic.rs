@@ -4,6 +4,9 @@ use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 
 use crate::source::{Sources, Span};
 
+/// Keeps a generated program with many errors from taking quadratic time.
+const MOST_CANDIDATES: usize = 1000;
+
 /// Whether a diagnostic stops the build.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Severity {
@@ -90,6 +93,7 @@ impl Diagnostic {
     pub(crate) fn suggest<'a>(self, name: &str, candidates: impl Iterator<Item = &'a str>) -> Self {
         let allowed = name.chars().count().max(3) / 3;
         let nearest = candidates
+            .take(MOST_CANDIDATES)
             .filter(|candidate| *candidate != name && candidate.len().abs_diff(name.len()) <= 4)
             .map(|candidate| {
                 let distance =

@@ -11,4 +11,4 @@ pub const LITERAL_ELEMENTS: usize = 65_536;
 /// Operations of a kernel once every call is inlined.
 pub const OPERATIONS: usize = 1_000_000;
 /// Bytes of a source file.
-pub const FILE_BYTES: u64 = 64 << 20;
+pub const FILE_BYTES: u64 = 16 << 20;

@@ -101,6 +101,10 @@ impl Program {
         seen: &mut FxHashSet<PathBuf>,
     ) -> Option<Vec<Item>> {
         let found = path.canonicalize().and_then(|identity| {
+            // A pipe or a device could keep the build waiting for ever.
+            if !identity.is_file() {
+                return Err(io::Error::other("it is not a file"));
+            }
             if !seen.insert(identity) {
                 return Ok(None);
             }

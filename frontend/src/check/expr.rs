@@ -240,6 +240,7 @@ impl<'a> Checker<'a> {
     }
 
     fn group(&mut self, items: &'a [Expr], span: Span) -> Checked<Rc<Group<'a>>> {
+        self.spend(items.len() / 16)?;
         let group = Group::new(self.all(items, Self::expr)?);
         self.limit_group(&group, span)?;
         Ok(group)

@@ -10,6 +10,9 @@ use crate::source::Span;
 use crate::syntax::ast::*;
 use crate::{library, limits};
 
+/// Roughly what it takes to pass a field and check its sizes.
+const FIELD_OPERATIONS: usize = 32;
+
 /// As in Rust, a constant and a function may share a name only in different roles.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Namespace {
@@ -137,7 +140,7 @@ impl<'a> Items<'a> {
             }
             Item::Const(constant) => constant.value.walk(&mut visit),
             Item::Struct(structure) => {
-                operations = structure.fields.len();
+                operations = structure.fields.len() * FIELD_OPERATIONS;
                 structure
                     .fields
                     .iter()

@@ -10,6 +10,8 @@ use crate::limits;
 use crate::source::Span;
 use crate::syntax::ast::Name;
 
+const MOST_ERRORS: usize = 200;
+
 /// How to speak of sizes.
 #[derive(Default)]
 pub(super) struct SizeNames<'a> {
@@ -71,6 +73,12 @@ impl<'a> Checker<'a> {
             .insert((diagnostic.span, diagnostic.message.clone()))
         {
             return Reported;
+        }
+        if self.reported.len() == MOST_ERRORS {
+            self.operations = limits::OPERATIONS + 1;
+            diagnostic
+                .notes
+                .push("there are too many errors in this kernel to go on".into());
         }
         diagnostic.labels.retain(|label| !label.span.is_library());
         for frame in self

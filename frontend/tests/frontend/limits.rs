@@ -111,6 +111,14 @@ fn literal_elements() {
 }
 
 #[test]
+fn errors_in_one_kernel() {
+    let body: String = (0..5000)
+        .map(|number| format!("let a{number} = b{number};"))
+        .collect();
+    assert_eq!(compile(&main_giving(&body)).diagnostics.len(), 200);
+}
+
+#[test]
 fn operations() {
     let doubling = |depth, base| {
         tower(depth, base, "g(g(x))") + &format!("fn main(x: f32) -> f32 {{ f{depth}(x) }}")

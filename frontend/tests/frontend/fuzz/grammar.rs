@@ -200,7 +200,7 @@ const RULES: &[(&str, &[&str])] = &[
             "for j in (0..=$I).rev().step_by($I) { $S $J }",
             "#[parallel] for i in 0..N { $S }",
             "while $B { $J $S }",
-            "'outer: for i in 0..N { loop { if $B { continue 'outer; } $S $J break; } $S }",
+            "'outer: for i in 0..N { loop { if $B { continue 'outer; } $S break; } $S }",
             "if $B { $S return; }",
             "assert($B);",
             "print(\"x\", $X);",
