@@ -110,10 +110,26 @@ fn bad_input_is_named_and_damages_no_output() {
 }
 
 #[test]
+fn random_arguments_have_their_shape_and_range_and_can_be_timed() {
+    assert_eq!(
+        tkc("run kernels.tk x=1x2:3..3 by=2").unwrap(),
+        "[[6.0, 6.0]]\n"
+    );
+    let report = tkc("bench kernels.tk x=30x20 by=2 --threads 3 --milliseconds 0").unwrap();
+    assert!(
+        report.starts_with("main: best ") && report.contains("threads: 3"),
+        "{report}"
+    );
+    let error = tkc("bench kernels.tk --kernel row x=2x2 i=9").unwrap_err();
+    assert!(error.contains("kernel `row` failed"), "{error}");
+}
+
+#[test]
 fn every_stage_is_shown() {
     for (stage, expected) in [
         ("ast", "x * by"),
         ("kir", "mul"),
+        ("fused", "mul"),
         ("plan", "main"),
         ("mlir", "arith.mulf"),
         ("llvm", "fmul"),

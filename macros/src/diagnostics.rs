@@ -26,10 +26,20 @@ impl Expansion {
         quote!(#name #body)
     }
 
-    /// Stable Rust lets a macro warn only by provoking a lint, and this one is in the `unused` group.
+    /// Stable Rust lets a macro warn only by provoking a lint.
     fn warning(&self, diagnostic: &Diagnostic) -> TokenStream {
         let message = diagnostic.macro_message(&self.program.sources);
         let [first, last] = self.spans.resolve(&self.program.sources, diagnostic.span);
+        // rustc can point at the variable itself, unless that is in a `use`d file.
+        let is_in_macro = |name: &&String| {
+            first
+                .source_text()
+                .is_some_and(|text| text.trim_start_matches("r#") == *name)
+        };
+        if let Some(name) = diagnostic.unused_variable.as_ref().filter(is_in_macro) {
+            let name = Ident::new_raw(name, first);
+            return quote!(const _: () = { let #name = 0; };);
+        }
         let (name, fields) = (Ident::new("Value", first), quote_spanned!(last=> {};));
         quote! {
             const _: () = {

@@ -1,6 +1,5 @@
 //! Kernels called through the macro, as users call them.
 
-#![forbid(unsafe_code)]
 #![deny(warnings)]
 #![warn(clippy::pedantic)]
 
