@@ -111,22 +111,40 @@ impl<'a> Checker<'a> {
             Statement::Let { pattern, ty, value } => {
                 self.binding_statement(pattern, ty.as_ref(), value)
             }
-            Statement::Expr(expr) => {
-                let value = self.flow(expr, false)?;
-                let diverges = matches!(value, Value::Never);
-                let is_allowed = |function| lint::is_allowed(function, "unused_must_use");
-                if !diverges
-                    && !value.is_unit()
-                    && !self.may_have_effects(expr)
-                    && !self.frame().context.function.is_some_and(is_allowed)
-                {
-                    let warning =
-                        Diagnostic::warning(expr.span, "this value is computed, but never used");
-                    self.diagnostics.push(warning.help("nothing works in place; assign the value, or drop the `;` to make it the result"));
-                }
-                Ok(diverges)
-            }
+            Statement::Expr(expr) => match self.flow(expr, false)? {
+                Value::Never => Ok(true),
+                value if value.is_unit() || self.may_have_effects(expr) => Ok(false),
+                value => self.dropped(expr, &value).map(|()| false),
+            },
         }
+    }
+
+    /// Reports a statement that does nothing but compute `value`.
+    fn dropped(&mut self, expr: &Expr, value: &Value<'a>) -> Checked<()> {
+        // In `if c { a } else { b } - x`, the `-` starts a new statement. That must not pass quietly.
+        if matches!(expr.kind, ExprKind::If { .. } | ExprKind::Block(_)) {
+            let error = Diagnostic::error(
+                expr.span,
+                format!(
+                    "this statement gives {}, which is lost",
+                    self.describe(value)
+                ),
+            );
+            return self.fail(error.help("to go on computing with it, put it in parentheses"));
+        }
+        if !self
+            .frame()
+            .context
+            .function
+            .is_some_and(|function| lint::is_allowed(function, "unused_must_use"))
+        {
+            let help =
+                "nothing works in place; assign the value, or drop the `;` to make it the result";
+            self.diagnostics.push(
+                Diagnostic::warning(expr.span, "this value is computed, but never used").help(help),
+            );
+        }
+        Ok(())
     }
 
     fn may_have_effects(&self, expr: &Expr) -> bool {

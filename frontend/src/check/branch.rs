@@ -196,7 +196,10 @@ impl<'a> Checker<'a> {
     ) -> Checked<Value<'a>> {
         let (mark, outside) = (self.journal.len(), self.slots.len());
         self.builder.open();
-        let value = self.surrounded(|surroundings| surroundings.dead = true, check);
+        let value = self.surrounded(
+            |surroundings| surroundings.dead = true,
+            |checker| checker.scoped(check),
+        );
         self.undo(mark, outside);
         self.builder.close(Vec::new());
         value
