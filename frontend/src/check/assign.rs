@@ -188,7 +188,8 @@ impl<'a> Checker<'a> {
             Role::Parameter => (
                 "is a parameter that is not `&mut`",
                 format!(
-                    "to change the caller's value, declare `{name}: &mut ..`; for a copy, write `let mut {name} = {name};`"
+                    "to change the caller's value, declare `{name}: &mut ..`; \
+                     for a copy, write `let mut {name} = {name};`"
                 ),
             ),
             Role::Size => ("is a size", "copy it to a `let mut` variable".into()),

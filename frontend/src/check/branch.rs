@@ -129,18 +129,18 @@ impl<'a> Checker<'a> {
                 Some(constant) => Some(self.builder.constant(constant)),
                 None => ((id.0 as usize) < first).then_some(id),
             });
-            match a
+            let Some((a, b)) = a
                 .zip(b)
                 .filter(|&(a, b)| a == b || self.builder.ty(a).is_scalar())
-            {
-                Some((a, b))
-                    if [a, b].map(|id| self.builder.truth(id)) == [Some(false), Some(true)] =>
-                {
-                    merged.insert(pair, self.builder.unary(Unary::Not, condition));
-                }
-                Some((a, b)) => drop(merged.insert(pair, self.builder.select(condition, a, b))),
-                None => yielded.push(pair),
-            }
+            else {
+                yielded.push(pair);
+                continue;
+            };
+            let selected = match [a, b].map(|id| self.builder.truth(id)) {
+                [Some(false), Some(true)] => self.builder.unary(Unary::Not, condition),
+                _ => self.builder.select(condition, a, b),
+            };
+            merged.insert(pair, selected);
         }
         let does_work = |region: &Region| {
             region

@@ -48,18 +48,13 @@ impl<'a> Checker<'a> {
         let mut axes = Vec::new();
         let mut lent = vec![None; layouts.len()];
         for ((param, layout), lent) in function.params.iter().zip(&mut layouts).zip(&mut lent) {
-            axes.push(Vec::new());
-            let last = axes.len() - 1;
-            self.add_params(
-                layout,
-                &param.name.text,
-                0,
-                param.passing == Passing::Lent,
-                &mut axes[last],
-            );
-            if axes[last].is_empty() {
+            let (mutable, mut own) = (param.passing == Passing::Lent, Vec::new());
+            self.add_params(layout, &param.name.text, 0, mutable, &mut own);
+            // Scalars come first, as they may be sizes of the tensors.
+            if own.is_empty() {
                 *lent = self.declare_argument(param, layout)?;
             }
+            axes.push(own);
         }
         self.take_scalar_sizes(&mut unknowns)?;
         let sources = self.solve_arguments(&mut unknowns, axes.iter().flatten())?;
@@ -177,23 +172,21 @@ impl<'a> Checker<'a> {
         axes: impl Iterator<Item = &'x Axis>,
     ) -> Checked<Vec<&'x Axis>> {
         let (mut sources, listed): (Vec<_>, Vec<_>) = axes.partition(|axis| axis.lists == 0);
-        for batch in [0, 1] {
-            sources.extend(
-                listed
-                    .iter()
-                    .filter(|_| batch == 1 && !unknowns.is_solved()),
-            );
-            for axis in &sources[unknowns.equations.len()..] {
-                let actual = self.first_size(axis, 0);
-                unknowns.equations.push(Equation {
-                    formula: axis.formula.clone().unwrap_or_default(),
-                    actual,
-                });
-            }
-            self.solve_some(unknowns)?;
+        self.add_equations(unknowns, &sources);
+        self.solve_some(unknowns)?;
+        if !unknowns.is_solved() {
+            self.add_equations(unknowns, &listed);
+            sources.extend(listed);
         }
         self.solve(unknowns)?;
         Ok(sources)
+    }
+
+    fn add_equations(&mut self, unknowns: &mut Unknowns<'a>, axes: &[&Axis]) {
+        unknowns.equations.extend(axes.iter().map(|axis| Equation {
+            formula: axis.formula.clone().unwrap_or_default(),
+            actual: self.first_size(axis, 0),
+        }));
     }
 
     /// The size of `axis` in the first item of each list from number `depth` on, or 0 if there is none.

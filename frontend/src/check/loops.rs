@@ -6,7 +6,7 @@ use tensor_kernel_kir::dependence::{self, Conflict, Use};
 use tensor_kernel_kir::{self as kir, Binary, Compare, Condition, FailureKind, Index, IndexOp};
 
 use super::items::Namespace;
-use super::scope::{Role, Target};
+use super::scope::Role;
 use super::value::Value;
 use super::{Checked, Checker};
 use crate::diagnostic::Diagnostic;
@@ -122,15 +122,11 @@ impl<'a> Checker<'a> {
                 self.set_slot(slot, self.slots[slot].with_ids(&mut results));
             }
         }
-        Ok(self.loop_value(target))
-    }
-
-    fn loop_value(&self, target: Target<'a>) -> Value<'a> {
-        if target.takes_value {
+        Ok(if target.takes_value {
             self.slots[target.value].clone()
         } else {
             Value::unit()
-        }
+        })
     }
 
     fn iteration(&mut self, looped: &'a Loop, position: Option<Index>) -> Checked<Value<'a>> {
@@ -149,7 +145,10 @@ impl<'a> Checker<'a> {
                         checker.describe(&value)
                     ),
                 );
-                checker.fail(error.help("to collect a value from each iteration, use index notation: `[i in a..b] => ..`"))
+                checker.fail(error.help(
+                    "to collect a value from each iteration, \
+                     use index notation: `[i in a..b] => ..`",
+                ))
             }
         };
         match &looped.kind {
@@ -307,7 +306,9 @@ impl<'a> Checker<'a> {
         if repeat.exits {
             let mut jump = None;
             whole.walk(&mut |expr| {
-                if matches!(expr.kind, ExprKind::Jump { kind, ref label, .. } if kind != Jump::Continue || label.is_some()) {
+                if let ExprKind::Jump { kind, label, .. } = &expr.kind
+                    && (*kind != Jump::Continue || label.is_some())
+                {
                     jump = Some(expr.span);
                 }
             });
@@ -334,10 +335,13 @@ impl<'a> Checker<'a> {
             };
             (verb, value.map_or(whole.span, |value| self.origin(value)))
         });
-        let error = Diagnostic::error(here, format!("the iterations of this `#[parallel]` loop may collide on {name}"))
+        let message = format!("the iterations of this `#[parallel]` loop may collide on {name}");
+        let help = "let each iteration keep to its own elements, or only accumulate, \
+            or drop `#[parallel]`";
+        let error = Diagnostic::error(here, message)
             .label(here, format!("one iteration {first} it"))
             .label(there, format!("another {second} the same place"))
-            .help("let each iteration keep to its own elements, or only accumulate, or drop `#[parallel]`");
+            .help(help);
         self.fail(error)
     }
 }

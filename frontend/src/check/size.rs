@@ -181,7 +181,8 @@ impl<'a> Checker<'a> {
         let mut error = self.explain_sizes(self.static_failure(&message, &[a, b]), [a, b]);
         if (a - b).as_constant().is_none() {
             let [a, b] = [a, b].map(|size| self.size_text(size));
-            error = error.help(format!("if they are always equal, write one of them in both places, or first `assert({a} == {b})`"));
+            let remedy = format!("write one of them in both places, or first `assert({a} == {b})`");
+            error = error.help(format!("if they are always equal, {remedy}"));
         }
         self.fail_if_live(error)
     }

@@ -137,7 +137,10 @@ impl<'a> Checker<'a> {
     pub fn size_operation(&mut self, op: Binary, a: &Size, b: &Size) -> Checked<Option<Size>> {
         let divides = matches!(op, Binary::Div | Binary::Rem);
         let mut negative_dividend = a.negative_dividend.or(b.negative_dividend);
-        let is_huge = |size: &Size| matches!(size.amount, Amount::Literal(literal) if i64::try_from(literal).is_err());
+        let is_huge = |size: &Size| match size.amount {
+            Amount::Literal(literal) => i64::try_from(literal).is_err(),
+            Amount::Symbolic(_) => false,
+        };
         let (amount, deferred) = match (&a.amount, &b.amount) {
             (_, Amount::Literal(0)) if divides => {
                 return self.fail_if_live(Diagnostic::error(self.span, "this divides by zero"));

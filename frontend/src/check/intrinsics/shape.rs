@@ -163,7 +163,9 @@ impl<'a> Checker<'a> {
         let open = items
             .iter()
             .position(|item| self.known_integer(&item.value) == Some(-1));
-        open.iter().for_each(|&open| drop(items.remove(open)));
+        if let Some(open) = open {
+            items.remove(open);
+        }
         if items
             .iter()
             .any(|item| self.known_integer(&item.value) == Some(-1))
