@@ -24,7 +24,8 @@ fn stride_of_an_axis_of_length_one() {
     let (column, b) = (whole((1031, 1), 1), whole(1031, 2));
     case!("column.t() @ b", column, b).exact(column.t().dot(&b));
     let row = whole((1, 77), 3);
-    case!("column @ row", column, row).exact(column.dot(&row));
+    // A sum of one negative zero may keep its sign.
+    case!("column @ row", column, row).close(column.dot(&row), 0.0);
 }
 
 #[test]
@@ -214,7 +215,7 @@ fn axes_swapped() {
 fn many_small_products() {
     let (a, b) = (whole((65_536, 2, 3), 1), whole((65_536, 3, 2), 2));
     let expected = ndarray::Array3::from_shape_fn((65_536, 2, 2), |(n, i, j)| {
-        (0..3).map(|k| a[[n, i, k]] * b[[n, k, j]]).sum::<f32>()
+        (0..3).fold(0.0, |total, k| total + a[[n, i, k]] * b[[n, k, j]])
     });
     case!("a @ b", a, b).compiled_only().exact(expected);
 }

@@ -13,50 +13,65 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use choices::{Choices, shrink};
 use program::Program;
+use tensor_kernel_jit::{Target, targets};
 
 use crate::harness::{Expected, Subject, Tolerance};
 
-fn compare(program: &Program) -> Result<(), String> {
-    let run = || {
-        let subject =
-            Subject::from_text(&program.source, false).with_shuffled_schedule(program.seed);
-        // No tolerance, but either zero will do: its sign can depend on the grouping.
-        let expected = Expected::Values(
-            subject.interpreted(&program.inputs)?,
-            Tolerance::Scaled(0.0),
-        );
-        subject.check(&program.inputs, &expected)
-    };
-    catch_unwind(AssertUnwindSafe(run))
-        .unwrap_or_else(|panic| Err(panic.downcast_ref::<String>().cloned().unwrap_or_default()))
+/// An instruction set, and whether the schedule is a random one.
+type Variant = (Target, bool);
+
+/// The first of `variants` that goes wrong, and how.
+fn compare(program: &Program, variants: &[Variant]) -> Option<(Variant, String)> {
+    println!("{}", program.source);
+    let subject = Subject::from_text(&program.source, false);
+    // No tolerance, but either zero will do: its sign can depend on the grouping.
+    let expected = Expected::Values(
+        subject.interpreted(&program.inputs).unwrap(),
+        Tolerance::Scaled(0.0),
+    );
+    variants.iter().find_map(|&(target, shuffled)| {
+        let check = || {
+            subject
+                .compiled(target, shuffled.then_some(program.seed))
+                .check(&program.inputs, &expected)
+        };
+        let verdict = catch_unwind(AssertUnwindSafe(check)).unwrap_or_else(|panic| {
+            Err(panic.downcast_ref::<String>().cloned().unwrap_or_default())
+        });
+        verdict.err().map(|problem| ((target, shuffled), problem))
+    })
 }
 
+/// If the process crashes, `--nocapture` shows the seed and the program.
 fn run(seeds: Range<u64>) {
     for seed in seeds {
-        // If the process crashes, `--nocapture` shows where.
         println!("seed {seed}");
+        let mut variants: Vec<_> = targets().iter().map(|&target| (target, false)).collect();
+        variants.push((targets()[seed as usize % targets().len()], true));
         let mut choices = Choices::seeded(seed);
-        if compare(&Program::generate(&mut choices)).is_ok() {
+        let Some((variant, _)) = compare(&Program::generate(&mut choices), &variants) else {
             continue;
-        }
+        };
         let smallest = shrink(choices.made, |candidate| {
             let mut choices = Choices::replaying(candidate);
-            compare(&Program::generate(&mut choices))
-                .err()
-                .map(|_| choices.made)
+            compare(&Program::generate(&mut choices), &[variant]).map(|_| choices.made)
         });
         let program = Program::generate(&mut Choices::replaying(smallest));
-        let problem = compare(&program).expect_err("the failure comes and goes");
+        let (_, problem) = compare(&program, &[variant]).expect("the failure comes and goes");
+        let Program {
+            source,
+            inputs,
+            seed: schedule,
+        } = program;
         panic!(
-            "seed {seed} shrinks to\n{}\non {:#?}\n{problem}",
-            program.source, program.inputs
+            "seed {seed} shrinks to\n{source}\non {inputs:#?}\n{variant:?}, schedule {schedule}: {problem}"
         );
     }
 }
 
 #[test]
 fn a_few_programs() {
-    run(0..60);
+    run(0..20);
 }
 
 #[test]

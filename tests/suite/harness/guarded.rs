@@ -77,10 +77,14 @@ impl Guarded {
             !mutable && repeats_along(tensor, axis)
         });
         let mut view = Guarded::allocate(tensor.dtype(), tensor.shape(), strides, layout);
-        let (offsets, width) = (view.offsets(), view.dtype.bytes());
+        let (offsets, length) = view.runs();
         let memory = view.memory();
-        for (offset, element) in offsets.into_iter().zip(tensor.bytes().chunks(width)) {
-            memory[offset..offset + width].copy_from_slice(element);
+        for (offset, run) in offsets.into_iter().zip(tensor.bytes().chunks(length)) {
+            memory[offset..offset + length].copy_from_slice(run);
+        }
+        if !mutable {
+            // SAFETY: these pages belong to the view, which is only read from now on.
+            unsafe { region::protect(memory.as_ptr(), memory.len(), Protection::READ) }.unwrap();
         }
         view
     }
@@ -119,7 +123,8 @@ impl Guarded {
             pages,
             origin,
         };
-        view.memory().fill(FILLER);
+        let memory = view.memory();
+        memory.copy_from_slice(&vec![FILLER; memory.len()]);
         view
     }
 
@@ -146,31 +151,37 @@ impl Guarded {
         }
     }
 
-    /// Where each element lies in [`Guarded::memory`], in row-major order.
-    fn offsets(&self) -> Vec<usize> {
-        let width = self.dtype.bytes() as isize;
-        self.shape
-            .iter()
-            .zip(&self.strides)
-            .fold(vec![self.origin], |outer, (&size, stride)| {
-                let lane = |start: usize| {
-                    (0..size as isize).map(move |i| start.wrapping_add_signed(i * stride * width))
-                };
-                outer.into_iter().flat_map(lane).collect()
-            })
+    /// Where each run of adjacent elements lies in [`Guarded::memory`], in row-major order, and the
+    /// length of one.
+    fn runs(&self) -> (Vec<usize>, usize) {
+        let (mut axes, mut run) = (self.shape.len(), 1);
+        while axes > 0 && self.strides[axes - 1] == run as isize && self.shape[axes - 1] > 0 {
+            axes -= 1;
+            run *= self.shape[axes];
+        }
+        let width = self.dtype.bytes();
+        let mut offsets = vec![self.origin];
+        for (&size, stride) in self.shape[..axes].iter().zip(&self.strides) {
+            for mut offset in std::mem::take(&mut offsets) {
+                for _ in 0..size {
+                    offsets.push(offset);
+                    offset = offset.wrapping_add_signed(stride * width as isize);
+                }
+            }
+        }
+        (offsets, run * width)
     }
 
-    /// The elements, unless something was written between them.
+    /// The elements of a mutable view, unless something was written between them.
     pub fn into_tensor(mut self) -> Option<Tensor> {
-        let (offsets, width) = (self.offsets(), self.dtype.bytes());
+        let (offsets, length) = self.runs();
         let (memory, mut bytes) = (self.memory(), Vec::new());
-        offsets
-            .iter()
-            .for_each(|&offset| bytes.extend_from_slice(&memory[offset..offset + width]));
-        offsets
-            .iter()
-            .for_each(|&offset| memory[offset..offset + width].fill(FILLER));
-        let untouched = *memory == *vec![FILLER; memory.len()];
-        untouched.then(|| Tensor::from_bytes(self.dtype, &self.shape, bytes))
+        let filler = vec![FILLER; memory.len()];
+        for offset in offsets {
+            let run = &mut memory[offset..offset + length];
+            bytes.extend_from_slice(run);
+            run.copy_from_slice(&filler[..length]);
+        }
+        (*memory == *filler).then(|| Tensor::from_bytes(self.dtype, &self.shape, bytes))
     }
 }

@@ -10,7 +10,7 @@ use std::cell::OnceCell;
 use std::path::Path;
 
 use tensor_kernel_frontend::Program;
-use tensor_kernel_jit::{Options, targets};
+use tensor_kernel_jit::{Options, Target, targets};
 use tensor_kernel_kir::interpret::{self, Argument, Stop, Tensor};
 use tensor_kernel_kir::{DType, Kernel};
 
@@ -43,7 +43,6 @@ pub fn compile(path: &Path, source: &str) -> Program {
 pub struct Subject {
     kernel: Kernel,
     interpret: bool,
-    shuffle: Option<u64>,
     variants: OnceCell<Vec<Compiled>>,
 }
 
@@ -56,7 +55,6 @@ impl Subject {
         Subject {
             kernel,
             interpret,
-            shuffle: None,
             variants: OnceCell::new(),
         }
     }
@@ -64,14 +62,6 @@ impl Subject {
     /// The kernel `main`.
     pub fn from_text(source: &str, interpret: bool) -> Subject {
         Subject::new(&compile(Path::new("case.tk"), source), "main", interpret)
-    }
-
-    /// Also runs the kernel under a random legal schedule.
-    pub fn with_shuffled_schedule(self, seed: u64) -> Subject {
-        Subject {
-            shuffle: Some(seed),
-            ..self
-        }
     }
 
     pub fn input_elements(&self) -> Vec<DType> {
@@ -100,28 +90,19 @@ impl Subject {
             let verdict = expected.judge(&self.interpreted(inputs));
             verdict.map_err(|problem| format!("interpreter: {problem}"))?;
         }
-        let shuffled = self.shuffle.map(|seed| {
-            let target = targets()[seed as usize % targets().len()];
-            Compiled::new(
-                &self.kernel,
-                target,
-                &Options {
-                    shuffle: Some(seed),
-                },
-            )
-        });
-        self.variants()
-            .iter()
-            .chain(&shuffled)
-            .try_for_each(|compiled| {
-                let verdict = compiled.check(inputs, expected);
-                verdict.map_err(|problem| format!("{}: {problem}", compiled.name))
-            })
+        self.variants().iter().try_for_each(|compiled| {
+            let verdict = compiled.check(inputs, expected);
+            verdict.map_err(|problem| format!("{}: {problem}", compiled.name))
+        })
+    }
+
+    pub fn compiled(&self, target: Target, shuffle: Option<u64>) -> Compiled {
+        Compiled::new(&self.kernel, target, &Options { shuffle })
     }
 
     /// The code for each instruction set that this processor has, from the oldest.
     pub fn variants(&self) -> &[Compiled] {
-        let compile = |&target| Compiled::new(&self.kernel, target, &Options::default());
+        let compile = |&target| self.compiled(target, None);
         self.variants
             .get_or_init(|| targets().iter().map(compile).collect())
     }

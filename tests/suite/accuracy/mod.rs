@@ -3,6 +3,8 @@
 //! libm is as good as exact for `f32`. For `f64` it is itself off by an ULP or so, and
 //! scripts/measure_math.py gives the finer figures.
 
+mod every_f32;
+
 use std::f64::consts::{FRAC_2_PI, FRAC_PI_2, SQRT_2};
 
 use tensor_kernel_kir::interpret::{Number, Tensor};
@@ -88,17 +90,19 @@ macro_rules! floats {
 floats!(f32, f64);
 
 /// A wrong sign, even of zero, and a wrong NaN or infinity count as an infinite error.
+#[inline]
 fn ulps<F: Float>(got: F, exact: f64) -> f64 {
     let (got, rounded): (f64, f64) = (got.into(), F::narrow(exact).into());
-    if !got.is_finite() || !rounded.is_finite() {
-        let same = got == rounded || (got.is_nan() && rounded.is_nan());
-        return if same { 0.0 } else { f64::INFINITY };
-    }
-    if got.is_sign_negative() != exact.is_sign_negative() {
-        return f64::INFINITY;
-    }
     let binade = f64::from_bits(exact.to_bits() & f64::INFINITY.to_bits());
-    (got - exact).abs() / binade.max(F::SMALLEST_NORMAL) / F::EPSILON
+    let error = (got - exact).abs() / binade.max(F::SMALLEST_NORMAL) / F::EPSILON;
+    // No short circuits, so that a loop over this is vectorised.
+    let same_sign = got.is_sign_negative() == exact.is_sign_negative();
+    let same_special = (got.is_infinite() & (got == rounded)) | (got.is_nan() & rounded.is_nan());
+    match got.is_finite() & rounded.is_finite() & same_sign {
+        true => error,
+        false if same_special => 0.0,
+        false => f64::INFINITY,
+    }
 }
 
 fn subject<F: Float>(name: &str, params: &[&str], interpret: bool) -> Subject {
@@ -274,26 +278,6 @@ fn activations_of_f64() {
         let got = subject::<f64>(name, &["x"], true).agreed(&[vector(&x)]);
         let (error, at) = worst::<f64>(&got[0], exact.into_iter());
         assert!(error <= BOUND, "{name}({}) is off by {error} ULP", x[at]);
-    }
-}
-
-#[test]
-#[ignore = "takes about twenty minutes in a release build"]
-fn every_f32() {
-    const BATCH: u32 = 1 << 16;
-    for (name, reference) in ACTIVATIONS.into_iter().chain(UNARY) {
-        let subject = subject::<f32>(name, &["x"], false);
-        let mut largest = (0.0, 0.0);
-        for first in (0..=u32::MAX).step_by(BATCH as usize) {
-            let x: Vec<_> = (0..BATCH).map(|i| f32::from_bits(first + i)).collect();
-            let got = subject.run_once(&[vector(&x)]);
-            let (error, at) = worst::<f32>(&got[0], x.iter().map(|&x| reference(x.into())));
-            if error > largest.0 {
-                largest = (error, x[at]);
-            }
-        }
-        println!("{name}: {:.3} ULP at {:e}", largest.0, largest.1);
-        assert!(largest.0 <= BOUND);
     }
 }
 
