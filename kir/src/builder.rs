@@ -110,6 +110,11 @@ impl Builder {
         self.ty(value).dtype
     }
 
+    /// Restates the shape of a tensor in terms that hold outside the regions that made it.
+    pub fn restate_shape(&mut self, tensor: Value, shape: Vec<Index>) {
+        self.kernel.types[tensor.0 as usize].shape = shape;
+    }
+
     /// How many values there are; the next one gets this number.
     pub fn value_count(&self) -> usize {
         self.kernel.types.len()

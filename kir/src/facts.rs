@@ -7,6 +7,9 @@ use crate::{Atom, Condition, Index, IndexOp, MAX_SIZE, Value};
 /// How many steps one proof may take.
 const FUEL: u32 = 96;
 
+/// How many of the newest facts about an atom a proof tries.
+const RECENT: usize = 24;
+
 /// A magnitude below which two indices can be subtracted without wrapping.
 const SMALL: i64 = 1 << 60;
 
@@ -53,7 +56,7 @@ impl Facts {
             return;
         };
         let known = self.by_atom.entry(atom.clone()).or_default();
-        if !known.contains(&fact) {
+        if !known.iter().rev().take(RECENT).any(|other| *other == fact) {
             known.push(fact);
             self.added.push(atom);
         }
@@ -176,10 +179,11 @@ impl Facts {
         }
         *fuel -= 1;
         let known = self.by_atom.get(atom).map_or(&[][..], Vec::as_slice);
+        // The oldest facts say what range a size or a counter has.
+        let (oldest, later) = known.split_at(known.len().min(2));
+        let known = || oldest.iter().chain(&later[later.len().saturating_sub(RECENT)..]);
         let differs_by_constant = |fact: &Index| fact.terms().eq(goal.terms());
-        if known
-            .iter()
-            .any(|fact| differs_by_constant(fact) && goal.constant_term() >= fact.constant_term())
+        if known().any(|fact| differs_by_constant(fact) && goal.constant_term() >= fact.constant_term())
         {
             return true;
         }
@@ -208,7 +212,7 @@ impl Facts {
             };
             remainder.is_some_and(|goal| self.search(&goal, fuel))
         };
-        if known.iter().rev().any(|fact| with_fact(fact, fuel)) {
+        if known().rev().any(|fact| with_fact(fact, fuel)) {
             return true;
         }
         let Some((op, a, b)) = atom.as_operation() else {
