@@ -1,7 +1,7 @@
 //! What operations cost, and what they may do.
 
 use tensor_kernel_kir::{
-    Binary, FailureKind, Index, Inst, Kernel, Loop, Op, Region, Unary, Update, Value,
+    Binary, FailureKind, Index, IndexOp, Inst, Kernel, Loop, Op, Region, Unary, Update, Value,
 };
 
 /// What a size that is unknown until the call is taken to be.
@@ -12,24 +12,17 @@ pub const LONGEST_SHUFFLED_STRIDE: i64 = 4;
 
 /// The product of some extents, if all are literals.
 pub fn literal_count(extents: &[Index]) -> Option<i64> {
-    extents.iter().try_fold(1_i64, |count, extent| {
-        count.checked_mul(extent.as_constant()?)
-    })
+    extents.iter().try_fold(1_i64, |count, extent| count.checked_mul(extent.as_constant()?))
 }
 
 pub fn typical_extent(extent: &Index) -> f64 {
-    extent
-        .as_constant()
-        .map_or(TYPICAL_EXTENT, |extent| extent.max(0) as f64)
+    extent.as_constant().map_or(TYPICAL_EXTENT, |extent| extent.max(0) as f64)
 }
 
 /// How many terms a reduction may have to be written out term by term. A long row is better left to
 /// vectors, but a window has no long row.
 pub fn most_unrolled_terms(extents: &[Index]) -> i64 {
-    if extents
-        .iter()
-        .all(|extent| extent.as_constant().is_some_and(|extent| extent < 8))
-    {
+    if extents.iter().all(|extent| extent.as_constant().is_some_and(|extent| extent < 8)) {
         64
     } else {
         1
@@ -56,23 +49,15 @@ pub fn of_step(op: &Op) -> f64 {
 /// How many times `op` typically runs its regions.
 pub fn typical_trips(op: &Op) -> f64 {
     match op {
-        Op::Loop(repeat) => repeat
-            .extent
-            .as_ref()
-            .map_or(TYPICAL_EXTENT, typical_extent),
-        _ => op.nest().map_or(1.0, |nest| {
-            nest.extents.iter().map(typical_extent).product()
-        }),
+        Op::Loop(repeat) => repeat.extent.as_ref().map_or(TYPICAL_EXTENT, typical_extent),
+        _ => op.nest().map_or(1.0, |nest| nest.extents.iter().map(typical_extent).product()),
     }
 }
 
 /// Roughly how many instructions `op` takes in all, leaving out memory accesses.
 pub fn of_op(op: &Op) -> f64 {
-    let folding = if matches!(op, Op::Reduce { .. } | Op::Scan { .. } | Op::Loop(_)) {
-        1.0
-    } else {
-        0.0
-    };
+    let folding =
+        if matches!(op, Op::Reduce { .. } | Op::Scan { .. } | Op::Loop(_)) { 1.0 } else { 0.0 };
     of_step(op)
         + typical_trips(op) * (folding + op.regions().into_iter().map(of_region).sum::<f64>())
 }
@@ -112,26 +97,15 @@ pub fn makes_tensors(kernel: &Kernel, inst: &Inst) -> bool {
 
 /// The oldest value that is defined inside `op`: those that it takes from outside are all older.
 pub fn first_value_inside(op: &Op) -> Value {
-    op.regions()
-        .into_iter()
-        .map(first_value_of)
-        .min()
-        .unwrap_or(Value(u32::MAX))
+    op.regions().into_iter().map(first_value_of).min().unwrap_or(Value(u32::MAX))
 }
 
 /// The oldest value that `region` defines, at any depth.
 pub fn first_value_of(region: &Region) -> Value {
-    let defined = |inst: &Inst| {
-        inst.results
-            .iter()
-            .copied()
-            .chain([first_value_inside(&inst.op)])
-            .min()
-    };
+    let defined =
+        |inst: &Inst| inst.results.iter().copied().chain([first_value_inside(&inst.op)]).min();
     let first = region.params.first().copied();
-    first
-        .or_else(|| region.body.iter().filter_map(defined).min())
-        .unwrap_or(Value(u32::MAX))
+    first.or_else(|| region.body.iter().filter_map(defined).min()).unwrap_or(Value(u32::MAX))
 }
 
 /// Point number `number`, in row-major order, of a box with literal extents.
@@ -147,20 +121,12 @@ pub fn literal_point(extents: &[Index], mut number: i64) -> Vec<Index> {
 /// Where an update writes, seeing into the indices that its own region computes.
 pub fn written_indices(update: &Update) -> Vec<Index> {
     let region = &update.nest.region;
-    let index = |value: &Value| match region
-        .body
-        .iter()
-        .find(|inst| inst.results == [*value])
-        .map(|inst| &inst.op)
-    {
+    let index = |value: &Value| match definition(region, *value).map(|inst| &inst.op) {
         Some(Op::Index(index)) => index.clone(),
         Some(Op::Const(constant)) => (constant.bits() as i64).into(),
         _ => (*value).into(),
     };
-    region.results[..region.results.len() - 1]
-        .iter()
-        .map(index)
-        .collect()
+    region.results[..region.results.len() - 1].iter().map(index).collect()
 }
 
 pub fn written_element(update: &Update) -> Value {
@@ -188,9 +154,7 @@ fn in_place_source(region: &Region, mut tensor: Value) -> Option<Value> {
             {
                 inner.initial[which]
             }
-            Op::If {
-                then, otherwise, ..
-            } => {
+            Op::If { then, otherwise, .. } => {
                 let [then, otherwise] =
                     [then, otherwise].map(|side| in_place_source(side, side.results[which]));
                 then.filter(|_| then == otherwise)?
@@ -199,9 +163,7 @@ fn in_place_source(region: &Region, mut tensor: Value) -> Option<Value> {
         };
         let mut used_later = region.results.contains(&source);
         for later in &region.body[position + 1..] {
-            later
-                .op
-                .for_each_use(&mut |value| used_later |= value == source);
+            later.op.for_each_use(&mut |value| used_later |= value == source);
         }
         if used_later {
             return None;
@@ -213,13 +175,41 @@ fn in_place_source(region: &Region, mut tensor: Value) -> Option<Value> {
 
 /// Whether a loop's only use of `tensor` is as one initial value, so that it can take its memory.
 pub fn is_handed_over(repeat: &Loop, tensor: Value) -> bool {
-    let mut uses = repeat
-        .initial
-        .iter()
-        .filter(|&&initial| initial == tensor)
-        .count();
-    repeat
-        .region
-        .for_each_use(&mut |value| uses += usize::from(value == tensor));
+    let mut uses = repeat.initial.iter().filter(|&&initial| initial == tensor).count();
+    repeat.region.for_each_use(&mut |value| uses += usize::from(value == tensor));
     uses == 1
+}
+
+/// The instruction directly in `region` that defines `value`.
+pub fn definition(region: &Region, value: Value) -> Option<&Inst> {
+    region.body.iter().rev().find(|inst| inst.results.contains(&value))
+}
+
+/// An index that is `inner` except where it is held at one of `edges`.
+pub struct Unclamped {
+    pub inner: Index,
+    pub edges: Vec<Index>,
+}
+
+/// Takes the `min`s and `max`es off an index that otherwise steps by one with `counter`.
+pub fn unclamped(index: &Index, counter: Value) -> Option<Unclamped> {
+    let (mut inner, mut edges) = (index.clone(), Vec::new());
+    let moving_operation = |index: &Index| {
+        index
+            .atoms()
+            .find(|atom| {
+                atom.as_operation().is_some() && atom.any_value(&mut |value| value == counter)
+            })
+            .cloned()
+    };
+    while let Some(atom) = moving_operation(&inner) {
+        let (IndexOp::Min | IndexOp::Max, a, b) = atom.as_operation()? else { return None };
+        let (moving, edge) = if a.mentions(counter) { (a, b) } else { (b, a) };
+        let (scale, rest) = inner.factor(&atom);
+        edges.push(&scale * edge + &rest);
+        inner = scale * moving + rest;
+    }
+    let steps_by_one = inner.linear_in(counter)?.0 == 1.into();
+    (steps_by_one && !edges.is_empty() && !edges.iter().any(|edge| edge.mentions(counter)))
+        .then_some(Unclamped { inner, edges })
 }

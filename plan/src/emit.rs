@@ -20,6 +20,8 @@ mod scan;
 mod stage;
 mod tasks;
 mod tiles;
+mod time_steps;
+mod transpose;
 mod wide;
 
 use std::rc::Rc;
@@ -30,7 +32,7 @@ use tensor_kernel_kir::{Index, Kernel, Value};
 use self::buffers::{Buffer, Memory};
 use self::panels::Panel;
 use self::wide::{Axis, Mask, Wide};
-use crate::fuse::{Fused, Independent};
+use crate::fuse::{Fused, LoopFacts};
 use crate::layout::{self, Layout};
 use crate::loops::{Code, Function, Program, Type, Var};
 use crate::report::Report;
@@ -46,7 +48,7 @@ struct Span {
 
 struct Emitter<'k> {
     kernel: &'k Kernel,
-    independent: &'k Independent,
+    loop_facts: &'k LoopFacts,
     target: Target,
     layouts: FxHashMap<Value, Layout>,
     scheduler: Scheduler<'k>,
@@ -73,16 +75,13 @@ struct Emitter<'k> {
 }
 
 pub fn emit(fused: &Fused, target: Target, options: &Options) -> (Program, Report) {
-    let Fused {
-        kernel,
-        independent,
-    } = fused;
+    let Fused { kernel, loops: loop_facts } = fused;
     let mut code = Code::default();
     code.program.functions.push(Function::default());
     let params = code.open(&[Type::Address, Type::Address]);
     let mut emitter = Emitter {
         kernel,
-        independent,
+        loop_facts,
         target,
         layouts: layout::demands(kernel),
         scheduler: Scheduler::new(kernel, target, options),
@@ -103,9 +102,7 @@ pub fn emit(fused: &Fused, target: Target, options: &Options) -> (Program, Repor
     };
     emitter.kernel_body();
     let status = emitter.success();
-    let Emitter {
-        mut code, report, ..
-    } = emitter;
+    let Emitter { mut code, report, .. } = emitter;
     let body = code.close(vec![status]);
     code.program.functions[0] = code.function(body);
     (code.program, report)
@@ -128,10 +125,7 @@ impl Emitter<'_> {
     }
 
     fn whole(&mut self, extent: &Index) -> Span {
-        Span {
-            start: self.code.int(0),
-            end: self.uniform(extent),
-        }
+        Span { start: self.code.int(0), end: self.uniform(extent) }
     }
 
     fn wholes(&mut self, extents: &[Index]) -> Vec<Span> {
@@ -145,9 +139,6 @@ impl Emitter<'_> {
     /// At most `length` values of `span`, from `start`.
     fn part_of(&mut self, span: Span, start: Var, length: Var) -> Span {
         let end = self.code.add(start, length);
-        Span {
-            start,
-            end: self.code.min(end, span.end),
-        }
+        Span { start, end: self.code.min(end, span.end) }
     }
 }

@@ -1,54 +1,54 @@
-//! KIR to KIR: tensors that are not worth storing are computed where they are read.
+//! KIR to KIR: tensors that are not worth storing are computed where they are read, and loops that
+//! need no order become nests.
 
 mod checks;
 mod choose;
 mod hazards;
 mod independence;
+mod loops;
 mod prune;
 mod rewrite;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tensor_kernel_kir::dependence::Sharing;
 use tensor_kernel_kir::{Kernel, Value};
 
-/// Each round can expose more: a nest that stacks tensors merges with its inner one only after what
-/// that one reads has been fused into it.
-const MOST_ROUNDS: usize = 6;
+use self::rewrite::Goal;
 
-/// For each loop whose iterations may run in any order, by its counter: how they share each
-/// carried value.
-pub type Independent = FxHashMap<Value, Vec<Sharing>>;
+/// Each round can expose more: a loop becomes a nest only after the loop inside it has.
+const MOST_ROUNDS: usize = 10;
 
-/// A kernel whose remaining tensors are all stored, and whose updates can all be done in place.
+/// What is known of a kernel's loops.
+#[derive(Default)]
+pub struct LoopFacts {
+    /// For each loop whose iterations may run in any order, by its counter: how they share each
+    /// carried value.
+    pub independent: FxHashMap<Value, Vec<Sharing>>,
+    /// The results of updates that cannot be done in place, and that their loops instead write to
+    /// each of two buffers in turn.
+    pub alternating: FxHashSet<Value>,
+}
+
+/// A kernel whose remaining tensors are all stored, and whose updates need no copy of their targets.
 pub struct Fused {
     pub kernel: Kernel,
-    pub independent: Independent,
+    pub loops: LoopFacts,
 }
 
 pub fn fuse(kernel: &Kernel) -> Fused {
-    let mut fused = Fused {
-        kernel: kernel.clone(),
-        independent: Independent::default(),
-    };
+    let mut fused = Fused { kernel: kernel.clone(), loops: LoopFacts::default() };
     prune::prune(&mut fused.kernel);
     for round in 0..MOST_ROUNDS {
         let inlined = choose::inlined_builds(&fused.kernel);
-        if round > 0 && inlined.is_empty() && !(round < 3 && has_stacks(&fused.kernel)) {
+        let has_restructured;
+        (fused, has_restructured) = rewrite::rewrite(&fused, Goal::Inline(&inlined));
+        prune::prune(&mut fused.kernel);
+        // The first round only finds out which loops are independent.
+        if !has_restructured && (round > 0 || fused.loops.independent.is_empty()) {
             break;
         }
-        fused = rewrite::rewrite(&fused.kernel, &inlined);
-        prune::prune(&mut fused.kernel);
     }
+    (fused, _) = rewrite::rewrite(&fused, Goal::Settle);
+    prune::prune(&mut fused.kernel);
     fused
-}
-
-fn has_stacks(kernel: &Kernel) -> bool {
-    kernel.body.any(&mut |op| {
-        op.nest().is_some_and(|nest| {
-            nest.region
-                .results
-                .iter()
-                .any(|&value| !kernel.ty(value).is_scalar())
-        })
-    })
 }

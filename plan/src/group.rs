@@ -20,10 +20,7 @@ impl<'k> Step<'k> {
     pub fn instructions(&self) -> Vec<&'k Inst> {
         match self {
             Step::Single(inst) => vec![inst],
-            Step::Group(group) => group.dimensions[0]
-                .iter()
-                .map(|member| member.inst)
-                .collect(),
+            Step::Group(group) => group.dimensions[0].iter().map(|member| member.inst).collect(),
         }
     }
 }
@@ -61,12 +58,7 @@ impl Member<'_> {
 
 /// An order in which `insts` can run, with chains grouped. `kept` are needed afterwards.
 pub fn steps<'k>(kernel: &Kernel, insts: &[&'k Inst], kept: &[Value]) -> Vec<Step<'k>> {
-    if insts
-        .iter()
-        .filter(|inst| tileable_nest(kernel, inst).is_some())
-        .count()
-        < 2
-    {
+    if insts.iter().filter(|inst| tileable_nest(kernel, inst).is_some()).count() < 2 {
         return insts.iter().map(|inst| Step::Single(inst)).collect();
     }
     let mut needed_later: FxHashSet<Value> = kept.iter().copied().collect();
@@ -76,9 +68,7 @@ pub fn steps<'k>(kernel: &Kernel, insts: &[&'k Inst], kept: &[Value]) -> Vec<Ste
             Some(group) => {
                 let mut recent = earlier.split_off(earlier.len().saturating_sub(REACH));
                 recent.retain(|inst| {
-                    !group.dimensions[0]
-                        .iter()
-                        .any(|member| std::ptr::eq(member.inst, *inst))
+                    !group.dimensions[0].iter().any(|member| std::ptr::eq(member.inst, *inst))
                 });
                 earlier.extend(recent);
                 Step::Group(group)
@@ -86,8 +76,7 @@ pub fn steps<'k>(kernel: &Kernel, insts: &[&'k Inst], kept: &[Value]) -> Vec<Ste
             None => Step::Single(last),
         };
         for inst in step.instructions() {
-            inst.op
-                .for_each_use(&mut |value| needed_later.extend([value]));
+            inst.op.for_each_use(&mut |value| needed_later.extend([value]));
         }
         steps.push(step);
     }
@@ -114,18 +103,8 @@ fn best_group<'k>(
 ) -> Option<Group<'k>> {
     let nest = tileable_nest(kernel, last)?;
     let follow = |axis| {
-        let first = Member {
-            inst: last,
-            nest,
-            axis,
-            escapes: true,
-            needs: None,
-        };
-        if may_cut(last, axis) {
-            chain(kernel, earlier, first, needed_later)
-        } else {
-            Vec::new()
-        }
+        let first = Member { inst: last, nest, axis, escapes: true, needs: None };
+        if may_cut(last, axis) { chain(kernel, earlier, first, needed_later) } else { Vec::new() }
     };
     let mut chains: Vec<Vec<Member>> = (0..nest.extents.len()).map(follow).collect();
     let is_large = |member: &Member| {
@@ -134,32 +113,20 @@ fn best_group<'k>(
         })
     };
     let is_useful = |axis: &usize| {
-        let (members, is_short) = (
-            &chains[*axis],
-            nest.extents[*axis]
-                .as_constant()
-                .is_some_and(|extent| extent < 2),
-        );
+        let (members, is_short) =
+            (&chains[*axis], nest.extents[*axis].as_constant().is_some_and(|extent| extent < 2));
         members.len() > 1
             && !is_short
             && members.iter().any(is_large)
             && !members.iter().any(|member| cuts_rows(kernel, member))
     };
-    let first = (0..chains.len())
-        .filter(is_useful)
-        .rev()
-        .max_by_key(|&axis| chains[axis].len())?;
+    let first = (0..chains.len()).filter(is_useful).rev().max_by_key(|&axis| chains[axis].len())?;
     let mut dimensions = vec![std::mem::take(&mut chains[first])];
     for next in chains.drain(first + 1..) {
         let outer = &dimensions[dimensions.len() - 1];
         let is_alike = next.len() == outer.len()
-            && next
-                .iter()
-                .zip(outer)
-                .all(|(a, b)| std::ptr::eq(a.inst, b.inst) && a.axis > b.axis);
-        let leaves_rows = next
-            .iter()
-            .any(|member| member.axis + 1 < member.nest.extents.len());
+            && next.iter().zip(outer).all(|(a, b)| std::ptr::eq(a.inst, b.inst) && a.axis > b.axis);
+        let leaves_rows = next.iter().any(|member| member.axis + 1 < member.nest.extents.len());
         if !(is_alike && leaves_rows && outer.iter().all(|member| member.needs.is_none())) {
             break;
         }
@@ -196,37 +163,16 @@ fn chain<'k>(
         {
             break;
         }
-        let is_free = !inst
-            .results
-            .iter()
-            .any(|result| needed_before.contains(result));
-        let escapes = inst
-            .results
-            .iter()
-            .any(|result| needed_later.contains(result));
-        let member = tileable_nest(kernel, inst)
-            .filter(|_| is_free)
-            .and_then(|nest| {
-                (0..nest.extents.len())
-                    .filter(|&axis| may_cut(inst, axis))
-                    .find_map(|axis| {
-                        join(
-                            &members,
-                            Member {
-                                inst,
-                                nest,
-                                axis,
-                                escapes,
-                                needs: None,
-                            },
-                        )
-                    })
-            });
+        let is_free = !inst.results.iter().any(|result| needed_before.contains(result));
+        let escapes = inst.results.iter().any(|result| needed_later.contains(result));
+        let member = tileable_nest(kernel, inst).filter(|_| is_free).and_then(|nest| {
+            (0..nest.extents.len())
+                .filter(|&axis| may_cut(inst, axis))
+                .find_map(|axis| join(&members, Member { inst, nest, axis, escapes, needs: None }))
+        });
         match member {
             Some(member) => members.push(member),
-            None => inst
-                .op
-                .for_each_use(&mut |value| needed_before.extend([value])),
+            None => inst.op.for_each_use(&mut |value| needed_before.extend([value])),
         }
     }
     members
@@ -248,11 +194,7 @@ fn join<'k>(members: &[Member], candidate: Member<'k>) -> Option<Member<'k>> {
         for (row, loops) in rows {
             let (least, greatest) =
                 bounds(row, member, &loops).filter(|_| row.mentions(member.counter()))?;
-            needs.push(Need {
-                reader,
-                least,
-                greatest,
-            });
+            needs.push(Need { reader, least, greatest });
         }
     }
     let leader = &members[0];
@@ -279,10 +221,8 @@ fn join<'k>(members: &[Member], candidate: Member<'k>) -> Option<Member<'k>> {
         });
         return (is_twin && is_related).then_some(candidate);
     }
-    (is_aligned || !candidate.escapes).then(|| Member {
-        needs: (!is_aligned).then_some(needs),
-        ..candidate
-    })
+    (is_aligned || !candidate.escapes)
+        .then(|| Member { needs: (!is_aligned).then_some(needs), ..candidate })
 }
 
 /// The loops around a read: each counter, and its extent.
@@ -307,10 +247,7 @@ fn rows_read<'k>(
                 .into_iter()
                 .flat_map(|nest| nest.region.params.iter().copied().zip(&nest.extents)),
         );
-        inst.op
-            .regions()
-            .into_iter()
-            .for_each(|inner| rows_read(inner, source, loops, rows));
+        inst.op.regions().into_iter().for_each(|inner| rows_read(inner, source, loops, rows));
         loops.truncate(outer);
     }
 }
@@ -320,10 +257,8 @@ fn rows_read<'k>(
 fn bounds(index: &Index, reader: &Member, loops: &Loops) -> Option<(Index, Index)> {
     let is_inside =
         |index: &Index| index.any_value(&mut |value| value >= reader.nest.region.params[0]);
-    let (mut least, mut greatest) = (
-        Index::from(index.constant_term()),
-        Index::from(index.constant_term()),
-    );
+    let (mut least, mut greatest) =
+        (Index::from(index.constant_term()), Index::from(index.constant_term()));
     for (atoms, coefficient) in index.terms() {
         let term = Index::term(atoms, 1);
         let (low, high) = match (atoms, term.as_value()) {
@@ -346,10 +281,7 @@ fn bounds(index: &Index, reader: &Member, loops: &Loops) -> Option<(Index, Index
                     .as_operation()
                     .filter(|(op, ..)| matches!(op, IndexOp::Min | IndexOp::Max))?;
                 let (a, b) = (bounds(a, reader, loops)?, bounds(b, reader, loops)?);
-                (
-                    Index::operation(op, a.0, b.0),
-                    Index::operation(op, a.1, b.1),
-                )
+                (Index::operation(op, a.0, b.0), Index::operation(op, a.1, b.1))
             }
             _ => return None,
         };

@@ -20,9 +20,7 @@ impl Layout {
             elements = elements.saturating_mul(size.as_constant().unwrap_or(i64::MAX));
             elements <= LARGEST_RECORD
         });
-        Layout {
-            dense_axes: (record.count() + 1).min(ty.rank()),
-        }
+        Layout { dense_axes: (record.count() + 1).min(ty.rank()) }
     }
 }
 
@@ -32,40 +30,25 @@ pub fn demands(kernel: &Kernel) -> FxHashMap<Value, Layout> {
     let mut counters: FxHashSet<Value> = FxHashSet::default();
     let mut layouts: FxHashMap<Value, Layout> = FxHashMap::default();
     kernel.body.walk(&mut |inst| {
-        counters.extend(
-            inst.op
-                .nest()
-                .into_iter()
-                .flat_map(|nest| &nest.region.params),
-        );
+        counters.extend(inst.op.nest().into_iter().flat_map(|nest| &nest.region.params));
         let Op::Read { tensor, indices } = &inst.op else {
             return;
         };
         let ty = kernel.ty(*tensor);
         let sweeps = |index: &Index| index.any_value(&mut |value| counters.contains(&value));
         let reshapes = |index: &Index| {
-            index
-                .atoms()
-                .any(|atom| matches!(atom.as_operation(), Some((IndexOp::Rem, ..))))
+            index.atoms().any(|atom| matches!(atom.as_operation(), Some((IndexOp::Rem, ..))))
         };
         let layout = if !indices.iter().zip(&ty.shape).all(|(index, size)| {
-            sweeps(index)
-                || size
-                    .as_constant()
-                    .is_some_and(|size| size <= LARGEST_RECORD)
+            sweeps(index) || size.as_constant().is_some_and(|size| size <= LARGEST_RECORD)
         }) {
             Layout::default()
         } else if indices.iter().any(reshapes) {
-            Layout {
-                dense_axes: ty.rank(),
-            }
+            Layout { dense_axes: ty.rank() }
         } else {
             Layout::usual(ty)
         };
-        layouts
-            .entry(*tensor)
-            .and_modify(|known| *known = layout.max(*known))
-            .or_insert(layout);
+        layouts.entry(*tensor).and_modify(|known| *known = layout.max(*known)).or_insert(layout);
     });
     layouts
 }

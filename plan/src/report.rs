@@ -28,15 +28,8 @@ impl Report {
     pub(crate) fn new(kernel: &Kernel) -> Report {
         let text = format!("kernel {}\n", kernel.name);
         let (names, shapes) = Default::default();
-        let mut report = Report {
-            text,
-            names,
-            line: 0,
-            subject: String::new(),
-            shapes,
-            copies: 0,
-            stages: 0,
-        };
+        let mut report =
+            Report { text, names, line: 0, subject: String::new(), shapes, copies: 0, stages: 0 };
         kernel.body.walk(&mut |inst| {
             let name = match inst.op {
                 Op::ArgumentSize { param, axis, .. } => {
@@ -45,16 +38,13 @@ impl Report {
                 Op::Argument { param, .. } => Some(kernel.params[param].name.clone()),
                 _ => None,
             };
-            report
-                .names
-                .extend(name.map(|name| (inst.results[0], name)));
+            report.names.extend(name.map(|name| (inst.results[0], name)));
             for &result in &inst.results {
                 let ty = kernel.ty(result);
                 if !ty.is_scalar() {
-                    report.shapes.insert(
-                        result,
-                        format!("{}[{}]", ty.dtype, report.list(&ty.shape, ", ")),
-                    );
+                    report
+                        .shapes
+                        .insert(result, format!("{}[{}]", ty.dtype, report.list(&ty.shape, ", ")));
                 }
             }
         });
@@ -70,10 +60,8 @@ impl Report {
     }
 
     fn list(&self, indices: &[Index], separator: &str) -> String {
-        let texts: Vec<String> = indices
-            .iter()
-            .map(|index| index.display(&|value| self.name(value)))
-            .collect();
+        let texts: Vec<String> =
+            indices.iter().map(|index| index.display(&|value| self.name(value))).collect();
         texts.join(separator)
     }
 
@@ -90,14 +78,9 @@ impl Report {
             Op::Loop(_) | Op::If { .. } => "",
             _ => return,
         };
-        let result = inst
-            .results
-            .first()
-            .and_then(|result| self.shapes.get(result));
-        (self.line, self.subject) = (
-            inst.line,
-            format!("{verb} {}", result.map_or("a scalar", String::as_str)),
-        );
+        let result = inst.results.first().and_then(|result| self.shapes.get(result));
+        (self.line, self.subject) =
+            (inst.line, format!("{verb} {}", result.map_or("a scalar", String::as_str)));
     }
 
     pub(crate) fn copy(&mut self, tensor: Value, why: &str) {
@@ -108,24 +91,15 @@ impl Report {
 
     pub(crate) fn shared_loop(&mut self) {
         let line = self.line;
-        self.say(
-            2,
-            format_args!("line {line}: threads share the loop's iterations"),
-        );
+        self.say(2, format_args!("line {line}: threads share the loop's iterations"));
     }
 
     pub(crate) fn group(&mut self, members: &[Member]) {
         let count = members.len();
-        self.say(
-            2,
-            format_args!("the next {count} steps run together, a few rows at a time"),
-        );
+        self.say(2, format_args!("the next {count} steps run together, a few rows at a time"));
         for member in members.iter().rev().filter(|member| !member.escapes) {
             let (line, name) = (member.inst.line, self.name(member.inst.results[0]));
-            self.say(
-                4,
-                format_args!("line {line}: only those rows of {name} are stored"),
-            );
+            self.say(4, format_args!("line {line}: only those rows of {name} are stored"));
         }
     }
 
@@ -143,19 +117,13 @@ impl Report {
             for (&counter, extent) in nest.region.params.iter().zip(&nest.extents) {
                 loops.push((
                     counter,
-                    format!(
-                        "the reduction over {}",
-                        self.list(std::slice::from_ref(extent), "")
-                    ),
+                    format!("the reduction over {}", self.list(std::slice::from_ref(extent), "")),
                 ));
             }
         });
         for version in versions {
-            let guards: Vec<String> = version
-                .guards
-                .iter()
-                .map(|guard| self.guard(guard))
-                .collect();
+            let guards: Vec<String> =
+                version.guards.iter().map(|guard| self.guard(guard)).collect();
             let condition = match (guards.is_empty(), versions.len()) {
                 (_, 1) => String::new(),
                 (true, _) => "otherwise: ".to_owned(),
@@ -176,37 +144,21 @@ impl Report {
     }
 
     fn choices(&self, version: &Version, loops: &[(Value, String)]) -> Vec<String> {
-        let tiled = loops
-            .iter()
-            .filter_map(|(counter, name)| match version.tile(*counter) {
-                Tile::SINGLE => None,
-                Tile { copies, lanes: 1 } => Some(format!("{name} {copies} at a time")),
-                Tile { copies, lanes } => Some(format!("{name} in {copies} x {lanes} lanes")),
-            });
+        let tiled = loops.iter().filter_map(|(counter, name)| match version.tile(*counter) {
+            Tile::SINGLE => None,
+            Tile { copies, lanes: 1 } => Some(format!("{name} {copies} at a time")),
+            Tile { copies, lanes } => Some(format!("{name} in {copies} x {lanes} lanes")),
+        });
         let mut choices: Vec<String> = tiled.collect();
         if choices.is_empty() {
             choices.push("one point at a time".to_owned());
         }
+        choices
+            .extend(version.packs.iter().map(|pack| format!("packs {}", self.name(pack.tensor))));
         choices.extend(
-            version
-                .packs
-                .iter()
-                .map(|pack| format!("packs {}", self.name(pack.tensor))),
+            version.split.as_ref().map(|_| "a long reduction is cut into parts".to_owned()),
         );
-        choices.extend(
-            version
-                .split
-                .as_ref()
-                .map(|_| "a long reduction is cut into parts".to_owned()),
-        );
-        choices.push(
-            if version.is_ordered {
-                "in order"
-            } else {
-                "threaded if large"
-            }
-            .to_owned(),
-        );
+        choices.push(if version.is_ordered { "in order" } else { "threaded if large" }.to_owned());
         choices
     }
 }

@@ -26,10 +26,7 @@ pub struct Tile {
 }
 
 impl Tile {
-    pub const SINGLE: Tile = Tile {
-        copies: 1,
-        lanes: 1,
-    };
+    pub const SINGLE: Tile = Tile { copies: 1, lanes: 1 };
 
     pub fn size(self) -> i64 {
         (self.copies * self.lanes) as i64
@@ -52,6 +49,8 @@ pub struct Pack {
     pub indices: Vec<Index>,
     /// The counter and extent of each loop inside the block that it depends on, but the vector axis.
     pub loops: Vec<(Value, Index)>,
+    /// The one of `loops` along which its elements are adjacent, if not the vector axis.
+    pub along: Option<Value>,
     /// The other reduction loops around it.
     pub other_loops: Vec<(Value, Index)>,
 }
@@ -84,6 +83,11 @@ pub struct Version {
     pub inner: Vec<usize>,
     /// How much cache a strip may fill, if the vector axis is cut into strips.
     pub strip_bytes: Option<i64>,
+    /// An axis that is cut within each strip, and into how many rows, to turn an operand over.
+    pub band: Option<(usize, i64)>,
+    /// The axes that join the last one when it lies end to end in these tensors, innermost first.
+    pub joined: Vec<usize>,
+    pub joined_tensors: Vec<Value>,
     pub split: Option<Split>,
     pub packs: Vec<Pack>,
     /// The reductions that run inside tiles, by first result. Any other is a nest of its own.
@@ -109,10 +113,6 @@ impl Version {
 
     /// The widest vector that it uses.
     pub fn lanes(&self) -> usize {
-        self.tiles
-            .values()
-            .map(|tile| tile.lanes)
-            .max()
-            .unwrap_or(1)
+        self.tiles.values().map(|tile| tile.lanes).max().unwrap_or(1)
     }
 }

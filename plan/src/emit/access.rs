@@ -5,7 +5,7 @@ use tensor_kernel_kir::{Atom, Facts, Index, IndexOp};
 use super::Emitter;
 use super::buffers::Buffer;
 use super::wide::Wide;
-use crate::cost::LONGEST_SHUFFLED_STRIDE;
+use crate::cost::{self, LONGEST_SHUFFLED_STRIDE, Unclamped};
 use crate::loops::{Compare, DType, Op, Pure, Scalar, Type, Var};
 
 /// How the lanes of an access lie in memory.
@@ -15,8 +15,10 @@ enum Lanes {
     Same,
     /// They are this many elements apart.
     Stride(i64),
-    /// They are a uniform number of elements apart, which is often one.
-    LikelyAdjacent,
+    /// They are a uniform number of elements apart, which is worth comparing with each of `first..=last`.
+    Likely { first: i64, last: i64 },
+    /// They are a uniform number of elements apart.
+    Apart,
     /// Each has an offset of its own.
     Scattered,
 }
@@ -32,79 +34,61 @@ struct Access {
 impl Emitter<'_> {
     fn access(&mut self, buffer: &Buffer, indices: &[Index]) -> Access {
         let terms = indices.iter().zip(&buffer.strides);
-        let mut offset = terms.fold(buffer.offset.clone(), |sum, (index, stride)| {
-            sum + index * stride
-        });
-        if offset
-            .atoms()
-            .any(|atom| matches!(atom.as_operation(), Some((IndexOp::Rem, ..))))
-        {
+        let mut offset =
+            terms.fold(buffer.offset.clone(), |sum, (index, stride)| sum + index * stride);
+        if offset.atoms().any(|atom| matches!(atom.as_operation(), Some((IndexOp::Rem, ..)))) {
             offset = Facts::default().rewrite(&offset, &mut Index::from);
         }
         let bit = self.vector_bit();
         let varies =
             |atom: &Atom| atom.any_value(&mut |value| self.scalars[&value].axes & bit != 0);
         let varying = (offset.terms().filter(|(atoms, _)| atoms.iter().any(varies)))
-            .fold(Index::ZERO, |sum, (atoms, coefficient)| {
-                sum + Index::term(atoms, coefficient)
-            });
-        let axis = self
-            .vector_axis()
-            .filter(|_| varying != Index::ZERO)
-            .cloned();
-        let stride = axis
-            .as_ref()
-            .and_then(|axis| varying.linear_in(axis.counter));
+            .fold(Index::ZERO, |sum, (atoms, coefficient)| sum + Index::term(atoms, coefficient));
+        let axis = self.vector_axis().filter(|_| varying != Index::ZERO).cloned();
+        let stride = axis.as_ref().and_then(|axis| varying.linear_in(axis.counter));
         let stride =
             stride.filter(|(stride, rest)| *rest == Index::ZERO && !stride.atoms().any(varies));
         let (lanes, first, spread) = match (axis, stride) {
             (None, _) => (Lanes::Same, self.index(&offset), self.code.int(0).into()),
             (Some(axis), Some((stride, _))) => {
-                let counter = self.scalars.insert(
-                    axis.counter,
-                    Wide {
-                        axes: bit,
-                        parts: axis.firsts,
-                    },
-                );
+                let counter =
+                    self.scalars.insert(axis.counter, Wide { axes: bit, parts: axis.firsts });
                 let first = self.index(&offset);
-                self.scalars
-                    .extend(counter.map(|counter| (axis.counter, counter)));
+                self.scalars.extend(counter.map(|counter| (axis.counter, counter)));
                 let spread = self.index(&stride);
                 match stride.as_constant() {
                     Some(stride) => (Lanes::Stride(stride), first, spread),
                     None if Some(&stride) == buffer.strides.last() => {
-                        (Lanes::LikelyAdjacent, first, spread)
+                        (Lanes::Likely { first: 1, last: 1 }, first, spread)
                     }
-                    None => (Lanes::Scattered, first, self.offsets_by(&spread)),
+                    // No instruction gathers narrow elements, and they are often the channels of an image.
+                    None if buffer.dtype.bytes() < 4 => {
+                        (Lanes::Likely { first: 2, last: LONGEST_SHUFFLED_STRIDE }, first, spread)
+                    }
+                    None => (Lanes::Apart, first, spread),
                 }
             }
-            (Some(_), None) => (
-                Lanes::Scattered,
-                self.index(&(&offset - &varying)),
-                self.index(&varying),
-            ),
+            (Some(_), None) => {
+                (Lanes::Scattered, self.index(&(&offset - &varying)), self.index(&varying))
+            }
         };
-        let address = self.zip([&first], |code, [first]| {
-            code.offset(buffer.base, first, buffer.dtype.bytes())
-        });
-        Access {
-            lanes,
-            address,
-            spread,
-        }
+        let address = self
+            .zip([&first], |code, [first]| code.offset(buffer.base, first, buffer.dtype.bytes()));
+        Access { lanes, address, spread }
     }
 
     /// The offset of each lane from the first.
-    fn offsets_by(&mut self, stride: &Wide) -> Wide {
+    fn offsets_by(&mut self, stride: Var) -> Var {
         let lanes = self.vector_axis().map_or(1, |axis| axis.lanes);
-        self.zip([stride], |code, [stride]| match code.as_int(stride) {
-            Some(stride) if stride.unsigned_abs() < 1 << 20 => code.ramp(DType::I32, lanes, stride),
-            _ => {
-                let ramp = code.ramp(DType::I64, lanes, 1);
-                code.mul(ramp, stride)
+        match self.code.as_int(stride) {
+            Some(stride) if stride.unsigned_abs() < 1 << 20 => {
+                self.code.ramp(DType::I32, lanes, stride)
             }
-        })
+            _ => {
+                let ramp = self.code.ramp(DType::I64, lanes, 1);
+                self.code.mul(ramp, stride)
+            }
+        }
     }
 
     /// The mask of an access, with `true` standing for none.
@@ -118,32 +102,77 @@ impl Emitter<'_> {
     }
 
     fn reversed(&mut self, vector: Var) -> Var {
-        self.code.pure(Pure::Shuffle(
-            vector,
-            vector,
-            (0..self.code.lanes(vector)).rev().collect(),
-        ))
+        self.code.pure(Pure::Shuffle(vector, vector, (0..self.code.lanes(vector)).rev().collect()))
     }
 
     pub fn load(&mut self, buffer: &Buffer, indices: &[Index]) -> Wide {
+        let counter = self.vector_axis().map(|axis| axis.counter);
+        let clamped = indices
+            .split_last()
+            .zip(counter)
+            .and_then(|((last, _), counter)| cost::unclamped(last, counter));
+        let bit = self.vector_bit();
+        let is_uniform =
+            |index: &Index| !index.any_value(&mut |value| self.scalars[&value].axes & bit != 0);
+        match clamped {
+            Some(clamped)
+                if indices[..indices.len() - 1].iter().chain(&clamped.edges).all(is_uniform) =>
+            {
+                self.load_clamped(buffer, indices, &clamped)
+            }
+            _ => self.load_plainly(buffer, indices),
+        }
+    }
+
+    /// Lanes that a clamp leaves alone are loaded together, and each edge once.
+    fn load_clamped(&mut self, buffer: &Buffer, indices: &[Index], clamped: &Unclamped) -> Wide {
+        let (last, row) = indices.split_last().expect("the last index is clamped");
+        let position = self.index(last);
+        let load_where = |emitter: &mut Self, index: &Index| {
+            let own = emitter.index(index);
+            let is_own = emitter.compare(Compare::Eq, &position, &own);
+            let active = emitter.where_active(&is_own);
+            (
+                emitter.masked(active, true, |emitter| {
+                    emitter.load_plainly(buffer, &[row, std::slice::from_ref(index)].concat())
+                }),
+                is_own,
+            )
+        };
+        let inner = self.index(&clamped.inner);
+        let is_moved = self.compare(Compare::Ne, &position, &inner);
+        let is_moved = self.where_active(&is_moved);
+        let is_at_edge = self.any(&is_moved);
+        let mut loaded =
+            self.either(is_at_edge, |emitter, is_at_edge| {
+                if !is_at_edge {
+                    return vec![emitter.load_plainly(
+                        buffer,
+                        &[row, std::slice::from_ref(&clamped.inner)].concat(),
+                    )];
+                }
+                let (inside, _) = load_where(emitter, &clamped.inner);
+                vec![clamped.edges.iter().fold(inside, |loaded, edge| {
+                    let (element, is_own) = load_where(emitter, edge);
+                    emitter.select(&is_own, &element, &loaded)
+                })]
+            });
+        loaded.remove(0)
+    }
+
+    fn load_plainly(&mut self, buffer: &Buffer, indices: &[Index]) -> Wide {
         let access = self.access(buffer, indices);
         let mask = self.mask_of(&access);
-        let dtype = if buffer.dtype == DType::Bool {
-            DType::U8
-        } else {
-            buffer.dtype
-        };
-        let (axes, parts) = self.each(
-            [&access.address, &access.spread, &mask],
-            |emitter, operands| {
+        let dtype = if buffer.dtype == DType::Bool { DType::U8 } else { buffer.dtype };
+        let (axes, parts) =
+            self.each([&access.address, &access.spread, &mask], |emitter, operands| {
                 let loaded = emitter.load_part(access.lanes, dtype, operands);
                 if dtype == buffer.dtype {
                     return loaded;
                 }
                 let zero = emitter.code.constant(Scalar::from_int(dtype, 0));
                 emitter.code.compare(Compare::Ne, loaded, zero)
-            },
-        );
+            });
         Wide { axes, parts }
     }
 
@@ -168,23 +197,21 @@ impl Emitter<'_> {
             Lanes::Stride(stride @ 2..=LONGEST_SHUFFLED_STRIDE) if mask.is_none() => {
                 return self.load_every(stride as usize, address, dtype, lanes);
             }
-            Lanes::Stride(_) => Op::Gather {
-                base: address,
-                offsets: self.offsets_by(&spread.into()).only(),
-                mask,
-            },
-            Lanes::LikelyAdjacent => {
-                let adjacent = self.code.compare(Compare::Eq, spread, 1);
-                return self.either_vars(adjacent, |emitter, adjacent| {
-                    let kind = Lanes::Stride(i64::from(adjacent));
+            Lanes::Likely { first, last } if first <= last && (first == 1 || mask.is_none()) => {
+                let matches = self.code.compare(Compare::Eq, spread, first);
+                return self.either_vars(matches, |emitter, matches| {
+                    let kind = if matches {
+                        Lanes::Stride(first)
+                    } else {
+                        Lanes::Likely { first: first + 1, last }
+                    };
                     vec![emitter.load_part(kind, dtype, [address, spread, active])]
                 })[0];
             }
-            Lanes::Scattered => Op::Gather {
-                base: address,
-                offsets: spread,
-                mask,
-            },
+            Lanes::Stride(_) | Lanes::Likely { .. } | Lanes::Apart => {
+                Op::Gather { base: address, offsets: self.offsets_by(spread), mask }
+            }
+            Lanes::Scattered => Op::Gather { base: address, offsets: spread, mask },
         };
         self.code.push(op, &[ty])[0]
     }
@@ -212,67 +239,48 @@ impl Emitter<'_> {
     pub fn store(&mut self, buffer: &Buffer, indices: &[Index], value: &Wide) {
         let access = self.access(buffer, indices);
         let mask = self.mask_of(&access);
-        let value = if buffer.dtype == DType::Bool {
-            self.cast(value, DType::U8)
-        } else {
-            value.clone()
-        };
-        self.each(
-            [&access.address, &access.spread, &mask, &value],
-            |emitter, operands| {
-                emitter.store_part(access.lanes, operands);
-            },
-        );
+        let value =
+            if buffer.dtype == DType::Bool { self.cast(value, DType::U8) } else { value.clone() };
+        self.each([&access.address, &access.spread, &mask, &value], |emitter, operands| {
+            emitter.store_part(access.lanes, operands);
+        });
     }
 
     fn store_part(&mut self, kind: Lanes, operands: [Var; 4]) {
         let [address, spread, active, element] = operands;
         let lanes = self.vector_axis().map_or(1, |axis| axis.lanes);
-        let (value, mask) = (
-            self.code.splat(element, lanes),
-            self.lane_mask(active, lanes),
-        );
+        let (value, mask) = (self.code.splat(element, lanes), self.lane_mask(active, lanes));
         let op = match kind {
             // With a vector axis this is a loop of one iteration, which the first lane runs.
             Lanes::Same => {
                 let value = self.code.lane(element, 0);
                 return self.when(active, |emitter| emitter.code.store(address, value));
             }
-            Lanes::Stride(1) => Op::Store {
-                address,
-                value,
-                mask,
-            },
+            Lanes::Stride(1) => Op::Store { address, value, mask },
             Lanes::Stride(-1) => {
                 let address =
-                    self.code
-                        .offset(address, 1 - lanes as i64, self.code.dtype(value).bytes());
+                    self.code.offset(address, 1 - lanes as i64, self.code.dtype(value).bytes());
                 Op::Store {
                     address,
                     value: self.reversed(value),
                     mask: mask.map(|mask| self.reversed(mask)),
                 }
             }
-            Lanes::Stride(_) => Op::Scatter {
-                base: address,
-                offsets: self.offsets_by(&spread.into()).only(),
-                value,
-                mask,
-            },
-            Lanes::LikelyAdjacent => {
+            Lanes::Likely { first: 1, .. } => {
                 let adjacent = self.code.compare(Compare::Eq, spread, 1);
                 self.either_vars(adjacent, |emitter, adjacent| {
-                    emitter.store_part(Lanes::Stride(i64::from(adjacent)), operands);
+                    emitter.store_part(
+                        if adjacent { Lanes::Stride(1) } else { Lanes::Apart },
+                        operands,
+                    );
                     Vec::new()
                 });
                 return;
             }
-            Lanes::Scattered => Op::Scatter {
-                base: address,
-                offsets: spread,
-                value,
-                mask,
-            },
+            Lanes::Stride(_) | Lanes::Likely { .. } | Lanes::Apart => {
+                Op::Scatter { base: address, offsets: self.offsets_by(spread), value, mask }
+            }
+            Lanes::Scattered => Op::Scatter { base: address, offsets: spread, value, mask },
         };
         self.code.push(op, &[]);
     }

@@ -28,21 +28,12 @@ pub struct Buffer {
 
 impl Buffer {
     pub fn new(base: Var, strides: Vec<Index>, dtype: DType) -> Buffer {
-        Buffer {
-            base,
-            offset: Index::ZERO,
-            strides,
-            dtype,
-            slot: None,
-        }
+        Buffer { base, offset: Index::ZERO, strides, dtype, slot: None }
     }
 
     /// The same memory, for use by something that does not own it.
     pub fn borrowed(&self) -> Buffer {
-        Buffer {
-            slot: None,
-            ..self.clone()
-        }
+        Buffer { slot: None, ..self.clone() }
     }
 
     /// What is left after indexing the leading axes.
@@ -50,14 +41,8 @@ impl Buffer {
         let offset = point
             .iter()
             .zip(&self.strides)
-            .fold(self.offset.clone(), |sum, (index, stride)| {
-                sum + index * stride
-            });
-        Buffer {
-            offset,
-            strides: self.strides[point.len()..].to_vec(),
-            ..self.borrowed()
-        }
+            .fold(self.offset.clone(), |sum, (index, stride)| sum + index * stride);
+        Buffer { offset, strides: self.strides[point.len()..].to_vec(), ..self.borrowed() }
     }
 
     fn is_same(&self, other: &Buffer) -> bool {
@@ -67,9 +52,7 @@ impl Buffer {
 
 /// The strides of a tensor in standard layout.
 pub fn dense_strides(shape: &[Index]) -> Vec<Index> {
-    (1..=shape.len())
-        .map(|axis| Index::product(&shape[axis..]))
-        .collect()
+    (1..=shape.len()).map(|axis| Index::product(&shape[axis..])).collect()
 }
 
 /// Which scratch slots are taken, and how much stack.
@@ -89,10 +72,8 @@ impl Emitter<'_> {
     /// A buffer that has memory only if `needed` holds.
     pub fn allocate_if(&mut self, needed: Var, dtype: DType, shape: &[Index]) -> Buffer {
         let code = &mut self.code;
-        let (mut bytes, mut estimate) = (
-            code.int(dtype.bytes() as i64),
-            code.constant(Scalar::from_int(DType::F64, 1)),
-        );
+        let (mut bytes, mut estimate) =
+            (code.int(dtype.bytes() as i64), code.constant(Scalar::from_int(DType::F64, 1)));
         for size in shape {
             let size = self.uniform(size);
             let real = self.code.cast(size, DType::F64);
@@ -105,11 +86,7 @@ impl Emitter<'_> {
                 if self.memory.stack_bytes + bytes <= STACK_BUDGET =>
             {
                 self.memory.stack_bytes += bytes;
-                (
-                    self.code
-                        .push(Op::Stack(bytes.max(1) as usize), &[Type::Address])[0],
-                    None,
-                )
+                (self.code.push(Op::Stack(bytes.max(1) as usize), &[Type::Address])[0], None)
             }
             _ => {
                 let slot = self.memory.free.pop().unwrap_or(self.memory.slots);
@@ -122,10 +99,7 @@ impl Emitter<'_> {
                 (base[0].only(), Some(slot))
             }
         };
-        Buffer {
-            slot,
-            ..Buffer::new(base, dense_strides(shape), dtype)
-        }
+        Buffer { slot, ..Buffer::new(base, dense_strides(shape), dtype) }
     }
 
     /// Memory for the elements whose indices lie in `spans`.
@@ -143,10 +117,7 @@ impl Emitter<'_> {
             origin.push(-&self.name(span.start));
         }
         let buffer = self.allocate_if(needed, dtype, &shape);
-        Buffer {
-            offset: buffer.at(&origin).offset,
-            ..buffer
-        }
+        Buffer { offset: buffer.at(&origin).offset, ..buffer }
     }
 
     pub fn allocate_for(&mut self, tensor: Value) -> Buffer {
@@ -168,55 +139,33 @@ impl Emitter<'_> {
             let chosen = self.code.select(condition, a, b);
             self.name(chosen)
         };
-        let strides = a
-            .strides
-            .iter()
-            .zip(&b.strides)
-            .map(|(a, b)| choose(a, b))
-            .collect();
+        let strides = a.strides.iter().zip(&b.strides).map(|(a, b)| choose(a, b)).collect();
         let offset = choose(&a.offset, &b.offset);
         Buffer {
             offset,
-            ..Buffer::new(
-                self.code.select(condition, a.base, b.base),
-                strides,
-                a.dtype,
-            )
+            ..Buffer::new(self.code.select(condition, a.base, b.base), strides, a.dtype)
         }
     }
 
     pub fn table(&mut self, elements: &[Scalar], tensor: Value) -> Buffer {
         let ty = self.kernel.ty(tensor);
-        let bytes = elements.iter().flat_map(|element| {
-            element
-                .bits()
-                .to_le_bytes()
-                .into_iter()
-                .take(ty.dtype.bytes())
-        });
+        let bytes = elements
+            .iter()
+            .flat_map(|element| element.bits().to_le_bytes().into_iter().take(ty.dtype.bytes()));
         let bytes: Arc<[u8]> = bytes.collect();
         let tables = &mut self.code.program.tables;
-        let number = tables
-            .iter()
-            .position(|table| *table == bytes)
-            .unwrap_or_else(|| {
-                tables.push(bytes);
-                tables.len() - 1
-            });
-        Buffer::new(
-            self.code.pure(Pure::TableAddress(number)),
-            dense_strides(&ty.shape),
-            ty.dtype,
-        )
+        let number = tables.iter().position(|table| *table == bytes).unwrap_or_else(|| {
+            tables.push(bytes);
+            tables.len() - 1
+        });
+        Buffer::new(self.code.pure(Pure::TableAddress(number)), dense_strides(&ty.shape), ty.dtype)
     }
 
     /// Copies a tensor between buffers that do not overlap.
     pub fn copy(&mut self, to: &Buffer, from: &Buffer, shape: &[Index]) {
         let counters: Vec<Value> = shape.iter().map(|_| self.fresh_value()).collect();
         let point: Vec<Index> = counters.iter().map(|&counter| counter.into()).collect();
-        let adjacent = [to, from]
-            .iter()
-            .all(|buffer| buffer.strides.last() == Some(&1.into()));
+        let adjacent = [to, from].iter().all(|buffer| buffer.strides.last() == Some(&1.into()));
         let mut tiles = vec![Tile::SINGLE; shape.len()];
         let lanes = self.target.lanes(to.dtype.bytes());
         if adjacent || to.dtype.bytes() >= 4 {
@@ -224,18 +173,12 @@ impl Emitter<'_> {
         }
         let spans = self.wholes(shape);
         let work = self.work_over(&spans, if adjacent { 3.0 / lanes as f64 } else { 2.0 });
-        let axes: Vec<_> = spans
-            .iter()
-            .zip(&tiles)
-            .map(|(&span, tile)| (span, tile.size()))
-            .collect();
+        let axes: Vec<_> =
+            spans.iter().zip(&tiles).map(|(&span, tile)| (span, tile.size())).collect();
         self.share_blocks(&axes, work, &mut |emitter, block| {
             let columns = block[block.len() - 1];
-            let strip = if adjacent {
-                emitter.length(columns)
-            } else {
-                emitter.code.int(COPY_STRIP)
-            };
+            let strip =
+                if adjacent { emitter.length(columns) } else { emitter.code.int(COPY_STRIP) };
             emitter.pieces(columns, strip, |emitter, strip| {
                 let spans = block[..block.len() - 1].iter().chain([&strip]);
                 let loops: Vec<_> = counters
@@ -256,17 +199,14 @@ impl Emitter<'_> {
     pub fn move_home(&mut self, moves: &[(Value, Buffer)]) {
         let mut sources = Vec::new();
         for (number, (tensor, home)) in moves.iter().enumerate() {
-            let (mut source, shape) = (
-                self.buffers[tensor].borrowed(),
-                &self.kernel.ty(*tensor).shape,
-            );
+            let (mut source, shape) =
+                (self.buffers[tensor].borrowed(), &self.kernel.ty(*tensor).shape);
             let overwritten = |(earlier, home): &(Value, Buffer)| {
                 home.is_same(&source) && !home.is_same(&self.buffers[earlier])
             };
             if !source.is_same(home) && moves[..number].iter().any(overwritten) {
                 let aside = self.allocate_for(*tensor);
-                self.report
-                    .copy(*tensor, "set aside, as its memory is needed first");
+                self.report.copy(*tensor, "set aside, as its memory is needed first");
                 self.copy(&aside, &source, shape);
                 source = aside;
             }

@@ -15,22 +15,17 @@ const SHORT_SIDE: usize = 16;
 /// The tensor from outside `region` whose memory `tensor` would take over, were each step in place.
 fn origin(region: &Region, tensor: Value) -> Option<Value> {
     let defines = |inst: &Inst| inst.results.iter().position(|&result| result == tensor);
-    let Some((inst, which)) = region
-        .body
-        .iter()
-        .rev()
-        .find_map(|inst| Some((inst, defines(inst)?)))
+    let Some((inst, which)) =
+        region.body.iter().rev().find_map(|inst| Some((inst, defines(inst)?)))
     else {
         return Some(tensor);
     };
     let source = match &inst.op {
         Op::Update(update) => update.target,
         Op::Loop(repeat) => repeat.initial[which],
-        Op::If {
-            then, otherwise, ..
-        } => [then, otherwise]
-            .iter()
-            .find_map(|side| origin(side, side.results[which]))?,
+        Op::If { then, otherwise, .. } => {
+            [then, otherwise].iter().find_map(|side| origin(side, side.results[which]))?
+        }
         _ => return None,
     };
     origin(region, source)
@@ -43,20 +38,11 @@ impl Emitter<'_> {
 
     /// Those of `values` that are scalars.
     pub fn scalars_among(&self, values: &[Value]) -> Vec<Value> {
-        values
-            .iter()
-            .copied()
-            .filter(|&value| self.is_scalar(value))
-            .collect()
+        values.iter().copied().filter(|&value| self.is_scalar(value)).collect()
     }
 
     pub fn branch(&mut self, inst: &Inst, lifetimes: &mut Lifetimes) {
-        let Op::If {
-            condition,
-            then,
-            otherwise,
-        } = &inst.op
-        else {
+        let Op::If { condition, then, otherwise } = &inst.op else {
             unreachable!("it is a branch")
         };
         let (condition, axes) = (self.scalar(*condition), self.axes_used_by(&inst.op));
@@ -69,32 +55,25 @@ impl Emitter<'_> {
             .filter(|(_, result)| !self.kernel.ty(**result).is_scalar())
         {
             let origins = [then, otherwise].map(|side| origin(side, side.results[which]));
-            let home = match origins
-                .into_iter()
-                .flatten()
-                .find(|&origin| lifetimes.is_dying(origin))
-            {
-                Some(origin) => {
-                    lent.push(origin);
-                    self.inherit(result, origin, true, lifetimes)
-                }
-                None => self.place(result, lifetimes),
-            };
+            let home =
+                match origins.into_iter().flatten().find(|&origin| lifetimes.is_dying(origin)) {
+                    Some(origin) => {
+                        lent.push(origin);
+                        self.inherit(result, origin, true, lifetimes)
+                    }
+                    None => self.place(result, lifetimes),
+                };
             homes.push((which, home));
         }
         for origin in &lent {
-            self.buffers
-                .entry(*origin)
-                .and_modify(|buffer| buffer.slot = None);
+            self.buffers.entry(*origin).and_modify(|buffer| buffer.slot = None);
         }
         let side = |emitter: &mut Self, taken: bool| {
             let region = if taken { then } else { otherwise };
             let mut inner = Lifetimes::default();
             inner.owned.extend(&lent);
-            let homes: Vec<_> = homes
-                .iter()
-                .map(|(which, home)| (region.results[*which], home.clone()))
-                .collect();
+            let homes: Vec<_> =
+                homes.iter().map(|(which, home)| (region.results[*which], home.clone())).collect();
             emitter.region(region, inner, &homes);
             let yielded = emitter.scalars_of(&emitter.scalars_among(&region.results));
             emitter.expand_all(&yielded, axes)
@@ -105,11 +84,7 @@ impl Emitter<'_> {
             return self.bind(&results, values);
         }
         let [if_true, if_false] = [(then, true), (otherwise, false)].map(|(region, taken)| {
-            let wanted = if taken {
-                condition.clone()
-            } else {
-                self.not(&condition)
-            };
+            let wanted = if taken { condition.clone() } else { self.not(&condition) };
             let active = self.where_active(&wanted);
             let has_loops = region.any(&mut |op| matches!(op, Op::Loop(_) | Op::Reduce { .. }));
             if cost::code_size(region) <= SHORT_SIDE && !has_loops {
@@ -124,11 +99,8 @@ impl Emitter<'_> {
                 emitter.masked(active.clone(), false, |emitter| side(emitter, taken))
             })
         });
-        let values = if_true
-            .iter()
-            .zip(&if_false)
-            .map(|(a, b)| self.select(&condition, a, b))
-            .collect();
+        let values =
+            if_true.iter().zip(&if_false).map(|(a, b)| self.select(&condition, a, b)).collect();
         self.bind(&results, values);
     }
 
@@ -137,27 +109,18 @@ impl Emitter<'_> {
         for (&result, &initial) in inst.results.iter().zip(&repeat.initial) {
             let is_tensor = !self.is_scalar(initial);
             homes.extend(is_tensor.then(|| {
-                self.inherit(
-                    result,
-                    initial,
-                    cost::is_handed_over(repeat, initial),
-                    lifetimes,
-                )
+                self.inherit(result, initial, cost::is_handed_over(repeat, initial), lifetimes)
             }));
         }
-        let (axes, initial) = (
-            self.axes_used_by(&inst.op),
-            self.scalars_of(&self.scalars_among(&repeat.initial)),
-        );
+        let (axes, initial) =
+            (self.axes_used_by(&inst.op), self.scalars_of(&self.scalars_among(&repeat.initial)));
         let initial = self.expand_all(&initial, axes);
         let extent = repeat.extent.as_ref().map(|extent| self.index(extent));
         let last = match extent {
             Some(extent) if extent.axes == 0 && !repeat.exits => {
-                let span = Span {
-                    start: self.code.int(0),
-                    end: extent.only(),
-                };
-                match self.independent.get(&repeat.region.params[0]) {
+                let span = Span { start: self.code.int(0), end: extent.only() };
+                match self.loop_facts.independent.get(&repeat.region.params[0]) {
+                    _ if self.alternates(repeat) => self.time_steps(repeat, span, &homes, &initial),
                     Some(sharing) if self.may_use_threads => {
                         self.shared_loop(repeat, sharing, span, &homes, &initial)
                     }
@@ -178,34 +141,46 @@ impl Emitter<'_> {
         initial: &[Wide],
     ) -> Vec<Wide> {
         self.carry(span, 1, initial, |emitter, counter, carried| {
-            emitter.iteration(repeat, counter.into(), homes, carried)
+            emitter.iteration(repeat, counter.into(), homes, &[], carried)
         })
     }
 
-    /// Gives the next carried scalars, then whether to exit if the loop may.
-    fn iteration(
+    /// Gives the next carried scalars, then whether to exit if the loop may. A carried tensor is
+    /// left in its home, unless it has a successor: another buffer, in which its next value is made.
+    pub fn iteration(
         &mut self,
         repeat: &Loop,
         counter: Wide,
         homes: &[Buffer],
+        successors: &[Option<Buffer>],
         carried: Vec<Wide>,
     ) -> Vec<Wide> {
         let region = &repeat.region;
-        self.bind(
-            &self.scalars_among(&region.params),
-            [vec![counter], carried].concat(),
-        );
+        self.bind(&self.scalars_among(&region.params), [vec![counter], carried].concat());
         let mut lifetimes = Lifetimes::default();
         let mut moves = Vec::new();
-        let tensors = region.params[1..]
-            .iter()
-            .zip(&region.results)
-            .filter(|(param, _)| !self.kernel.ty(**param).is_scalar());
-        for ((&param, &next), home) in tensors.zip(homes) {
-            moves.push((next, self.own(param, home.borrowed(), &mut lifetimes)));
+        for (number, ((param, next), home)) in
+            self.carried_tensors(repeat).into_iter().zip(homes).enumerate()
+        {
+            let home = match successors.get(number).cloned().flatten() {
+                Some(successor) => {
+                    self.buffers.insert(param, home.borrowed());
+                    lifetimes.destinations.insert(next, successor.clone());
+                    successor
+                }
+                None => self.own(param, home.borrowed(), &mut lifetimes),
+            };
+            moves.push((next, home));
         }
         self.region(region, lifetimes, &moves);
         self.scalars_of(&self.scalars_among(&region.results))
+    }
+
+    /// Each tensor that a loop's region takes, and what it yields for it.
+    pub fn carried_tensors(&self, repeat: &Loop) -> Vec<(Value, Value)> {
+        let carried =
+            repeat.region.params[1..].iter().copied().zip(repeat.region.results.iter().copied());
+        carried.filter(|&(param, _)| !self.is_scalar(param)).collect()
     }
 
     /// A loop that each point of the tile leaves in its own time.
@@ -232,7 +207,7 @@ impl Emitter<'_> {
                 |emitter, state| {
                     let (counter, active, carried) = (&state[0], &state[1], &state[2..]);
                     let run = |emitter: &mut Self| {
-                        emitter.iteration(repeat, counter.clone(), homes, carried.to_vec())
+                        emitter.iteration(repeat, counter.clone(), homes, &[], carried.to_vec())
                     };
                     let mut next = if axes == 0 {
                         run(emitter)

@@ -71,20 +71,13 @@ impl Emitter<'_> {
             .map(|(number, &result)| (result, self.result(number, result)))
             .collect();
         for (result, staged) in &outputs {
-            lifetimes
-                .destinations
-                .insert(*result, staged.working.borrowed());
+            lifetimes.destinations.insert(*result, staged.working.borrowed());
         }
         self.instructions(&rest, &kernel.body.results, lifetimes);
         outputs.extend(
-            unknown
-                .into_iter()
-                .map(|(number, &result)| (result, self.result(number, result))),
+            unknown.into_iter().map(|(number, &result)| (result, self.result(number, result))),
         );
-        for (param, value) in kernel
-            .written()
-            .filter(|&(_, value)| !kernel.ty(value).is_scalar())
-        {
+        for (param, value) in kernel.written().filter(|&(_, value)| !kernel.ty(value).is_scalar()) {
             let staged = self.lent.remove(&param).unwrap_or_else(|| {
                 let callers = self.argument_buffer(param, &[]);
                 Staged {
@@ -95,32 +88,17 @@ impl Emitter<'_> {
             });
             outputs.push((value, staged));
         }
-        let homes: Vec<_> = outputs
-            .iter()
-            .map(|(value, staged)| (*value, staged.working.borrowed()))
-            .collect();
+        let homes: Vec<_> =
+            outputs.iter().map(|(value, staged)| (*value, staged.working.borrowed())).collect();
         self.move_home(&homes);
-        for (
-            value,
-            Staged {
-                callers,
-                working,
-                is_copy,
-            },
-        ) in &outputs
-        {
-            self.when(*is_copy, |emitter| {
-                emitter.copy(callers, working, &kernel.ty(*value).shape)
-            });
+        for (value, Staged { callers, working, is_copy }) in &outputs {
+            self.when(*is_copy, |emitter| emitter.copy(callers, working, &kernel.ty(*value).shape));
         }
         let results = self.scalars_among(kernel.results());
         let words = (self.first_word(kernel.params.len())..).zip(results);
-        let written = kernel
-            .written()
-            .filter(|&(_, value)| kernel.ty(value).is_scalar());
-        let written: Vec<_> = written
-            .map(|(param, value)| (self.first_word(param), value))
-            .collect();
+        let written = kernel.written().filter(|&(_, value)| kernel.ty(value).is_scalar());
+        let written: Vec<_> =
+            written.map(|(param, value)| (self.first_word(param), value)).collect();
         for (word, value) in words.chain(written) {
             let (address, bits) = (
                 self.code.offset(self.arguments, word as i64, 8),
@@ -145,15 +123,11 @@ impl Emitter<'_> {
         load: impl Fn(&mut Self, Var) -> Var,
     ) -> Wide {
         let param = &self.kernel.params[number];
-        let mut words: Wide = self
-            .code
-            .offset(self.arguments, self.first_word(number) as i64, 8)
-            .into();
+        let mut words: Wide =
+            self.code.offset(self.arguments, self.first_word(number) as i64, 8).into();
         for (depth, item) in items.iter().enumerate() {
-            let (item, bytes) = (
-                self.index(item),
-                8 * parameter_words(param.rank, param.lists - depth - 1),
-            );
+            let (item, bytes) =
+                (self.index(item), 8 * parameter_words(param.rank, param.lists - depth - 1));
             words = self.zip([&words, &item], |code, [words, item]| {
                 let list = code.load(words, Type::Address);
                 code.offset(list, item, bytes)
@@ -163,21 +137,13 @@ impl Emitter<'_> {
     }
 
     pub fn argument_size(&mut self, param: usize, items: &[Index], axis: usize) -> Wide {
-        let word = if items.len() < self.kernel.params[param].lists {
-            1
-        } else {
-            1 + axis
-        };
-        self.with_words(param, items, |emitter, words| {
-            emitter.code.load_word(words, word, COUNTER)
-        })
+        let word = if items.len() < self.kernel.params[param].lists { 1 } else { 1 + axis };
+        self.with_words(param, items, |emitter, words| emitter.code.load_word(words, word, COUNTER))
     }
 
     fn argument_buffer(&mut self, number: usize, items: &[Index]) -> Buffer {
-        let (param, words) = (
-            &self.kernel.params[number],
-            self.with_words(number, items, |_, words| words),
-        );
+        let (param, words) =
+            (&self.kernel.params[number], self.with_words(number, items, |_, words| words));
         self.described_buffer(words.only(), param.rank, param.dtype)
     }
 
@@ -225,9 +191,7 @@ impl Emitter<'_> {
         let ty = self.kernel.ty(value);
         let zero = self.code.int(0);
         let sizes: Vec<Var> = ty.shape.iter().map(|size| self.uniform(size)).collect();
-        let words = self
-            .code
-            .stack_words(&[vec![zero], sizes, vec![zero; ty.rank()]].concat());
+        let words = self.code.stack_words(&[vec![zero], sizes, vec![zero; ty.rank()]].concat());
         let number = self.code.int(number as i64);
         self.try_host(offset_of!(Host, result), &[number, words]);
         let callers = self.described_buffer(words, ty.rank(), ty.dtype);
@@ -238,10 +202,8 @@ impl Emitter<'_> {
     fn stage_array(&mut self, callers: Buffer, shape: &[Index], layout: Layout) -> Staged {
         let mut assumed = callers.clone();
         let mut is_copy = self.code.constant(false.into());
-        for (axis, wanted) in dense_strides(shape)
-            .into_iter()
-            .enumerate()
-            .skip(shape.len() - layout.dense_axes)
+        for (axis, wanted) in
+            dense_strides(shape).into_iter().enumerate().skip(shape.len() - layout.dense_axes)
         {
             let [size, stride, expected] =
                 [&shape[axis], &callers.strides[axis], &wanted].map(|index| self.uniform(index));
@@ -254,17 +216,9 @@ impl Emitter<'_> {
             assumed.strides[axis] = wanted;
         }
         if self.code.as_int(is_copy) == Some(0) {
-            return Staged {
-                callers,
-                working: assumed,
-                is_copy,
-            };
+            return Staged { callers, working: assumed, is_copy };
         }
         let scratch = self.allocate_if(is_copy, callers.dtype, shape);
-        Staged {
-            callers,
-            working: self.one_of(is_copy, &scratch, &assumed),
-            is_copy,
-        }
+        Staged { callers, working: self.one_of(is_copy, &scratch, &assumed), is_copy }
     }
 }

@@ -28,25 +28,12 @@ impl Fold<'_> {
 
 impl Emitter<'_> {
     pub fn fold<'a>(&self, nest: &Nest, combiner: &'a Combiner) -> Fold<'a> {
-        let position_dtype = if self.version.short_positions {
-            DType::I32
-        } else {
-            DType::I64
-        };
-        Fold {
-            combiner,
-            dtype: self.kernel.ty(nest.region.results[0]).dtype,
-            position_dtype,
-        }
+        let position_dtype = if self.version.short_positions { DType::I32 } else { DType::I64 };
+        Fold { combiner, dtype: self.kernel.ty(nest.region.results[0]).dtype, position_dtype }
     }
 
     pub fn identity(&mut self, op: Binary, dtype: DType) -> Wide {
-        self.code
-            .constant(
-                op.identity(dtype)
-                    .expect("only operators with identities fold"),
-            )
-            .into()
+        self.code.constant(op.identity(dtype).expect("only operators with identities fold")).into()
     }
 
     /// `op`, on any type.
@@ -68,9 +55,7 @@ impl Emitter<'_> {
             Combiner::Position(op) => {
                 vec![
                     self.identity(*op, fold.dtype),
-                    self.code
-                        .constant(Scalar::from_int(fold.position_dtype, 0))
-                        .into(),
+                    self.code.constant(Scalar::from_int(fold.position_dtype, 0)).into(),
                 ]
             }
             Combiner::Custom { identity, .. } => self.scalars_of(identity),
@@ -116,20 +101,15 @@ impl Emitter<'_> {
     }
 
     pub fn choose(&mut self, condition: &Wide, a: &[Wide], b: &[Wide]) -> Vec<Wide> {
-        a.iter()
-            .zip(b)
-            .map(|(a, b)| self.select(condition, a, b))
-            .collect()
+        a.iter().zip(b).map(|(a, b)| self.select(condition, a, b)).collect()
     }
 
     /// Whether `challenger` is the more extreme, where NaN is the most extreme of all.
     fn beats(&mut self, op: Binary, challenger: &Wide, holder: &Wide) -> Wide {
         self.zip([challenger, holder], |code, [challenger, holder]| {
             let no_better = code.compare(op.strict_order().opposite(), challenger, holder);
-            let (better_or_nan, holds_number) = (
-                code.not(no_better),
-                code.compare(Compare::Eq, holder, holder),
-            );
+            let (better_or_nan, holds_number) =
+                (code.not(no_better), code.compare(Compare::Eq, holder, holder));
             code.and(better_or_nan, holds_number)
         })
     }
@@ -174,32 +154,21 @@ impl Emitter<'_> {
         mut body: impl FnMut(&mut Self, Var, Vec<Wide>, &[Wide]) -> Vec<Wide>,
     ) -> Vec<Wide> {
         let length = self.code.int(step * PLAIN_STEPS);
-        let sums = self.carry(
-            span,
-            length,
-            &[empty, empty].concat(),
-            |emitter, start, sums| {
-                let (piece, (lost, totals)) = (
-                    emitter.part_of(span, start, length),
-                    sums.split_at(empty.len()),
-                );
-                let running = emitter.carry(piece, step, lost, |emitter, at, running| {
-                    body(emitter, at, running, totals)
-                });
-                let (lost, totals): (Vec<_>, Vec<_>) = totals
-                    .iter()
-                    .zip(&running)
-                    .map(|(total, running)| emitter.add_exactly(total, running))
-                    .unzip();
-                [lost, totals].concat()
-            },
-        );
+        let sums = self.carry(span, length, &[empty, empty].concat(), |emitter, start, sums| {
+            let (piece, (lost, totals)) =
+                (emitter.part_of(span, start, length), sums.split_at(empty.len()));
+            let running = emitter.carry(piece, step, lost, |emitter, at, running| {
+                body(emitter, at, running, totals)
+            });
+            let (lost, totals): (Vec<_>, Vec<_>) = totals
+                .iter()
+                .zip(&running)
+                .map(|(total, running)| emitter.add_exactly(total, running))
+                .unzip();
+            [lost, totals].concat()
+        });
         let (lost, totals) = sums.split_at(empty.len());
-        totals
-            .iter()
-            .zip(lost)
-            .map(|(total, lost)| self.binary(Binary::Add, total, lost))
-            .collect()
+        totals.iter().zip(lost).map(|(total, lost)| self.binary(Binary::Add, total, lost)).collect()
     }
 
     /// What rounding loses of `total + addend`, and the sum.
@@ -209,14 +178,10 @@ impl Emitter<'_> {
             let added = code.sub(sum, total);
             let (lost, dtype) = (code.sub(addend, added), code.dtype(sum));
             // Past an infinity nothing is lost, and the difference is not a number.
-            let (size, limit) = (
-                code.pure(Pure::Unary(Unary::Abs, lost)),
-                code.constant(Scalar::highest(dtype)),
-            );
-            let (is_finite, zero) = (
-                code.compare(Compare::Lt, size, limit),
-                code.constant(Scalar::from_int(dtype, 0)),
-            );
+            let (size, limit) =
+                (code.pure(Pure::Unary(Unary::Abs, lost)), code.constant(Scalar::highest(dtype)));
+            let (is_finite, zero) =
+                (code.compare(Compare::Lt, size, limit), code.constant(Scalar::from_int(dtype, 0)));
             code.select(is_finite, lost, zero)
         });
         (lost, sum)

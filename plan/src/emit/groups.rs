@@ -19,23 +19,11 @@ struct TileSize {
 }
 
 /// Rows that are swept several times stay in the first level of cache.
-const ROWS: TileSize = TileSize {
-    bytes: 24e3,
-    fewest_rows: 1,
-    multiple: 1,
-};
+const ROWS: TileSize = TileSize { bytes: 24e3, fewest_rows: 1, multiple: 1 };
 /// Rows at the edge of a tile are computed twice, so there must be many more inside it.
-const OVERLAPPING: TileSize = TileSize {
-    bytes: 400e3,
-    fewest_rows: 16,
-    multiple: 1,
-};
+const OVERLAPPING: TileSize = TileSize { bytes: 400e3, fewest_rows: 16, multiple: 1 };
 /// A product packs its other operand for each tile, which needs many rows to pay for.
-const PRODUCTS: TileSize = TileSize {
-    bytes: 600e3,
-    fewest_rows: 96,
-    multiple: 48,
-};
+const PRODUCTS: TileSize = TileSize { bytes: 600e3, fewest_rows: 96, multiple: 48 };
 
 impl Emitter<'_> {
     pub fn group(&mut self, group: &Group, lifetimes: &mut Lifetimes) {
@@ -65,9 +53,7 @@ impl Emitter<'_> {
         let (outer, rows) = (&extents[..extents.len() - 1], extents[extents.len() - 1]);
         let tile_rows = self.tile_rows(group, rows.end);
         let per_outer = self.code.div_ceil(rows.end, tile_rows);
-        let tiles = outer
-            .iter()
-            .fold(per_outer, |tiles, span| self.code.mul(tiles, span.end));
+        let tiles = outer.iter().fold(per_outer, |tiles, span| self.code.mul(tiles, span.end));
         // With too few tiles to go round, threads share each member of each tile instead.
         let threads = self.threads_for(work);
         let enough = self.code.mul(threads, 2);
@@ -79,23 +65,14 @@ impl Emitter<'_> {
         self.share(tiles, shared, &mut |emitter, tile| {
             let (mut rest, number) = match outer.is_empty() {
                 true => (tile, tile),
-                false => (
-                    emitter.code.div(tile, per_outer),
-                    emitter.code.rem(tile, per_outer),
-                ),
+                false => (emitter.code.div(tile, per_outer), emitter.code.rem(tile, per_outer)),
             };
             let start = emitter.code.mul(number, tile_rows);
             let mut spans = vec![emitter.part_of(rows, start, tile_rows)];
             for span in outer.iter().rev() {
                 let start = emitter.code.rem(rest, span.end);
                 rest = emitter.code.div(rest, span.end);
-                spans.insert(
-                    0,
-                    Span {
-                        start,
-                        end: emitter.code.add(start, 1),
-                    },
-                );
+                spans.insert(0, Span { start, end: emitter.code.add(start, 1) });
             }
             emitter.group_tile(group, &spans);
         });
@@ -105,17 +82,11 @@ impl Emitter<'_> {
         let members = &group.dimensions[group.dimensions.len() - 1];
         // For each tensor that moves with the tile, the sizes of its other axes.
         let mut footprints: FxHashMap<Value, Vec<Index>> = FxHashMap::default();
-        let mut size = if members.iter().any(|member| member.needs.is_some()) {
-            OVERLAPPING
-        } else {
-            ROWS
-        };
+        let mut size =
+            if members.iter().any(|member| member.needs.is_some()) { OVERLAPPING } else { ROWS };
         for (number, member) in members.iter().enumerate() {
-            let counters: Vec<Value> = group
-                .dimensions
-                .iter()
-                .map(|members| members[number].counter())
-                .collect();
+            let counters: Vec<Value> =
+                group.dimensions.iter().map(|members| members[number].counter()).collect();
             let mut note = |tensor: Value, indices: &[Index]| {
                 let is_cut = |axis: usize| {
                     indices.get(axis).is_some_and(|index| {
@@ -131,18 +102,9 @@ impl Emitter<'_> {
                         .collect(),
                 );
             };
-            let point: Vec<Index> = member
-                .nest
-                .region
-                .params
-                .iter()
-                .map(|&counter| counter.into())
-                .collect();
-            member
-                .inst
-                .results
-                .iter()
-                .for_each(|&result| note(result, &point));
+            let point: Vec<Index> =
+                member.nest.region.params.iter().map(|&counter| counter.into()).collect();
+            member.inst.results.iter().for_each(|&result| note(result, &point));
             let moves =
                 |indices: &[Index]| indices.iter().any(|index| index.mentions(member.counter()));
             member.nest.region.walk(&mut |inst| match &inst.op {
@@ -163,17 +125,10 @@ impl Emitter<'_> {
             let bytes = self.work_over(&spans, self.kernel.ty(tensor).dtype.bytes() as f64);
             row_bytes = self.code.add(row_bytes, bytes);
         }
-        let size = self.scheduler.shuffle.pick(
-            size,
-            &[
-                size,
-                TileSize {
-                    bytes: 0.0,
-                    fewest_rows: 3,
-                    multiple: 1,
-                },
-            ],
-        );
+        let size = self
+            .scheduler
+            .shuffle
+            .pick(size, &[size, TileSize { bytes: 0.0, fewest_rows: 3, multiple: 1 }]);
         let code = &mut self.code;
         let fitting = code.div(size.bytes, row_bytes);
         let fitting = code.cast(fitting, DType::I64);
@@ -191,10 +146,8 @@ impl Emitter<'_> {
     /// `tile` has the tile's span of each dimension.
     fn group_tile(&mut self, group: &Group, tile: &[Span]) {
         let members = &group.dimensions[0];
-        let mut spans: Vec<Vec<Span>> = members
-            .iter()
-            .map(|member| self.wholes(&member.nest.extents))
-            .collect();
+        let mut spans: Vec<Vec<Span>> =
+            members.iter().map(|member| self.wholes(&member.nest.extents)).collect();
         for (members, &own) in group.dimensions.iter().zip(tile) {
             for (number, member) in members.iter().enumerate() {
                 spans[number][member.axis] =
@@ -214,12 +167,9 @@ impl Emitter<'_> {
             self.report.enter(member.inst);
             self.fill(member.inst, &spans[number]);
             let mut still_read = Vec::new();
-            members[..number].iter().for_each(|later| {
-                later
-                    .inst
-                    .op
-                    .for_each_use(&mut |value| still_read.push(value))
-            });
+            members[..number]
+                .iter()
+                .for_each(|later| later.inst.op.for_each_use(&mut |value| still_read.push(value)));
             for dead in live.extract_if(.., |tensor| !still_read.contains(tensor)) {
                 self.release(self.buffers[&dead].clone());
             }
@@ -245,9 +195,6 @@ impl Emitter<'_> {
         }
         let start = self.code.max(start, 0);
         let end = self.code.min(end, extent);
-        Some(Span {
-            start,
-            end: self.code.max(end, start),
-        })
+        Some(Span { start, end: self.code.max(end, start) })
     }
 }

@@ -26,8 +26,7 @@ impl Emitter<'_> {
         let host = self.field(self.context, offset_of!(Context, host), Type::Address);
         let address = self.field(host, service, Type::Address);
         let arguments = [&[self.context], arguments].concat();
-        self.code
-            .push(Op::CallAddress { address, arguments }, &[result])[0]
+        self.code.push(Op::CallAddress { address, arguments }, &[result])[0]
     }
 
     /// Calls a service, and returns from the function if it fails.
@@ -70,11 +69,7 @@ impl Emitter<'_> {
         let exists = self.code.compare(Compare::Gt, count, slot as i64);
         let yes = self.code.constant(true.into());
         let must_grow = self.unless_skipped(exists, &[yes.into()], |emitter| {
-            let capacity = field(
-                emitter,
-                offset_of!(Slot, capacity),
-                Type::scalar(DType::U64),
-            );
+            let capacity = field(emitter, offset_of!(Slot, capacity), Type::scalar(DType::U64));
             vec![emitter.code.compare(Compare::Lt, capacity, bytes).into()]
         });
         self.when(must_grow[0].only(), |emitter| {
@@ -89,9 +84,7 @@ impl Emitter<'_> {
         let bits = match self.code.dtype(scalar) {
             DType::Bool => scalar,
             dtype if dtype == dtype.unsigned() => scalar,
-            dtype => self
-                .code
-                .pure(Pure::Bitcast(Type::scalar(dtype.unsigned()), scalar)),
+            dtype => self.code.pure(Pure::Bitcast(Type::scalar(dtype.unsigned()), scalar)),
         };
         self.code.cast(bits, DType::U64)
     }
@@ -121,12 +114,7 @@ impl Emitter<'_> {
             let buffer = self.buffers[value].clone();
             let offset = self.uniform(&buffer.offset);
             words.push(self.code.offset(buffer.base, offset, ty.dtype.bytes()));
-            words.extend(
-                ty.shape
-                    .iter()
-                    .chain(&buffer.strides)
-                    .map(|index| self.uniform(index)),
-            );
+            words.extend(ty.shape.iter().chain(&buffer.strides).map(|index| self.uniform(index)));
         }
         self.code.stack_words(&words)
     }

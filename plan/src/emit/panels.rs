@@ -3,6 +3,7 @@
 use tensor_kernel_kir::{Index, Value};
 
 use super::buffers::Buffer;
+use super::transpose::WIDEST_TRANSPOSE;
 use super::wide::Wide;
 use super::{Emitter, Span};
 use crate::loops::{Binary, Compare, Var};
@@ -26,70 +27,58 @@ impl Emitter<'_> {
         let tile = self.version.tile(vector);
         let mut spans = |loops: &[(Value, Index)]| -> Vec<(Value, Span, Tile)> {
             let span = |(counter, extent): &(Value, Index)| {
-                (
-                    *counter,
-                    span_of(*counter).unwrap_or_else(|| self.whole(extent)),
-                    Tile::SINGLE,
-                )
+                (*counter, span_of(*counter).unwrap_or_else(|| self.whole(extent)), Tile::SINGLE)
             };
             loops.iter().map(span).collect()
         };
         let (mut loops, around) = (spans(&pack.loops), spans(&pack.other_loops));
         let length = self.length(columns);
-        let (zero, tiles, width) = (
-            self.code.int(0),
-            self.code.div_ceil(length, tile.size()),
-            self.code.int(tile.size()),
-        );
+        let (zero, tiles, width) =
+            (self.code.int(0), self.code.div_ceil(length, tile.size()), self.code.int(tile.size()));
         let middle = loops.iter().map(|&(_, span, _)| span);
-        let shape: Vec<Span> = [Span {
-            start: zero,
-            end: tiles,
-        }]
-        .into_iter()
-        .chain(middle)
-        .chain([Span {
-            start: zero,
-            end: width,
-        }])
-        .collect();
+        let shape: Vec<Span> = [Span { start: zero, end: tiles }]
+            .into_iter()
+            .chain(middle)
+            .chain([Span { start: zero, end: width }])
+            .collect();
         let source = self.buffers[&pack.tensor].clone();
         let buffer = self.allocate_spans(source.dtype, &shape);
-        let indices = pack
-            .loops
-            .iter()
-            .map(|&(counter, _)| counter.into())
-            .collect();
-        let panel = Panel {
-            buffer,
-            loops: indices,
-            start: columns.start,
-            width: tile.size(),
-        };
-        // Rows are read along their length; a transposed operand is read a few rows at a time.
-        let single = Tile { copies: 1, ..tile };
-        let along_rows = pack
-            .indices
-            .last()
-            .is_some_and(|index| index.mentions(vector));
-        loops.insert(
-            if along_rows { loops.len() } else { 0 },
-            (vector, columns, if along_rows { tile } else { single }),
-        );
+        let indices = pack.loops.iter().map(|&(counter, _)| counter.into()).collect();
+        let panel = Panel { buffer, loops: indices, start: columns.start, width: tile.size() };
+        let turned =
+            pack.along.and_then(|along| loops.iter().position(|&(counter, ..)| counter == along));
+        let turned = turned
+            .filter(|_| tile.lanes <= WIDEST_TRANSPOSE)
+            .map(|position| loops.remove(position));
+        if turned.is_none() {
+            let is_adjacent = pack.indices.last().is_some_and(|index| index.mentions(vector));
+            loops.push((
+                vector,
+                columns,
+                if is_adjacent { tile } else { Tile { copies: 1, ..tile } },
+            ));
+        }
         // The read is known to be in range only where it would have run.
         let is_read =
-            around
-                .iter()
-                .fold(self.code.constant(true.into()), |is_read, (_, span, _)| {
-                    let runs = self.code.compare(Compare::Lt, span.start, span.end);
-                    self.code.and(is_read, runs)
-                });
+            around.iter().fold(self.code.constant(true.into()), |is_read, (_, span, _)| {
+                let runs = self.code.compare(Compare::Lt, span.start, span.end);
+                self.code.and(is_read, runs)
+            });
         self.when(is_read, |emitter| {
-            emitter.nested_tiles(&loops, &mut |emitter| {
-                let elements = emitter.load(&source, &pack.indices);
+            let read = &mut |emitter: &mut Self| emitter.load(&source, &pack.indices);
+            let write = &mut |emitter: &mut Self, elements: &Wide| {
                 emitter.in_panel(&panel, |emitter, indices| {
-                    emitter.store(&panel.buffer, indices, &elements)
+                    emitter.store(&panel.buffer, indices, elements)
                 });
+            };
+            emitter.nested_tiles(&loops, &mut |emitter| match turned {
+                Some((along, rows, _)) => {
+                    emitter.transposing((vector, columns), (along, rows), tile.lanes, read, write)
+                }
+                None => {
+                    let elements = read(emitter);
+                    write(emitter, &elements);
+                }
             });
         });
         self.panels.insert(pack.read, panel);
@@ -106,9 +95,7 @@ impl Emitter<'_> {
     /// The elements of a read, if it has been packed.
     pub fn load_packed(&mut self, read: Value) -> Option<Wide> {
         let panel = self.panels.get(&read)?.clone();
-        Some(self.in_panel(&panel, |emitter, indices| {
-            emitter.load(&panel.buffer, indices)
-        }))
+        Some(self.in_panel(&panel, |emitter, indices| emitter.load(&panel.buffer, indices)))
     }
 
     /// Gives `access` the current tile's indices in a panel. Panels hold whole vectors, so it
@@ -117,9 +104,7 @@ impl Emitter<'_> {
         let number = self.vector_bit().ilog2() as usize;
         let (counter, first) = (self.axes[number].counter, self.axes[number].firsts[0]);
         let along = self.code.sub(first, panel.start);
-        let tile = self
-            .code
-            .binary(Binary::Shr, along, i64::from(panel.width.ilog2()));
+        let tile = self.code.binary(Binary::Shr, along, i64::from(panel.width.ilog2()));
         let tile = self.name(tile);
         let lane = Index::from(counter) - self.name(panel.start) - &tile * panel.width;
         let (tail, mask) = (self.axes[number].tail.take(), self.mask.take());

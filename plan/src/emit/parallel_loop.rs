@@ -31,22 +31,14 @@ impl Emitter<'_> {
         initial: &[Wide],
     ) -> Vec<Wide> {
         let kernel = self.kernel;
-        let span = Span {
-            end: self.code.max(span.end, 0),
-            ..span
-        };
+        let span = Span { end: self.code.max(span.end, 0), ..span };
         let each = self.work_of(&repeat.region, repeat.region.params[0]);
         let work = self.work_over(&[span], each);
         let accumulated = |(&initial, sharing): (&Value, &Sharing)| match sharing {
             Sharing::Accumulated(op) => Some((*op, kernel.ty(initial))),
             _ => None,
         };
-        let accumulated: Vec<_> = repeat
-            .initial
-            .iter()
-            .zip(sharing)
-            .map(accumulated)
-            .collect();
+        let accumulated: Vec<_> = repeat.initial.iter().zip(sharing).map(accumulated).collect();
         // A piece must do enough work to pay for starting it, and for its own copies.
         let mut overhead = self.work_over(&[], SHARED_WORK / 2.0);
         for (_, ty) in accumulated.iter().flatten() {
@@ -86,11 +78,7 @@ impl Emitter<'_> {
                     Index::operation(tensor_kernel_kir::IndexOp::Max, &count - 1, Index::ZERO)
                 };
                 let copies = self.allocate(ty.dtype, &[&[count], ty.shape.as_slice()].concat());
-                Some(Private {
-                    op,
-                    shape: ty.shape.clone(),
-                    copies,
-                })
+                Some(Private { op, shape: ty.shape.clone(), copies })
             })
             .collect();
         let is_scalar = |which: &usize| kernel.ty(repeat.initial[*which]).is_scalar();
@@ -98,10 +86,8 @@ impl Emitter<'_> {
         self.report.shared_loop();
         self.share(pieces, shared, &mut |emitter, piece| {
             let outer = std::mem::replace(&mut emitter.may_use_threads, false);
-            let (number, is_first) = (
-                emitter.name(piece),
-                emitter.code.compare(Compare::Eq, piece, 0),
-            );
+            let (number, is_first) =
+                (emitter.name(piece), emitter.code.compare(Compare::Eq, piece, 0));
             let homes: Vec<Buffer> = (tensors.iter().zip(homes))
                 .map(|(&which, home)| match &privates[which] {
                     Some(private) => emitter.private_copy(private, home, &number, is_first),
@@ -119,9 +105,8 @@ impl Emitter<'_> {
                 .collect();
             let start = emitter.code.mul(piece, length);
             let part = emitter.part_of(span, start, length);
-            for (&which, total) in scalars
-                .iter()
-                .zip(emitter.iterations(repeat, part, &homes, &starts))
+            for (&which, total) in
+                scalars.iter().zip(emitter.iterations(repeat, part, &homes, &starts))
             {
                 if let Some(private) = &privates[which] {
                     emitter.store(&private.copies, std::slice::from_ref(&number), &total);
@@ -129,10 +114,7 @@ impl Emitter<'_> {
             }
             emitter.may_use_threads = outer;
         });
-        let later = Span {
-            start: self.code.int(1),
-            end: pieces,
-        };
+        let later = Span { start: self.code.int(1), end: pieces };
         for (private, home) in tensors
             .iter()
             .zip(homes)
@@ -152,10 +134,7 @@ impl Emitter<'_> {
             None => initial.clone(),
         };
         let totals = scalars.iter().zip(initial).map(total).collect();
-        privates
-            .into_iter()
-            .flatten()
-            .for_each(|private| self.release(private.copies));
+        privates.into_iter().flatten().for_each(|private| self.release(private.copies));
         totals
     }
 
@@ -179,24 +158,14 @@ impl Emitter<'_> {
     }
 
     fn sum_of_pieces(&mut self, private: &Private, pieces: Var, initial: &Wide) -> Wide {
-        let all = Span {
-            start: self.code.int(0),
-            end: pieces,
-        };
-        let total = self.carry(
-            all,
-            1,
-            std::slice::from_ref(initial),
-            |emitter, piece, total| {
-                let (number, is_first) = (
-                    emitter.name(piece),
-                    emitter.code.compare(Compare::Eq, piece, 0),
-                );
-                let part = emitter.load(&private.copies, &[number]);
-                let sum = emitter.binary(private.op, &total[0], &part);
-                vec![emitter.select(&is_first.into(), &part, &sum)]
-            },
-        );
+        let all = Span { start: self.code.int(0), end: pieces };
+        let total = self.carry(all, 1, std::slice::from_ref(initial), |emitter, piece, total| {
+            let (number, is_first) =
+                (emitter.name(piece), emitter.code.compare(Compare::Eq, piece, 0));
+            let part = emitter.load(&private.copies, &[number]);
+            let sum = emitter.binary(private.op, &total[0], &part);
+            vec![emitter.select(&is_first.into(), &part, &sum)]
+        });
         total[0].clone()
     }
 
@@ -206,10 +175,8 @@ impl Emitter<'_> {
         dtype: DType,
         body: &mut dyn FnMut(&mut Self, &[Index]),
     ) {
-        let mut loops: Vec<_> = shape
-            .iter()
-            .map(|size| (self.fresh_value(), self.whole(size), Tile::SINGLE))
-            .collect();
+        let mut loops: Vec<_> =
+            shape.iter().map(|size| (self.fresh_value(), self.whole(size), Tile::SINGLE)).collect();
         loops[shape.len() - 1].2.lanes = self.target.lanes(dtype.bytes());
         let point: Vec<Index> = loops.iter().map(|&(counter, ..)| counter.into()).collect();
         self.nested_tiles(&loops, &mut |emitter| body(emitter, &point));

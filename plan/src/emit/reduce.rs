@@ -20,36 +20,21 @@ pub struct Reduction<'a> {
 
 impl Emitter<'_> {
     pub fn reduction<'a>(&mut self, inst: &'a Inst) -> Reduction<'a> {
-        let Op::Reduce { nest, combiner } = &inst.op else {
-            unreachable!("it is a reduction")
-        };
+        let Op::Reduce { nest, combiner } = &inst.op else { unreachable!("it is a reduction") };
         let fold = self.fold(nest, combiner);
         let empty = self.empty_state(fold);
         let empty = self.expand_all(&empty, self.axes_used_by(&inst.op));
         let is_compensated =
             fold.is_float_sum() && !self.version.plain_sums.contains(&inst.results[0]);
-        Reduction {
-            nest,
-            fold,
-            spans: self.wholes(&nest.extents),
-            empty,
-            is_compensated,
-        }
+        Reduction { nest, fold, spans: self.wholes(&nest.extents), empty, is_compensated }
     }
 
     /// The type of each part of a reduction's state.
     pub fn reduction_dtypes(&self, inst: &Inst) -> Vec<DType> {
-        let Op::Reduce { nest, combiner } = &inst.op else {
-            unreachable!("it is a reduction")
-        };
+        let Op::Reduce { nest, combiner } = &inst.op else { unreachable!("it is a reduction") };
         let position = matches!(combiner, Combiner::Position(_))
             .then_some(self.fold(nest, combiner).position_dtype);
-        nest.region
-            .results
-            .iter()
-            .map(|&term| self.kernel.ty(term).dtype)
-            .chain(position)
-            .collect()
+        nest.region.results.iter().map(|&term| self.kernel.ty(term).dtype).chain(position).collect()
     }
 
     pub fn reduce(&mut self, inst: &Inst) -> Vec<Wide> {
@@ -72,26 +57,26 @@ impl Emitter<'_> {
         let (tile, span) = (self.version.tile(counter), reduction.spans[level]);
         if tile.lanes > 1 {
             let row = self.fold_in_lanes(reduction, tile, span);
-            return if level == 0 {
-                row
-            } else {
-                self.append(reduction.fold, &state, &row)
-            };
+            return if level == 0 { row } else { self.append(reduction.fold, &state, &row) };
+        }
+        let (length, is_innermost) = (self.length(span), level + 1 == reduction.spans.len());
+        if let Some(length @ 1..=3) =
+            self.code.as_int(length).filter(|_| is_innermost && level > 0 && tile == Tile::SINGLE)
+        {
+            return (0..length).fold(state, |state, at| {
+                let at = self.code.int(at);
+                self.in_tile(counter, tile, at, None, |emitter| {
+                    emitter.fold_from(reduction, level + 1, state)
+                })
+            });
         }
         let limit = self.limit_of(span, tile);
-        self.fold_loop(
-            reduction,
-            span,
-            tile.size(),
-            state,
-            level == 0,
-            |emitter, at, state| {
-                emitter.in_tile(counter, tile, at, limit, |emitter| match tile.copies {
-                    1 => emitter.fold_from(reduction, level + 1, state),
-                    _ => emitter.fold_copies(reduction, at, limit, state),
-                })
-            },
-        )
+        self.fold_loop(reduction, span, tile.size(), state, level == 0, |emitter, at, state| {
+            emitter.in_tile(counter, tile, at, limit, |emitter| match tile.copies {
+                1 => emitter.fold_from(reduction, level + 1, state),
+                _ => emitter.fold_copies(reduction, at, limit, state),
+            })
+        })
     }
 
     fn term(&mut self, reduction: &Reduction) -> Vec<Wide> {
@@ -111,22 +96,14 @@ impl Emitter<'_> {
         mut body: impl FnMut(&mut Self, Var, Vec<Wide>) -> Vec<Wide>,
     ) -> Vec<Wide> {
         let length = self.length(span);
-        let is_short = self
-            .code
-            .as_int(length)
-            .is_some_and(|length| length <= step * PLAIN_STEPS);
+        let is_short = self.code.as_int(length).is_some_and(|length| length <= step * PLAIN_STEPS);
         if !reduction.is_compensated || (is_short && is_empty) {
             return self.carry(span, step, &state, body);
         }
         let empty = if is_empty { &state } else { &reduction.empty };
-        let sums = self.long_sums(span, step, empty, |emitter, at, running, _| {
-            body(emitter, at, running)
-        });
-        if is_empty {
-            sums
-        } else {
-            self.append(reduction.fold, &state, &sums)
-        }
+        let sums =
+            self.long_sums(span, step, empty, |emitter, at, running, _| body(emitter, at, running));
+        if is_empty { sums } else { self.append(reduction.fold, &state, &sums) }
     }
 
     /// Adds the terms of each copy of the innermost loop, in order.
@@ -155,10 +132,7 @@ impl Emitter<'_> {
 
     /// A state for each copy of the innermost axis.
     fn copies_of(&self, state: &[Wide]) -> Vec<Vec<Wide>> {
-        let copies: Vec<Vec<Wide>> = state
-            .iter()
-            .map(|wide| self.innermost_copies(wide))
-            .collect();
+        let copies: Vec<Vec<Wide>> = state.iter().map(|wide| self.innermost_copies(wide)).collect();
         (0..copies[0].len())
             .map(|copy| copies.iter().map(|wides| wides[copy].clone()).collect())
             .collect()
@@ -166,10 +140,8 @@ impl Emitter<'_> {
 
     /// The state of the innermost loop alone, gathered in the lanes of several vectors.
     fn fold_in_lanes(&mut self, reduction: &Reduction, tile: Tile, span: Span) -> Vec<Wide> {
-        let (fold, counter) = (
-            reduction.fold,
-            reduction.nest.region.params[reduction.spans.len() - 1],
-        );
+        let (fold, counter) =
+            (reduction.fold, reduction.nest.region.params[reduction.spans.len() - 1]);
         let (whole, rest) = self.whole_tiles(span, tile);
         let (single, bit) = (Tile { copies: 1, ..tile }, 1 << self.axes.len());
         // Between iterations the axis is not there, so each copy's state is carried on its own.
@@ -179,14 +151,15 @@ impl Emitter<'_> {
                     let (term, inside) = (emitter.term(reduction), emitter.tail(bit));
                     let inside = inside.map(|inside| Wide { axes: 0, ..inside });
                     let mut next = Vec::new();
-                    for (state, term) in states
-                        .chunks(reduction.empty.len())
-                        .zip(emitter.copies_of(&term))
+                    for (state, term) in
+                        states.chunks(reduction.empty.len()).zip(emitter.copies_of(&term))
                     {
                         let added = emitter.append(fold, state, &term);
-                        next.extend(inside.as_ref().map_or(added.clone(), |inside| {
-                            emitter.choose(inside, &added, state)
-                        }));
+                        next.extend(
+                            inside.as_ref().map_or(added.clone(), |inside| {
+                                emitter.choose(inside, &added, state)
+                            }),
+                        );
                     }
                     next
                 })
@@ -194,11 +167,7 @@ impl Emitter<'_> {
         let spread = |emitter: &mut Self, wide: &Wide| {
             emitter.zip([wide], |code, [empty]| code.splat(empty, tile.lanes))
         };
-        let empty: Vec<Wide> = reduction
-            .empty
-            .iter()
-            .map(|wide| spread(self, wide))
-            .collect();
+        let empty: Vec<Wide> = reduction.empty.iter().map(|wide| spread(self, wide)).collect();
         let has_whole = self.code.compare(Compare::Lt, whole.start, whole.end);
         let state = self.unless_skipped(has_whole, &empty, |emitter| {
             let states = vec![empty.clone(); tile.copies].concat();

@@ -47,8 +47,7 @@ impl Emitter<'_> {
     pub fn release_all(&mut self, lifetimes: Lifetimes) {
         let mut left: Vec<Value> = lifetimes.owned.into_iter().collect();
         left.sort();
-        left.into_iter()
-            .for_each(|tensor| self.release(self.buffers[&tensor].clone()));
+        left.into_iter().for_each(|tensor| self.release(self.buffers[&tensor].clone()));
     }
 
     /// Builds `insts`, keeping the tensors in `kept` alive.
@@ -62,32 +61,21 @@ impl Emitter<'_> {
         let steps = group::steps(kernel, insts, kept);
         let is_tensor = |value: Value| !kernel.ty(value).is_scalar();
         if !self.axes.is_empty() {
-            steps
-                .iter()
-                .for_each(|step| self.step(step, &mut lifetimes));
+            steps.iter().for_each(|step| self.step(step, &mut lifetimes));
             return lifetimes;
         }
         for (number, step) in steps.iter().enumerate() {
             for inst in step.instructions() {
-                let mut note = |value| {
-                    lifetimes
-                        .last_use
-                        .extend(is_tensor(value).then_some((value, number)))
-                };
+                let mut note =
+                    |value| lifetimes.last_use.extend(is_tensor(value).then_some((value, number)));
                 inst.op.for_each_use(&mut note);
                 inst.results.iter().copied().for_each(note);
             }
         }
-        lifetimes
-            .last_use
-            .extend(kept.iter().map(|&value| (value, usize::MAX)));
+        lifetimes.last_use.extend(kept.iter().map(|&value| (value, usize::MAX)));
         pass_destinations_back(&steps, &mut lifetimes);
         let mut deaths = vec![Vec::new(); steps.len()];
-        for (&tensor, &step) in lifetimes
-            .last_use
-            .iter()
-            .filter(|&(_, &step)| step < steps.len())
-        {
+        for (&tensor, &step) in lifetimes.last_use.iter().filter(|&(_, &step)| step < steps.len()) {
             deaths[step].push(tensor);
         }
         for (number, (step, mut dead)) in steps.iter().zip(deaths).enumerate() {
@@ -95,8 +83,7 @@ impl Emitter<'_> {
             self.step(step, &mut lifetimes);
             dead.sort();
             dead.retain(|tensor| lifetimes.owned.remove(tensor));
-            dead.into_iter()
-                .for_each(|tensor| self.release(self.buffers[&tensor].clone()));
+            dead.into_iter().for_each(|tensor| self.release(self.buffers[&tensor].clone()));
         }
         lifetimes
     }
@@ -110,10 +97,8 @@ impl Emitter<'_> {
 
     /// Finds memory for a tensor that is about to be made.
     pub fn place(&mut self, tensor: Value, lifetimes: &mut Lifetimes) -> Buffer {
-        let buffer = lifetimes
-            .destinations
-            .remove(&tensor)
-            .unwrap_or_else(|| self.allocate_for(tensor));
+        let buffer =
+            lifetimes.destinations.remove(&tensor).unwrap_or_else(|| self.allocate_for(tensor));
         self.own(tensor, buffer, lifetimes)
     }
 
@@ -137,10 +122,7 @@ impl Emitter<'_> {
             return self.own(tensor, from, lifetimes);
         }
         let buffer = self.place(tensor, lifetimes);
-        self.report.copy(
-            source,
-            "copied, as it is changed while its old value is still needed",
-        );
+        self.report.copy(source, "copied, as it is changed while its old value is still needed");
         self.copy(&buffer, &from, &self.kernel.ty(source).shape);
         buffer
     }
@@ -166,9 +148,7 @@ impl Emitter<'_> {
                 self.bind(results, vec![element]);
             }
             Op::Build(nest) | Op::Scan { nest, .. } => {
-                results
-                    .iter()
-                    .for_each(|&result| drop(self.place(result, lifetimes)));
+                results.iter().for_each(|&result| drop(self.place(result, lifetimes)));
                 let spans = self.wholes(&nest.extents);
                 self.fill(inst, &spans);
             }
@@ -180,16 +160,10 @@ impl Emitter<'_> {
             Op::Update(update) => self.update(results[0], update, lifetimes),
             Op::If { .. } => self.branch(inst, lifetimes),
             Op::Loop(repeat) => self.repeat(inst, repeat, lifetimes),
-            Op::Check {
-                condition,
-                unless_empty,
-                site,
-                shown,
-            } => self.check(condition, unless_empty, *site, shown),
-            Op::Extern {
-                function,
-                arguments,
-            } => self.call_extern(*function, arguments, results),
+            Op::Check { condition, unless_empty, site, shown } => {
+                self.check(condition, unless_empty, *site, shown)
+            }
+            Op::Extern { function, arguments } => self.call_extern(*function, arguments, results),
             Op::Print { site, values } => self.print(*site, values),
             op => {
                 let value = self.arithmetic(op);
@@ -200,24 +174,11 @@ impl Emitter<'_> {
 
     /// Computes the elements in `spans` of a `Build` or `Scan` whose results have their memory.
     pub fn fill(&mut self, inst: &Inst, spans: &[super::Span]) {
-        let buffers = inst
-            .results
-            .iter()
-            .map(|result| self.buffers[result].borrowed())
-            .collect();
+        let buffers = inst.results.iter().map(|result| self.buffers[result].borrowed()).collect();
         let (nest, sink) = match &inst.op {
-            Op::Scan {
-                nest,
-                axis,
-                combiner,
-            } => (
-                nest,
-                Sink::Scan {
-                    buffers,
-                    axis: *axis,
-                    combiner,
-                },
-            ),
+            Op::Scan { nest, axis, combiner } => {
+                (nest, Sink::Scan { buffers, axis: *axis, combiner })
+            }
             op => (op.nest().expect("it is a build"), Sink::Store(buffers)),
         };
         self.stage(&Stage { nest, spans, sink });
@@ -227,35 +188,18 @@ impl Emitter<'_> {
         let buffer = self.place(tensor, lifetimes);
         let shape = &self.kernel.ty(tensor).shape;
         for (number, &element) in elements.iter().enumerate() {
-            self.store(
-                &buffer,
-                &cost::literal_point(shape, number as i64),
-                &self.scalar(element),
-            );
+            self.store(&buffer, &cost::literal_point(shape, number as i64), &self.scalar(element));
         }
     }
 
     /// A reduction outside any stage is a stage with no axes.
     fn lone_reduction(&mut self, inst: &Inst) {
-        let region = Region {
-            params: Vec::new(),
-            body: vec![inst.clone()],
-            results: inst.results.clone(),
-        };
-        let cells: Vec<Buffer> = inst
-            .results
-            .iter()
-            .map(|&result| self.allocate_for(result))
-            .collect();
+        let region =
+            Region { params: Vec::new(), body: vec![inst.clone()], results: inst.results.clone() };
+        let cells: Vec<Buffer> =
+            inst.results.iter().map(|&result| self.allocate_for(result)).collect();
         let sink = Sink::Store(cells.iter().map(Buffer::borrowed).collect());
-        self.stage(&Stage {
-            nest: &Nest {
-                extents: Vec::new(),
-                region,
-            },
-            spans: &[],
-            sink,
-        });
+        self.stage(&Stage { nest: &Nest { extents: Vec::new(), region }, spans: &[], sink });
         for (&result, cell) in inst.results.iter().zip(cells) {
             let total = self.load(&cell, &[]);
             self.scalars.insert(result, total);
@@ -264,7 +208,10 @@ impl Emitter<'_> {
     }
 
     fn update(&mut self, result: Value, update: &Update, lifetimes: &mut Lifetimes) {
-        let buffer = self.inherit(result, update.target, true, lifetimes);
+        let buffer = match self.loop_facts.alternating.contains(&result) {
+            true => self.place(result, lifetimes),
+            false => self.inherit(result, update.target, true, lifetimes),
+        };
         if update.nest.extents.is_empty() {
             self.region(&update.nest.region, Lifetimes::default(), &[]);
             return self.write(&buffer, update);
@@ -279,10 +226,8 @@ impl Emitter<'_> {
 
     /// Writes the element that the region of `update` has just yielded.
     pub fn write(&mut self, buffer: &Buffer, update: &Update) {
-        let (indices, mut element): (Vec<Index>, _) = (
-            cost::written_indices(update),
-            self.scalar(cost::written_element(update)),
-        );
+        let (indices, mut element): (Vec<Index>, _) =
+            (cost::written_indices(update), self.scalar(cost::written_element(update)));
         if let Some(op) = update.combine {
             let old = self.load(buffer, &indices);
             element = self.combine(op, &old, &element);

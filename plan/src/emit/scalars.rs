@@ -17,11 +17,7 @@ pub fn contracted(code: &mut Code, fuses: bool, op: Binary, a: Var, b: Var) -> V
     };
     let (left, right) = (factors(a), factors(b));
     let mut signed = |var| {
-        if op == Binary::Sub {
-            code.pure(Pure::Unary(Unary::Neg, var))
-        } else {
-            var
-        }
+        if op == Binary::Sub { code.pure(Pure::Unary(Unary::Neg, var)) } else { var }
     };
     let fused = match (left, right) {
         (_, Some((x, y))) => Pure::Fma(signed(x), y, a),
@@ -61,13 +57,7 @@ impl Emitter<'_> {
             (Op::Select(..), [condition, a, b]) => self.select(condition, a, b),
             (&Op::Cast(dtype, _), [a]) => self.cast(a, dtype),
             (&Op::Bitcast(dtype, _), [a]) => self.zip([a], |code, [a]| {
-                code.pure(Pure::Bitcast(
-                    Type::Data {
-                        dtype,
-                        lanes: code.lanes(a),
-                    },
-                    a,
-                ))
+                code.pure(Pure::Bitcast(Type::Data { dtype, lanes: code.lanes(a) }, a))
             }),
             _ => unreachable!("{op:?} is not arithmetic"),
         }
@@ -121,10 +111,7 @@ impl Emitter<'_> {
     /// The sum of the magnitudes of an index's terms, as an `f64`, which cannot wrap.
     fn magnitude(&mut self, index: &Index) -> Wide {
         let number = |emitter: &mut Self, number: i64| {
-            Wide::from(loops::Operand::var(
-                number.unsigned_abs() as f64,
-                &mut emitter.code,
-            ))
+            Wide::from(loops::Operand::var(number.unsigned_abs() as f64, &mut emitter.code))
         };
         let mut sum = number(self, index.constant_term());
         for (atoms, coefficient) in index.terms() {
@@ -183,9 +170,7 @@ impl Emitter<'_> {
         let mut fails = self.not(&holds);
         for extent in unless_empty {
             let extent = self.index(extent);
-            let runs = self.zip([&extent], |code, [extent]| {
-                code.compare(Compare::Gt, extent, 0)
-            });
+            let runs = self.zip([&extent], |code, [extent]| code.compare(Compare::Gt, extent, 0));
             fails = self.binary(Binary::And, &fails, &runs);
         }
         let fails = self.where_active(&fails);
@@ -204,17 +189,10 @@ impl Emitter<'_> {
     /// `value` at the first point of the tile where `condition` holds.
     fn first_where(&mut self, condition: &Wide, value: &Wide) -> Var {
         let mut chosen = self.code.int(0);
-        for [condition, value] in self
-            .each([condition, value], |_, pair| pair)
-            .1
-            .into_iter()
-            .rev()
+        for [condition, value] in self.each([condition, value], |_, pair| pair).1.into_iter().rev()
         {
             let lanes = self.code.lanes(condition) as i64;
-            let all = Span {
-                start: self.code.int(0),
-                end: self.code.int(lanes),
-            };
+            let all = Span { start: self.code.int(0), end: self.code.int(lanes) };
             let picked = self.carry(all, 1, &[chosen.into()], |emitter, from_end, later| {
                 let code = &mut emitter.code;
                 let lane = code.sub(lanes - 1, from_end);

@@ -6,7 +6,7 @@ use super::buffers::Buffer;
 use super::fold::Fold;
 use super::wide::Wide;
 use super::{Emitter, Span};
-use crate::loops::{Binary, Pure, Var};
+use crate::loops::{Binary, Pure, Scalar, Var};
 
 impl Emitter<'_> {
     /// Scans `span` of `axis` for the current tile of the other axes.
@@ -19,12 +19,7 @@ impl Emitter<'_> {
         buffers: &[Buffer],
     ) {
         let (fold, counter) = (self.fold(nest, combiner), nest.region.params[axis]);
-        let point: Vec<Index> = nest
-            .region
-            .params
-            .iter()
-            .map(|&counter| counter.into())
-            .collect();
+        let point: Vec<Index> = nest.region.params.iter().map(|&counter| counter.into()).collect();
         let (tile, every_axis) = (self.version.tile(counter), self.every_axis());
         let limit = self.limit_of(span, tile);
         let empty = self.empty_state(fold);
@@ -50,11 +45,7 @@ impl Emitter<'_> {
                 }
                 // The next vector waits for one operation, not for the whole of this one's scan.
                 let all = emitter.zip([&terms[0]], |code, [terms]| {
-                    code.pure(Pure::Shuffle(
-                        terms,
-                        terms,
-                        vec![tile.lanes - 1; tile.lanes],
-                    ))
+                    code.pure(Pure::Shuffle(terms, terms, vec![tile.lanes - 1; tile.lanes]))
                 });
                 let all = emitter.innermost_copies(&all);
                 emitter.append(fold, &before, &all)
@@ -71,7 +62,10 @@ impl Emitter<'_> {
 
     /// Folds into each lane those before it, doubling the reach each time.
     fn scan_lanes(&mut self, fold: Fold, terms: &Wide, lanes: usize) -> Wide {
-        let empty = self.empty_state(fold)[0].only();
+        // A negative zero adds nothing either, and is shifted in by a quicker instruction.
+        let negative_zero = self.code.constant(Scalar::from_float(fold.dtype, -0.0));
+        let empty =
+            if fold.is_float_sum() { negative_zero } else { self.empty_state(fold)[0].only() };
         let empty = self.code.splat(empty, lanes);
         let mut scanned = self.expand(terms, self.vector_bit());
         for reach in (0..lanes.ilog2()).map(|step| 1 << step) {

@@ -32,25 +32,14 @@ impl Emitter<'_> {
     /// The scalar work, as an `f64`, of one run of a region inside a loop whose own values start at
     /// `first_inside`.
     pub fn work_of(&mut self, region: &Region, first_inside: Value) -> Var {
-        let step = |op: &Op| {
-            cost::of_step(op)
-                + if matches!(op, Op::Read { .. }) {
-                    1.0
-                } else {
-                    0.0
-                }
-        };
-        let mut work = region
-            .body
-            .iter()
-            .fold(1.0, |work, inst| work + step(&inst.op))
-            .var(&mut self.code);
+        let step =
+            |op: &Op| cost::of_step(op) + if matches!(op, Op::Read { .. }) { 1.0 } else { 0.0 };
+        let mut work =
+            region.body.iter().fold(1.0, |work, inst| work + step(&inst.op)).var(&mut self.code);
         for op in region.body.iter().map(|inst| &inst.op) {
             let extents: Vec<Option<&Index>> = match op {
                 Op::Loop(repeat) => vec![repeat.extent.as_ref()],
-                _ => op
-                    .nest()
-                    .map_or(Vec::new(), |nest| nest.extents.iter().map(Some).collect()),
+                _ => op.nest().map_or(Vec::new(), |nest| nest.extents.iter().map(Some).collect()),
             };
             for inner in op.regions() {
                 let mut total = self.work_of(inner, first_inside);
@@ -78,9 +67,7 @@ impl Emitter<'_> {
             return one;
         }
         let large = self.code.compare(Compare::Ge, work, SHARED_WORK);
-        self.unless_skipped(large, &[one.into()], |emitter| {
-            vec![emitter.thread_count().into()]
-        })[0]
+        self.unless_skipped(large, &[one.into()], |emitter| vec![emitter.thread_count().into()])[0]
             .only()
     }
 
@@ -88,38 +75,18 @@ impl Emitter<'_> {
     pub fn share(&mut self, chunks: Var, shared: Var, body: &mut dyn FnMut(&mut Self, Var)) {
         let zero = self.code.int(0);
         if self.code.as_int(shared) == Some(0) {
-            return self.step_through(
-                Span {
-                    start: zero,
-                    end: chunks,
-                },
-                1,
-                body,
-            );
+            return self.step_through(Span { start: zero, end: chunks }, 1, body);
         }
         let task = self.code.open_task();
         let caller = std::mem::replace(&mut self.context, task.context);
-        self.step_through(
-            Span {
-                start: task.first,
-                end: task.end,
-            },
-            1,
-            body,
-        );
+        self.step_through(Span { start: task.first, end: task.end }, 1, body);
         self.context = caller;
         let success = self.success();
         let (function, captures) = self.code.close_task(task, success);
         let status = self.either_vars(shared, |emitter, shared| {
             if !shared {
                 let arguments = vec![caller, captures, zero, chunks];
-                return emitter.code.push(
-                    loops::Op::Call {
-                        function,
-                        arguments,
-                    },
-                    &[STATUS],
-                );
+                return emitter.code.push(loops::Op::Call { function, arguments }, &[STATUS]);
             }
             let address = emitter.code.pure(Pure::FunctionAddress(function));
             vec![emitter.call_host(
@@ -154,9 +121,9 @@ impl Emitter<'_> {
                     .flat_map(|&span| [emitter.length(span), emitter.code.int(1)])
                     .collect(),
             });
-            let chunks = cuts.chunks(2).fold(emitter.code.int(1), |chunks, cut| {
-                emitter.code.mul(chunks, cut[1])
-            });
+            let chunks = cuts
+                .chunks(2)
+                .fold(emitter.code.int(1), |chunks, cut| emitter.code.mul(chunks, cut[1]));
             let shared = emitter.code.compare(Compare::Gt, chunks, 1);
             emitter.share(chunks, shared, &mut |emitter, chunk| {
                 let block = emitter.block_number(chunk, &spans, &cuts);
@@ -168,12 +135,10 @@ impl Emitter<'_> {
     }
 
     pub fn are_occupied(&mut self, spans: &[Span]) -> Var {
-        spans
-            .iter()
-            .fold(self.code.constant(true.into()), |all, span| {
-                let occupied = self.code.compare(Compare::Lt, span.start, span.end);
-                self.code.and(all, occupied)
-            })
+        spans.iter().fold(self.code.constant(true.into()), |all, span| {
+            let occupied = self.code.compare(Compare::Lt, span.start, span.end);
+            self.code.and(all, occupied)
+        })
     }
 
     /// For each axis, the length of a block and the number of blocks.
@@ -201,16 +166,8 @@ impl Emitter<'_> {
         // The first block needs no division, and is the only one of a small call.
         let numbers = self.either_vars(later, |emitter, later| {
             let (mut numbers, mut rest) = (vec![zero; spans.len()], chunk);
-            for (number, cut) in numbers
-                .iter_mut()
-                .zip(cuts.chunks(2))
-                .rev()
-                .filter(|_| later)
-            {
-                (*number, rest) = (
-                    emitter.code.rem(rest, cut[1]),
-                    emitter.code.div(rest, cut[1]),
-                );
+            for (number, cut) in numbers.iter_mut().zip(cuts.chunks(2)).rev().filter(|_| later) {
+                (*number, rest) = (emitter.code.rem(rest, cut[1]), emitter.code.div(rest, cut[1]));
             }
             numbers
         });
@@ -219,11 +176,6 @@ impl Emitter<'_> {
             let start = self.code.add(span.start, skipped);
             self.part_of(span, start, cut[0])
         };
-        spans
-            .iter()
-            .zip(cuts.chunks(2))
-            .zip(numbers)
-            .map(block)
-            .collect()
+        spans.iter().zip(cuts.chunks(2)).zip(numbers).map(block).collect()
     }
 }

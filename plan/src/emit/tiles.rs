@@ -4,26 +4,20 @@ use tensor_kernel_kir::Value;
 
 use super::wide::{Axes, Axis, Wide};
 use super::{Emitter, Span};
-use crate::loops::{Compare, DType, Op, Operand, Pure, Type, Var};
+use crate::loops::{Compare, DType, Op, Operand, Pure, Scalar, Type, Var};
 use crate::schedule::Tile;
 
 pub const COUNTER: Type = Type::scalar(DType::I64);
 
 fn flatten(wides: &[Wide]) -> Vec<Var> {
-    wides
-        .iter()
-        .flat_map(|wide| wide.parts.iter().copied())
-        .collect()
+    wides.iter().flat_map(|wide| wide.parts.iter().copied()).collect()
 }
 
 /// Deals `vars` out into values laid out as `like`.
 fn regroup(vars: &[Var], like: &[Wide]) -> Vec<Wide> {
     let mut vars = vars.iter().copied();
     like.iter()
-        .map(|wide| Wide {
-            axes: wide.axes,
-            parts: vars.by_ref().take(wide.parts.len()).collect(),
-        })
+        .map(|wide| Wide { axes: wide.axes, parts: vars.by_ref().take(wide.parts.len()).collect() })
         .collect()
 }
 
@@ -32,9 +26,8 @@ impl Emitter<'_> {
     fn conform(&mut self, wides: &[Wide], like: &[Wide]) -> Vec<Var> {
         let mut vars = Vec::new();
         for (wide, like) in wides.iter().zip(like) {
-            let conformed = self.zip([wide, like], |code, [var, like]| {
-                code.splat(var, code.lanes(like))
-            });
+            let conformed =
+                self.zip([wide, like], |code, [var, like]| code.splat(var, code.lanes(like)));
             assert_eq!(
                 conformed.parts.len(),
                 like.parts.len(),
@@ -67,18 +60,7 @@ impl Emitter<'_> {
         let other = self.conform(&other, &like);
         let otherwise = self.code.close(other);
         let types = self.code.types_of(&then.results);
-        regroup(
-            &self.code.push(
-                Op::If {
-                    condition,
-                    then,
-                    otherwise,
-                    rare: false,
-                },
-                &types,
-            ),
-            &like,
-        )
+        regroup(&self.code.push(Op::If { condition, then, otherwise, rare: false }, &types), &like)
     }
 
     /// What `then` gives if `condition` holds, and otherwise `fallback`.
@@ -129,11 +111,7 @@ impl Emitter<'_> {
         mut body: impl FnMut(&mut Self, Var, Vec<Wide>) -> Vec<Wide>,
     ) -> Vec<Wide> {
         let (step, length) = (step.var(&mut self.code), self.length(span));
-        let known = self
-            .code
-            .as_int(span.start)
-            .and(self.code.as_int(span.end))
-            .is_some()
+        let known = self.code.as_int(span.start).and(self.code.as_int(span.end)).is_some()
             || span.start == span.end;
         match (self.code.as_int(length), self.code.as_int(step)) {
             (Some(length), _) if known && length <= 0 => return initial.to_vec(),
@@ -148,13 +126,8 @@ impl Emitter<'_> {
         let next = body(self, params[0], regroup(&params[1..], initial));
         let next = self.conform(&next, initial);
         let body = self.code.close(next);
-        let op = Op::For {
-            start: span.start,
-            end: span.end,
-            step,
-            initial: flatten(initial),
-            body,
-        };
+        let op =
+            Op::For { start: span.start, end: span.end, step, initial: flatten(initial), body };
         regroup(&self.code.push(op, &types), initial)
     }
 
@@ -170,16 +143,7 @@ impl Emitter<'_> {
         let mut next = self.conform(&next, initial);
         next.push(again);
         let body = self.code.close(next);
-        regroup(
-            &self.code.push(
-                Op::DoWhile {
-                    initial: flatten(initial),
-                    body,
-                },
-                &types,
-            ),
-            initial,
-        )
+        regroup(&self.code.push(Op::DoWhile { initial: flatten(initial), body }, &types), initial)
     }
 
     pub fn step_through(
@@ -218,41 +182,30 @@ impl Emitter<'_> {
             return body(self);
         }
         let code = &mut self.code;
-        let mut firsts: Vec<Var> = (0..copies)
-            .map(|copy| code.add(at, (copy * lanes) as i64))
-            .collect();
+        let mut firsts: Vec<Var> =
+            (0..copies).map(|copy| code.add(at, (copy * lanes) as i64)).collect();
         let (mut parts, mut tail) = (firsts.clone(), None);
         if lanes > 1 {
             let ramp = code.ramp(DType::I64, lanes, 1);
-            parts
-                .iter_mut()
-                .for_each(|part| *part = code.add(*part, ramp));
+            parts.iter_mut().for_each(|part| *part = code.add(*part, ramp));
             tail = limit.map(|limit| {
                 let left = code.sub(limit, at);
-                let left = code.min(left, lanes as i64);
+                let left = code.min(left, tile.size());
                 let (ramp, left) = (code.ramp(DType::I32, lanes, 1), code.cast(left, DType::I32));
-                code.compare(Compare::Lt, ramp, left)
+                let inside = |copy: usize| {
+                    let first = code.constant(Scalar::from_int(DType::I32, (copy * lanes) as i128));
+                    let numbers = code.add(ramp, first);
+                    code.compare(Compare::Lt, numbers, left)
+                };
+                (0..copies).map(inside).collect()
             });
         } else if let Some(limit) = limit {
             let last = code.add(limit, -1);
-            firsts[1..]
-                .iter_mut()
-                .for_each(|first| *first = code.min(*first, last));
+            firsts[1..].iter_mut().for_each(|first| *first = code.min(*first, last));
             parts = firsts.clone();
         }
-        self.scalars.insert(
-            counter,
-            Wide {
-                axes: 1 << self.axes.len(),
-                parts,
-            },
-        );
-        self.axes.push(Axis {
-            counter,
-            lanes,
-            firsts,
-            tail,
-        });
+        self.scalars.insert(counter, Wide { axes: 1 << self.axes.len(), parts });
+        self.axes.push(Axis { counter, lanes, firsts, tail });
         let result = body(self);
         self.axes.pop();
         result
@@ -261,10 +214,7 @@ impl Emitter<'_> {
     /// The end of `span`, unless whole tiles are known to fill it.
     pub fn limit_of(&mut self, span: Span, tile: Tile) -> Option<Var> {
         let length = self.length(span);
-        self.code
-            .as_int(length)
-            .is_none_or(|length| length % tile.size() != 0)
-            .then_some(span.end)
+        self.code.as_int(length).is_none_or(|length| length % tile.size() != 0).then_some(span.end)
     }
 
     /// Splits `span` into what whole tiles cover, and the rest.
@@ -278,16 +228,7 @@ impl Emitter<'_> {
             }
         };
         let middle = self.code.add(span.start, covered);
-        (
-            Span {
-                end: middle,
-                ..span
-            },
-            Span {
-                start: middle,
-                ..span
-            },
-        )
+        (Span { end: middle, ..span }, Span { start: middle, ..span })
     }
 
     /// Builds `body` so that it covers `span`, which is not negative, a tile at a time.
@@ -308,8 +249,22 @@ impl Emitter<'_> {
         {
             return run(self, span, tile, limit);
         }
-        let (whole, rest) = self.whole_tiles(span, tile);
-        run(self, whole, tile, None);
+        // Where other loops are tiled too, masks are rare beside the work, and a tile that is over
+        // half full beats several narrow ones.
+        let rest = if !self.axes.is_empty()
+            && !self.panels.is_empty()
+            && tile.copies > 2
+            && self.target.masks_are_free()
+        {
+            let padded = Span { end: self.code.add(span.end, tile.size() / 2 - 1), ..span };
+            let (wide, rest) = self.whole_tiles(padded, tile);
+            run(self, wide, tile, limit);
+            Span { end: span.end, ..rest }
+        } else {
+            let (whole, rest) = self.whole_tiles(span, tile);
+            run(self, whole, tile, None);
+            rest
+        };
         let single = Tile { copies: 1, ..tile };
         let limit = self.limit_of(rest, single);
         run(self, rest, single, limit);
@@ -319,9 +274,7 @@ impl Emitter<'_> {
     pub fn nested_tiles(&mut self, loops: &[(Value, Span, Tile)], body: &mut dyn FnMut(&mut Self)) {
         match loops.split_first() {
             Some((&(counter, span, tile), inner)) => {
-                self.tiles(counter, span, tile, &mut |emitter| {
-                    emitter.nested_tiles(inner, body)
-                });
+                self.tiles(counter, span, tile, &mut |emitter| emitter.nested_tiles(inner, body));
             }
             None => body(self),
         }

@@ -19,10 +19,7 @@ pub struct Wide {
 
 impl From<Var> for Wide {
     fn from(var: Var) -> Wide {
-        Wide {
-            axes: 0,
-            parts: vec![var],
-        }
+        Wide { axes: 0, parts: vec![var] }
     }
 }
 
@@ -42,8 +39,8 @@ pub struct Axis {
     pub lanes: usize,
     /// The counter in the first lane of each copy.
     pub firsts: Vec<Var>,
-    /// Which lanes lie inside the loop, if some may not. Such an axis has one copy.
-    pub tail: Option<Var>,
+    /// Which lanes of each copy lie inside the loop, if some may not.
+    pub tail: Option<Vec<Var>>,
 }
 
 /// Which points of the tile run the code that is being built.
@@ -57,10 +54,7 @@ pub struct Mask {
 impl Emitter<'_> {
     /// The vector axis as a set, which may be empty.
     pub fn vector_bit(&self) -> Axes {
-        self.axes
-            .iter()
-            .position(|axis| axis.lanes > 1)
-            .map_or(0, |number| 1 << number)
+        self.axes.iter().position(|axis| axis.lanes > 1).map_or(0, |number| 1 << number)
     }
 
     pub fn every_axis(&self) -> Axes {
@@ -73,12 +67,7 @@ impl Emitter<'_> {
 
     /// The number and count of copies of each of `axes`, innermost first.
     fn copies(&self, axes: Axes) -> impl Iterator<Item = (usize, usize)> {
-        let all = self
-            .axes
-            .iter()
-            .map(|axis| axis.firsts.len())
-            .enumerate()
-            .rev();
+        let all = self.axes.iter().map(|axis| axis.firsts.len()).enumerate().rev();
         all.filter(move |(number, _)| axes & (1 << number) != 0)
     }
 
@@ -128,9 +117,7 @@ impl Emitter<'_> {
     }
 
     pub fn select(&mut self, condition: &Wide, a: &Wide, b: &Wide) -> Wide {
-        self.zip([condition, a, b], |code, [condition, a, b]| {
-            code.select(condition, a, b)
-        })
+        self.zip([condition, a, b], |code, [condition, a, b]| code.select(condition, a, b))
     }
 
     pub fn not(&mut self, condition: &Wide) -> Wide {
@@ -140,43 +127,24 @@ impl Emitter<'_> {
     /// `wide` with a part of its own for every copy of `axes`, and a lane for every lane.
     pub fn expand(&mut self, wide: &Wide, axes: Axes) -> Wide {
         let axes = axes | wide.axes;
-        let lanes = self
-            .vector_axis()
-            .filter(|_| axes & self.vector_bit() != 0)
-            .map(|axis| axis.lanes);
+        let lanes =
+            self.vector_axis().filter(|_| axes & self.vector_bit() != 0).map(|axis| axis.lanes);
         let parts = (0..self.part_count(axes)).map(|part| {
             let var = wide.parts[self.part_number(wide.axes, axes, part)];
             lanes.map_or(var, |lanes| self.code.splat(var, lanes))
         });
-        Wide {
-            axes,
-            parts: parts.collect(),
-        }
+        Wide { axes, parts: parts.collect() }
     }
 
     /// The copies of `wide` along the innermost axis, as values that do not vary along it.
     pub fn innermost_copies(&self, wide: &Wide) -> Vec<Wide> {
-        let (bit, copies) = (
-            1 << (self.axes.len() - 1),
-            self.axes[self.axes.len() - 1].firsts.len(),
-        );
+        let (bit, copies) =
+            (1 << (self.axes.len() - 1), self.axes[self.axes.len() - 1].firsts.len());
         if wide.axes & bit == 0 {
             return vec![wide.clone(); copies];
         }
-        let parts = |copy| {
-            wide.parts
-                .iter()
-                .copied()
-                .skip(copy)
-                .step_by(copies)
-                .collect()
-        };
-        (0..copies)
-            .map(|copy| Wide {
-                axes: wide.axes & !bit,
-                parts: parts(copy),
-            })
-            .collect()
+        let parts = |copy| wide.parts.iter().copied().skip(copy).step_by(copies).collect();
+        (0..copies).map(|copy| Wide { axes: wide.axes & !bit, parts: parts(copy) }).collect()
     }
 
     /// Whether `mask` is true anywhere along the axes that are not in `axes`.
@@ -189,16 +157,9 @@ impl Emitter<'_> {
         }
         let keeps_lanes = axes & self.vector_bit() != 0;
         let finish = |var| {
-            if keeps_lanes {
-                var
-            } else {
-                self.code.pure(Pure::Any(var))
-            }
+            if keeps_lanes { var } else { self.code.pure(Pure::Any(var)) }
         };
-        Wide {
-            axes: kept,
-            parts: parts.into_iter().flatten().map(finish).collect(),
-        }
+        Wide { axes: kept, parts: parts.into_iter().flatten().map(finish).collect() }
     }
 
     pub fn any(&mut self, mask: &Wide) -> Var {
@@ -208,33 +169,24 @@ impl Emitter<'_> {
     /// The tail of the vector axis, if `axes` has that axis and it has a tail.
     pub fn tail(&self, axes: Axes) -> Option<Wide> {
         let bit = self.vector_bit() & axes;
-        let tail = self.vector_axis().filter(|_| bit != 0)?.tail?;
-        Some(Wide {
-            axes: bit,
-            parts: vec![tail],
-        })
+        let tail = self.vector_axis().filter(|_| bit != 0)?.tail.clone()?;
+        Some(Wide { axes: bit, parts: tail })
     }
 
     /// `condition`, at the points that are running.
     pub fn where_active(&mut self, condition: &Wide) -> Wide {
-        let limits = [
-            self.mask.as_ref().map(|mask| mask.active.clone()),
-            self.tail(condition.axes),
-        ];
+        let limits =
+            [self.mask.as_ref().map(|mask| mask.active.clone()), self.tail(condition.axes)];
         limits
             .iter()
             .flatten()
-            .fold(condition.clone(), |active, limit| {
-                self.binary(Binary::And, &active, limit)
-            })
+            .fold(condition.clone(), |active, limit| self.binary(Binary::And, &active, limit))
     }
 
     /// Where an access whose address varies along `axes` may touch memory; `None` is everywhere.
     pub fn access_mask(&mut self, axes: Axes) -> Option<Wide> {
-        let control = self
-            .mask
-            .clone()
-            .filter(|mask| mask.may_be_empty || mask.active.axes & axes != 0);
+        let control =
+            self.mask.clone().filter(|mask| mask.may_be_empty || mask.active.axes & axes != 0);
         let control = control.map(|mask| self.project(&mask.active, axes));
         match (control, self.tail(axes)) {
             (Some(control), Some(tail)) => Some(self.binary(Binary::And, &control, &tail)),
@@ -248,10 +200,7 @@ impl Emitter<'_> {
         may_be_empty: bool,
         body: impl FnOnce(&mut Self) -> T,
     ) -> T {
-        let outer = self.mask.replace(Mask {
-            active,
-            may_be_empty,
-        });
+        let outer = self.mask.replace(Mask { active, may_be_empty });
         let result = body(self);
         self.mask = outer;
         result

@@ -12,13 +12,7 @@ pub fn hoist(builder: &mut Builder, region: &mut Region, extents: &[Index], firs
     let counters: Vec<(Value, &Index)> = region.params.iter().copied().zip(extents).collect();
     let inside = |index: &Index| index.any_value(&mut |value| value >= first_inside);
     region.body.retain(|inst| {
-        let Op::Check {
-            condition,
-            unless_empty,
-            site,
-            shown,
-        } = &inst.op
-        else {
+        let Op::Check { condition, unless_empty, site, shown } = &inst.op else {
             return true;
         };
         let corners = match condition {
@@ -35,18 +29,13 @@ pub fn hoist(builder: &mut Builder, region: &mut Region, extents: &[Index], firs
             _ => Some(vec![Vec::new()]),
         };
         let at = |corner: &[(Value, Index)], index: &Index| {
-            corner.iter().fold(index.clone(), |index, (counter, end)| {
-                index.with(*counter, end)
-            })
+            corner.iter().fold(index.clone(), |index, (counter, end)| index.with(*counter, end))
         };
         let Some(corners) = corners else { return true };
         let stays = match condition {
             Condition::True(value) => *value >= first_inside,
             Condition::InRange { length, .. } if inside(length) => true,
-            _ => condition
-                .indices()
-                .into_iter()
-                .any(|index| inside(&at(&corners[0], index))),
+            _ => condition.indices().into_iter().any(|index| inside(&at(&corners[0], index))),
         };
         if stays
             || unless_empty.iter().any(inside)
@@ -72,10 +61,7 @@ fn extreme_points(
     let mut corners = vec![Vec::new(), Vec::new()];
     let mut travel = Index::ZERO;
     let mut single_steps = true;
-    for &(counter, extent) in counters
-        .iter()
-        .filter(|(counter, _)| index.mentions(*counter))
-    {
+    for &(counter, extent) in counters.iter().filter(|(counter, _)| index.mentions(*counter)) {
         let (slope, _) = index.linear_in(counter)?;
         if counters.iter().any(|&(other, _)| slope.mentions(other)) {
             return None;

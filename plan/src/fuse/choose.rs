@@ -25,11 +25,7 @@ pub fn inlined_builds(kernel: &Kernel) -> FxHashSet<Value> {
     };
     chooser.survey.region(kernel, &kernel.body);
     chooser.region(&kernel.body, &Place::default(), &FxHashMap::default());
-    chooser
-        .choices
-        .into_iter()
-        .filter_map(|(value, inlined)| inlined.then_some(value))
-        .collect()
+    chooser.choices.into_iter().filter_map(|(value, inlined)| inlined.then_some(value)).collect()
 }
 
 /// What a walk in program order finds.
@@ -52,8 +48,7 @@ impl Survey {
         self.used_whole.extend(&region.results);
         for inst in &region.body {
             let position = self.positions.len();
-            self.positions
-                .extend(inst.results.first().map(|&result| (result, position)));
+            self.positions.extend(inst.results.first().map(|&result| (result, position)));
             if !matches!(inst.op, Op::Read { .. }) {
                 inst.op.for_each_operand(&mut |value| {
                     if !kernel.ty(value).is_scalar() {
@@ -64,10 +59,7 @@ impl Survey {
                     }
                 });
             }
-            inst.op
-                .regions()
-                .into_iter()
-                .for_each(|inner| self.region(kernel, inner));
+            inst.op.regions().into_iter().for_each(|inner| self.region(kernel, inner));
             if let Op::Build(nest) = &inst.op {
                 let mut sources = FxHashSet::default();
                 nest.region.walk(&mut |inst| {
@@ -90,10 +82,8 @@ impl Survey {
     /// it that late would force a copy of the whole.
     fn is_stale_at(&self, build: Value, position: usize) -> bool {
         let defined = self.positions[&build];
-        let mut writes = self.sources[&build]
-            .iter()
-            .filter_map(|source| self.overwritten.get(source))
-            .flatten();
+        let mut writes =
+            self.sources[&build].iter().filter_map(|source| self.overwritten.get(source)).flatten();
         writes.any(|&write| defined < write && write < position)
     }
 }
@@ -122,20 +112,14 @@ impl Chooser<'_> {
     /// `points` has the indices that stand for the counters of the enclosing inlined tensors.
     fn region(&mut self, region: &Region, place: &Place, points: &FxHashMap<Value, Index>) {
         for inst in region.body.iter().rev() {
-            let own = inst
-                .results
-                .first()
-                .map(|result| self.survey.positions[result]);
+            let own = inst.results.first().map(|result| self.survey.positions[result]);
             match &inst.op {
                 Op::Read { tensor, indices } if self.survey.costs.contains_key(tensor) => {
                     let indices = indices
                         .iter()
                         .map(|index| index.substitute(&mut |value| points.get(&value).cloned()));
                     let read = (
-                        Place {
-                            position: place.position.or(own),
-                            ..place.clone()
-                        },
+                        Place { position: place.position.or(own), ..place.clone() },
                         indices.collect(),
                     );
                     self.record(*tensor, read);
@@ -147,10 +131,7 @@ impl Chooser<'_> {
                         points.extend(nest.region.params.iter().copied().zip(indices));
                         self.region(
                             &nest.region,
-                            &Place {
-                                depth: reader.depth + 1,
-                                ..reader
-                            },
+                            &Place { depth: reader.depth + 1, ..reader },
                             &points,
                         );
                     }
@@ -166,9 +147,7 @@ impl Chooser<'_> {
                     } else if let Op::Loop(repeat) = op {
                         inner.loops.push((repeat.region.params[0], None, false));
                     }
-                    op.regions()
-                        .into_iter()
-                        .for_each(|region| self.region(region, &inner, points));
+                    op.regions().into_iter().for_each(|region| self.region(region, &inner, points));
                 }
                 _ => {}
             }
@@ -202,9 +181,7 @@ impl Chooser<'_> {
             && reads.len() <= MOST_PLACES
             && reads.iter().all(|(reader, _)| {
                 reader.depth < DEEPEST
-                    && !reader
-                        .position
-                        .is_some_and(|at| survey.is_stale_at(build, at))
+                    && !reader.position.is_some_and(|at| survey.is_stale_at(build, at))
             });
         let choice = possible && self.is_worthwhile(inst, nest, place, reads);
         self.choices.insert(build, choice);
@@ -227,9 +204,8 @@ impl Chooser<'_> {
             .iter()
             .map(|(reader, at)| repeats(&reader.loops[outer.min(reader.loops.len())..], at))
             .collect();
-        let is_long = nest
-            .region
-            .any(&mut |op| cost::is_long_reduction(op) || matches!(op, Op::Loop(_)));
+        let is_long =
+            nest.region.any(&mut |op| cost::is_long_reduction(op) || matches!(op, Op::Loop(_)));
         let spoils_vectors = |(reader, at): &(Place, Vec<Index>)| {
             let divides = |index: &Index| {
                 index.atoms().any(|atom| {
@@ -252,9 +228,7 @@ impl Chooser<'_> {
                 .filter(|size| size.as_constant().is_none_or(|size| size > 4))
                 .count()
         };
-        let expands = self.survey.sources[&build]
-            .iter()
-            .all(|source| rank(source) < rank(&build));
+        let expands = self.survey.sources[&build].iter().all(|source| rank(source) < rank(&build));
         let total: f64 = repeats.iter().sum();
         let cost = self.survey.costs[&build];
         match reads.len() {
@@ -296,11 +270,8 @@ fn repeats(loops: &[(Value, Option<i64>, bool)], indices: &[Index]) -> f64 {
         };
         if indices.iter().filter(moves).all(slides) {
             // Even a small window is not a copy of the loop body: nothing would be shared.
-            repeats *= if indices.iter().any(|index| moves(&index)) {
-                trips.max(8.0)
-            } else {
-                trips
-            };
+            repeats *=
+                if indices.iter().any(|index| moves(&index)) { trips.max(8.0) } else { trips };
         }
     }
     repeats

@@ -1,54 +1,59 @@
 //! Makes every update safe to do in place.
 
 use rustc_hash::FxHashMap;
-use tensor_kernel_kir::{Builder, Facts, Index, Nest, Op, Region, Update, Value};
+use tensor_kernel_kir::{Binary, Builder, DType, Facts, Index, Nest, Op, Region, Update, Value};
 
-/// The same update, with its right side computed first into a tensor of its own if a write could
-/// otherwise reach a later read. That costs the region that is written, never the whole target.
-pub fn read_before_writing(builder: &mut Builder, update: Update) -> Update {
-    let Nest { extents, region } = &update.nest;
-    let rank = region.results.len() - 1;
-    let written: Vec<Index> = region.results[..rank]
-        .iter()
-        .map(|&index| builder.index_of(index))
-        .collect();
-    if extents.is_empty() || !reads_other_writes(builder.facts_mut(), &update, &written) {
-        return update;
-    }
+use crate::cost;
+
+/// Updates of `targets`, each with its operator, that write what `nest` yields: the indices and
+/// then the element for each in turn. The nest is computed first into tensors of its own, which
+/// costs the part that is written, never a whole target.
+pub fn through_temporaries(
+    builder: &mut Builder,
+    nest: Nest,
+    targets: &[(Value, Option<Binary>)],
+    distinct: bool,
+) -> Vec<Update> {
+    let Nest { extents, mut region } = nest;
     let counters = region.params.clone();
-    let is_computed =
-        |index: &Index| index.any_value(&mut |value| value > counters[counters.len() - 1]);
-    let Update {
-        nest: Nest {
-            extents,
-            mut region,
-        },
-        ..
-    } = update;
-    let mut keep = written.iter().map(is_computed).chain([true]);
-    region.results.retain(|_| keep.next() == Some(true));
-    let mut stored = builder.build(extents.clone(), region).into_iter();
-    let point = builder.open_nest(&extents);
-    let renamed: FxHashMap<Value, Index> = counters.iter().copied().zip(point.clone()).collect();
-    let mut results = Vec::new();
-    for index in written.iter().map(Some).chain([None]) {
-        results.push(match index {
-            Some(index) if !is_computed(index) => {
-                builder.index(&index.substitute(&mut |value| renamed.get(&value).cloned()))
-            }
-            _ => builder.read(stored.next().expect("it was stored"), point.clone()),
-        });
-    }
-    let region = builder.close(results);
-    Update {
-        nest: Nest { extents, region },
-        ..update
-    }
+    // An index that depends on the point alone is cheaper to compute again than to store.
+    let as_formula = |&value: &Value| {
+        let index = (builder.dtype(value) == DType::I64).then(|| builder.index_of(value))?;
+        (!index.any_value(&mut |value| value > counters[counters.len() - 1])).then_some(index)
+    };
+    let formulas: Vec<Option<Index>> = region.results.iter().map(as_formula).collect();
+    let mut keeps = formulas.iter();
+    region.results.retain(|_| keeps.next().is_some_and(Option::is_none));
+    let (mut stored, mut formulas) =
+        (builder.build(extents.clone(), region).into_iter(), formulas.into_iter());
+    let update = |&(target, combine): &(Value, Option<Binary>)| {
+        let point = builder.open_nest(&extents);
+        let renamed: FxHashMap<Value, Index> =
+            counters.iter().copied().zip(point.clone()).collect();
+        let yielded =
+            formulas.by_ref().take(builder.ty(target).rank() + 1).map(|formula| match formula {
+                Some(index) => {
+                    builder.index(&index.substitute(&mut |value| renamed.get(&value).cloned()))
+                }
+                None => builder.read(stored.next().expect("it was stored"), point.clone()),
+            });
+        let yielded = yielded.collect();
+        Update {
+            target,
+            nest: Nest { extents: extents.clone(), region: builder.close(yielded) },
+            combine,
+            distinct,
+        }
+    };
+    targets.iter().map(update).collect()
 }
 
 /// Whether one point of the update might read what another writes.
-fn reads_other_writes(facts: &mut Facts, update: &Update, written: &[Index]) -> bool {
-    let Nest { extents, region } = &update.nest;
+pub fn reads_other_writes(facts: &mut Facts, update: &Update) -> bool {
+    let (Nest { extents, region }, written) = (&update.nest, &cost::written_indices(update));
+    if extents.is_empty() {
+        return false;
+    }
     let mark = facts.mark();
     // The writing point gets counters of its own, numbered past every real value.
     let twin = |axis: usize| Value(u32::MAX - axis as u32);
@@ -56,9 +61,7 @@ fn reads_other_writes(facts: &mut Facts, update: &Update, written: &[Index]) -> 
     for (axis, (&counter, extent)) in region.params.iter().zip(extents).enumerate() {
         facts.assume_counter(counter, extent);
         facts.assume_counter(twin(axis), extent);
-        elsewhere
-            .iter_mut()
-            .for_each(|index| *index = index.with(counter, &twin(axis).into()));
+        elsewhere.iter_mut().for_each(|index| *index = index.with(counter, &twin(axis).into()));
     }
     let last_counter = region.params[region.params.len() - 1];
     let comparable = |index: &Index| !index.any_value(&mut |value| value > last_counter);
@@ -85,10 +88,7 @@ fn all_reads(
 ) -> bool {
     !region.results.contains(&tensor)
         && region.body.iter().all(|inst| match &inst.op {
-            Op::Read {
-                tensor: read,
-                indices,
-            } => *read != tensor || test(facts, indices),
+            Op::Read { tensor: read, indices } => *read != tensor || test(facts, indices),
             op => {
                 let mut used_whole = false;
                 op.for_each_operand(&mut |value| used_whole |= value == tensor);
@@ -98,10 +98,8 @@ fn all_reads(
                         facts.assume_counter(counter, extent);
                     }
                 }
-                let safe = op
-                    .regions()
-                    .into_iter()
-                    .all(|inner| all_reads(facts, inner, tensor, test));
+                let safe =
+                    op.regions().into_iter().all(|inner| all_reads(facts, inner, tensor, test));
                 facts.forget(mark);
                 safe && !used_whole
             }

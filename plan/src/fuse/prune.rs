@@ -19,9 +19,7 @@ fn prune_region(kernel: &Kernel, region: &mut Region, needed: &mut [bool]) {
         // The elements of an unused tensor need not be checked; statements must be.
         let must_run = match &inst.op {
             Op::Check { .. } | Op::Loop(_) => true,
-            Op::If { .. } => inst
-                .op
-                .any(&mut |op| matches!(op, Op::Check { .. } | Op::Loop(_))),
+            Op::If { .. } => inst.op.any(&mut |op| matches!(op, Op::Check { .. } | Op::Loop(_))),
             _ => false,
         };
         if !(must_run || inst.results.iter().any(is_needed) || has_effects(kernel, &inst.op)) {
@@ -30,24 +28,15 @@ fn prune_region(kernel: &Kernel, region: &mut Region, needed: &mut [bool]) {
         if matches!(inst.op, Op::If { .. } | Op::Build(_)) && inst.results.iter().any(is_needed) {
             for inner in inst.op.regions_mut() {
                 let mut results = inst.results.iter();
-                inner
-                    .results
-                    .retain(|_| results.next().is_some_and(is_needed));
+                inner.results.retain(|_| results.next().is_some_and(is_needed));
             }
             inst.results.retain(is_needed);
         }
         inst.op.for_each_operand(&mut |value| need(needed, value));
-        for size in inst
-            .results
-            .iter()
-            .flat_map(|&result| &kernel.ty(result).shape)
-        {
+        for size in inst.results.iter().flat_map(|&result| &kernel.ty(result).shape) {
             size.for_each_value(&mut |value| need(needed, value));
         }
-        inst.op
-            .regions_mut()
-            .into_iter()
-            .for_each(|inner| prune_region(kernel, inner, needed));
+        inst.op.regions_mut().into_iter().for_each(|inner| prune_region(kernel, inner, needed));
         kept.push(inst);
     }
     kept.reverse();

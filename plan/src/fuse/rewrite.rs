@@ -2,11 +2,11 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tensor_kernel_kir::{
-    Binary, Builder, Combiner, Compare, Condition, Index, Inst, Kernel, Loop, Nest, Op, Region,
-    Type, Update, Value,
+    Binary, Builder, Combiner, Compare, Condition, Index, Inst, Kernel, Nest, Op, Region, Type,
+    Update, Value,
 };
 
-use super::{Fused, Independent, checks, hazards, independence};
+use super::{Fused, LoopFacts, checks, hazards};
 use crate::cost::{self, literal_count};
 
 /// The most elements that a tensor inside a nest may have to become separate scalars.
@@ -29,34 +29,50 @@ enum Binding<'k> {
 type Element = (usize, Vec<Index>);
 
 pub struct Rewriter<'k> {
-    old: &'k Kernel,
+    pub old: &'k Kernel,
+    pub old_loops: &'k LoopFacts,
     pub new: Builder,
-    inlined: &'k FxHashSet<Value>,
+    pub new_loops: LoopFacts,
+    pub goal: Goal<'k>,
+    /// Whether another round might find more to do.
+    pub has_restructured: bool,
+    /// The updates that may write to a second buffer instead of in place, by their old results.
+    pub may_alternate: FxHashSet<Value>,
     bindings: Vec<Option<Binding<'k>>>,
     /// For each open region, the elements computed in it.
     elements: Vec<FxHashMap<Element, Vec<Value>>>,
     visits: usize,
     nests_open: usize,
-    independent: Independent,
 }
 
-/// `kernel` without the `Build`s whose first results are in `inlined`, and simplified.
-pub fn rewrite(kernel: &Kernel, inlined: &FxHashSet<Value>) -> Fused {
+#[derive(Clone, Copy)]
+pub enum Goal<'k> {
+    /// Remove the `Build`s with these first results, and turn loops into nests.
+    Inline(&'k FxHashSet<Value>),
+    /// Make updates safe to do in place.
+    Settle,
+}
+
+/// The kernel, simplified, and whether its structure changed.
+pub fn rewrite(old: &Fused, goal: Goal) -> (Fused, bool) {
     let mut rewriter = Rewriter {
-        old: kernel,
-        new: Builder::rebuilding(kernel),
-        inlined,
-        bindings: vec![None; kernel.types.len()],
+        old: &old.kernel,
+        old_loops: &old.loops,
+        new: Builder::rebuilding(&old.kernel),
+        new_loops: LoopFacts::default(),
+        goal,
+        has_restructured: false,
+        may_alternate: FxHashSet::default(),
+        bindings: vec![None; old.kernel.types.len()],
         elements: vec![FxHashMap::default()],
         visits: 0,
         nests_open: 0,
-        independent: Independent::default(),
     };
-    let results = rewriter.splice(&kernel.body, &[]);
-    Fused {
-        kernel: rewriter.new.finish(results),
-        independent: rewriter.independent,
-    }
+    let results = rewriter.splice(&old.kernel.body, &[]);
+    (
+        Fused { kernel: rewriter.new.finish(results), loops: rewriter.new_loops },
+        rewriter.has_restructured,
+    )
 }
 
 impl<'k> Rewriter<'k> {
@@ -67,36 +83,31 @@ impl<'k> Rewriter<'k> {
         }
     }
 
-    fn values(&self, old: &[Value]) -> Vec<Value> {
+    pub fn values(&self, old: &[Value]) -> Vec<Value> {
         old.iter().map(|&value| self.value(value)).collect()
     }
 
     pub fn index(&self, old: &Index) -> Index {
-        self.new
-            .facts()
-            .rewrite(old, &mut |value| self.new.index_of(self.value(value)))
+        self.new.facts().rewrite(old, &mut |value| self.new.index_of(self.value(value)))
     }
 
     pub fn indices(&self, old: &[Index]) -> Vec<Index> {
         old.iter().map(|index| self.index(index)).collect()
     }
 
-    fn ty(&self, old: Value) -> Type {
+    pub fn ty(&self, old: Value) -> Type {
         let ty = self.old.ty(old);
-        Type {
-            dtype: ty.dtype,
-            shape: self.indices(&ty.shape),
-        }
+        Type { dtype: ty.dtype, shape: self.indices(&ty.shape) }
     }
 
-    fn bind(&mut self, old: &[Value], new: &[Value]) {
+    pub fn bind(&mut self, old: &[Value], new: &[Value]) {
         for (old, &new) in old.iter().zip(new) {
             self.bindings[old.0 as usize] = Some(Binding::Value(new));
         }
     }
 
     /// Adds the instructions of `region` to the open one, and returns what it yields.
-    fn splice(&mut self, region: &'k Region, arguments: &[Value]) -> Vec<Value> {
+    pub fn splice(&mut self, region: &'k Region, arguments: &[Value]) -> Vec<Value> {
         self.bind(&region.params, arguments);
         region.body.iter().for_each(|inst| self.inst(inst));
         self.values(&region.results)
@@ -109,7 +120,7 @@ impl<'k> Rewriter<'k> {
     }
 
     /// Fills the region that was just opened, and closes it.
-    fn fill(&mut self, body: impl FnOnce(&mut Self) -> Vec<Value>) -> Region {
+    pub fn fill(&mut self, body: impl FnOnce(&mut Self) -> Vec<Value>) -> Region {
         let line = self.new.line;
         self.elements.push(FxHashMap::default());
         let results = body(self);
@@ -134,9 +145,7 @@ impl<'k> Rewriter<'k> {
     }
 
     pub fn copy_nest(&mut self, nest: &'k Nest) -> Nest {
-        self.nest(self.indices(&nest.extents), |rewriter, point| {
-            rewriter.splice_at(nest, point)
-        })
+        self.nest(self.indices(&nest.extents), |rewriter, point| rewriter.splice_at(nest, point))
     }
 
     fn read(&mut self, tensor: Value, indices: Vec<Index>) -> Value {
@@ -150,16 +159,17 @@ impl<'k> Rewriter<'k> {
         let line = self.new.line;
         let values = self.splice_at(nest, &element.1);
         self.new.line = line;
-        self.elements
-            .last_mut()
-            .expect("a region is open")
-            .insert(element, values.clone());
+        self.elements.last_mut().expect("a region is open").insert(element, values.clone());
         values[which]
     }
 
-    /// A small literal is read by choosing among its scalars, so that it needs no memory.
+    /// A small literal is read by choosing among its scalars, so that it needs no memory. A scalar
+    /// stands for the one element of a tensor that a loop uses.
     fn read_stored(&mut self, tensor: Value, indices: Vec<Index>) -> Value {
         let shape = &self.new.ty(tensor).shape;
+        if shape.is_empty() {
+            return tensor;
+        }
         let elements = match self.new.definition(tensor) {
             Some(Op::Literal(elements))
                 if (1..=MOST_SCALARS).contains(&(elements.len() as i64)) =>
@@ -168,78 +178,52 @@ impl<'k> Rewriter<'k> {
             }
             _ => return self.new.read(tensor, indices),
         };
-        let position = indices
-            .iter()
-            .zip(shape)
-            .fold(Index::ZERO, |sum, (index, size)| sum * size + index);
+        let position =
+            indices.iter().zip(shape).fold(Index::ZERO, |sum, (index, size)| sum * size + index);
         let position = self.new.index(&position);
-        elements
-            .iter()
-            .enumerate()
-            .skip(1)
-            .fold(elements[0], |chosen, (number, &element)| {
-                let number = self.new.index(&(number as i64).into());
-                let here = self.new.compare(Compare::Eq, position, number);
-                self.new.select(here, element, chosen)
-            })
+        elements.iter().enumerate().skip(1).fold(elements[0], |chosen, (number, &element)| {
+            let number = self.new.index(&(number as i64).into());
+            let here = self.new.compare(Compare::Eq, position, number);
+            self.new.select(here, element, chosen)
+        })
     }
 
-    fn inst(&mut self, inst: &'k Inst) {
+    pub fn inst(&mut self, inst: &'k Inst) {
         self.new.line = inst.line;
         let results = match &inst.op {
-            Op::Build(nest) if self.inlined.contains(&inst.results[0]) => {
+            Op::Build(nest) if matches!(self.goal, Goal::Inline(inlined) if inlined.contains(&inst.results[0])) =>
+            {
+                self.has_restructured = true;
                 self.visits += 1;
                 for (which, result) in inst.results.iter().enumerate() {
-                    let binding = Binding::Inlined {
-                        nest,
-                        which,
-                        visit: self.visits,
-                    };
+                    let binding = Binding::Inlined { nest, which, visit: self.visits };
                     self.bindings[result.0 as usize] = Some(binding);
                 }
                 return;
             }
             Op::Build(nest) => self.build(nest, &inst.results),
             Op::Reduce { nest, combiner } => self.reduce(nest, combiner),
-            Op::Scan {
-                nest,
-                axis,
-                combiner,
-            } => {
+            Op::Scan { nest, axis, combiner } => {
                 let (Nest { extents, region }, combiner) =
                     (self.copy_nest(nest), self.combiner(combiner));
                 self.new.scan(extents, region, *axis, combiner)
             }
-            Op::Update(update) => vec![self.update(update)],
-            Op::If {
-                condition,
-                then,
-                otherwise,
-            } => self.branch(self.value(*condition), then, otherwise),
+            Op::Update(update) => vec![self.update(update, inst.results[0])],
+            Op::If { condition, then, otherwise } => {
+                self.branch(self.value(*condition), then, otherwise)
+            }
             Op::Loop(repeat) => self.repeat(repeat),
-            Op::Check {
-                condition,
-                unless_empty,
-                site,
-                shown,
-            } => {
+            Op::Check { condition, unless_empty, site, shown } => {
                 let condition = match condition {
                     Condition::True(value) => Condition::True(self.value(*value)),
                     _ => condition.map_indices(&mut |index| self.index(index)),
                 };
                 let (unless_empty, shown) = (self.indices(unless_empty), self.indices(shown));
-                self.new
-                    .check_unless_empty(condition, unless_empty, *site, shown);
+                self.new.check_unless_empty(condition, unless_empty, *site, shown);
                 return;
             }
-            Op::Extern {
-                function,
-                arguments,
-            } => {
-                let result = inst
-                    .results
-                    .first()
-                    .map(|&result| self.old.ty(result).dtype);
+            Op::Extern { function, arguments } => {
+                let result = inst.results.first().map(|&result| self.old.ty(result).dtype);
                 self.new
                     .call_extern(*function, self.values(arguments), result)
                     .into_iter()
@@ -248,6 +232,17 @@ impl<'k> Rewriter<'k> {
             Op::Print { site, values } => return self.new.print(*site, self.values(values)),
             op => vec![self.simple(op, inst.results[0])],
         };
+        // What is known inside a region may have simplified a shape in a way that is wrong outside it.
+        for (&old, &new) in inst
+            .results
+            .iter()
+            .zip(&results)
+            .filter(|_| matches!(inst.op, Op::Build(_) | Op::If { .. }))
+        {
+            if !self.new.ty(new).is_scalar() {
+                self.new.restate_shape(new, self.ty(old).shape);
+            }
+        }
         self.bind(&inst.results, &results);
     }
 
@@ -262,43 +257,29 @@ impl<'k> Rewriter<'k> {
             Op::Select(a, b, c) => self.new.select(self.value(a), self.value(b), self.value(c)),
             Op::Cast(dtype, a) => self.new.cast(self.value(a), dtype),
             Op::Bitcast(dtype, a) => self.new.bitcast(self.value(a), dtype),
-            Op::ArgumentSize {
-                param,
-                ref items,
-                axis,
-            } => {
+            Op::ArgumentSize { param, ref items, axis } => {
                 let size = self.new.argument_size(param, self.indices(items), axis);
                 self.new.index(&size)
             }
             Op::Argument { param, ref items } => {
-                self.new
-                    .argument(param, self.indices(items), self.ty(result).shape)
+                self.new.argument(param, self.indices(items), self.ty(result).shape)
             }
             Op::Table(ref elements) => self.new.table(self.ty(result), elements.clone()),
             Op::Literal(ref elements) => self.new.literal(self.ty(result), self.values(elements)),
-            Op::Read {
-                tensor,
-                ref indices,
-            } => self.read(tensor, self.indices(indices)),
+            Op::Read { tensor, ref indices } => self.read(tensor, self.indices(indices)),
             _ => unreachable!("{op:?} has regions or effects"),
         }
     }
 
     fn build(&mut self, nest: &'k Nest, results: &[Value]) -> Vec<Value> {
         let extents = self.indices(&nest.extents);
-        let yields_scalars = nest
-            .region
-            .results
-            .iter()
-            .all(|&value| self.old.ty(value).is_scalar());
+        let yields_scalars =
+            nest.region.results.iter().all(|&value| self.old.ty(value).is_scalar());
         if self.nests_open > 0
             && yields_scalars
             && let Some(points) = self.few_points(nest, &extents, MOST_SCALARS)
         {
-            let rows: Vec<_> = points
-                .iter()
-                .map(|point| self.splice_at(nest, point))
-                .collect();
+            let rows: Vec<_> = points.iter().map(|point| self.splice_at(nest, point)).collect();
             let literal = |(which, &result)| {
                 self.new.literal(
                     self.ty(result),
@@ -310,12 +291,11 @@ impl<'k> Rewriter<'k> {
         let Nest { extents, region } = match self.stacked_build(nest) {
             Some((inner, prefix)) => {
                 let shape = self.ty(results[0]).shape;
+                self.has_restructured = true;
                 self.nest(shape, |rewriter, point| {
                     let (outer, rest) = point.split_at(extents.len());
-                    let outer: Vec<Value> = outer
-                        .iter()
-                        .map(|index| rewriter.new.index(index))
-                        .collect();
+                    let outer: Vec<Value> =
+                        outer.iter().map(|index| rewriter.new.index(index)).collect();
                     rewriter.bind(&nest.region.params, &outer);
                     prefix.iter().for_each(|inst| rewriter.inst(inst));
                     rewriter.splice_at(inner, rest)
@@ -338,11 +318,8 @@ impl<'k> Rewriter<'k> {
         let plain = |inst: &Inst| {
             !cost::makes_tensors(self.old, inst) && !cost::has_effects(self.old, &inst.op)
         };
-        let yields_scalars = inner
-            .region
-            .results
-            .iter()
-            .all(|&value| self.old.ty(value).is_scalar());
+        let yields_scalars =
+            inner.region.results.iter().all(|&value| self.old.ty(value).is_scalar());
         (last.results == nest.region.results
             && yields_scalars
             && repeats_little
@@ -362,11 +339,7 @@ impl<'k> Rewriter<'k> {
         {
             return None;
         }
-        Some(
-            (0..count)
-                .map(|number| cost::literal_point(extents, number))
-                .collect(),
-        )
+        Some((0..count).map(|number| cost::literal_point(extents, number)).collect())
     }
 
     fn reduce(&mut self, nest: &'k Nest, combiner: &'k Combiner) -> Vec<Value> {
@@ -375,13 +348,13 @@ impl<'k> Rewriter<'k> {
             && let Some(points) =
                 self.few_points(nest, &extents, cost::most_unrolled_terms(&extents))
         {
-            let is_float = self.old.ty(nest.region.results[0]).dtype.is_float();
-            let op = if op == Binary::Add && is_float {
-                Binary::ContractedAdd
-            } else {
-                op
-            };
-            let mut total = None;
+            let dtype = self.old.ty(nest.region.results[0]).dtype;
+            let op = if op == Binary::Add && dtype.is_float() { Binary::ContractedAdd } else { op };
+            // A sum of negative zeros is zero, however long it is.
+            let mut total = op
+                .identity(dtype)
+                .filter(|_| op == Binary::ContractedAdd)
+                .map(|zero| self.new.constant(zero));
             for point in points {
                 let term = self.splice_at(nest, &point)[0];
                 total = Some(total.map_or(term, |total| self.new.binary(op, total, term)));
@@ -403,23 +376,32 @@ impl<'k> Rewriter<'k> {
             .map(|&param| self.new.add_region_param(self.ty(param)))
             .collect();
         let function = self.fill(|rewriter| rewriter.splice(function, &params));
-        Combiner::Custom {
-            identity: self.values(identity),
-            function,
-        }
+        Combiner::Custom { identity: self.values(identity), function }
     }
 
-    fn update(&mut self, update: &'k Update) -> Value {
-        let (target, nest) = (self.value(update.target), self.copy_nest(&update.nest));
-        let update = hazards::read_before_writing(
-            &mut self.new,
-            Update {
-                target,
-                nest,
-                ..*update
-            },
-        );
-        self.new.update(update)
+    fn update(&mut self, update: &'k Update, result: Value) -> Value {
+        let target = self.value(update.target);
+        if self.new.ty(target).is_scalar() {
+            let yielded = self.splice(&update.nest.region, &[]);
+            let element = yielded[yielded.len() - 1];
+            return update.combine.map_or(element, |op| self.new.binary(op, target, element));
+        }
+        let mut update = Update { target, nest: self.copy_nest(&update.nest), ..*update };
+        let is_unsafe = matches!(self.goal, Goal::Settle)
+            && hazards::reads_other_writes(self.new.facts_mut(), &update);
+        let alternates = is_unsafe && self.may_alternate.contains(&result);
+        if is_unsafe && !alternates {
+            update = hazards::through_temporaries(
+                &mut self.new,
+                update.nest,
+                &[(target, update.combine)],
+                update.distinct,
+            )
+            .remove(0);
+        }
+        let result = self.new.update(update);
+        self.new_loops.alternating.extend(alternates.then_some(result));
+        result
     }
 
     fn branch(&mut self, condition: Value, then: &'k Region, otherwise: &'k Region) -> Vec<Value> {
@@ -431,32 +413,5 @@ impl<'k> Rewriter<'k> {
             self.fill(|rewriter| rewriter.splice(side, &[]))
         });
         self.new.branch(condition, then, otherwise)
-    }
-
-    fn repeat(&mut self, repeat: &'k Loop) -> Vec<Value> {
-        let extent = repeat.extent.as_ref().map(|extent| self.index(extent));
-        let initial = self.values(&repeat.initial);
-        let first_inside = Value(self.new.value_count() as u32);
-        let (counter, mut params) = self.new.open_loop(extent.as_ref(), &initial);
-        params.insert(0, self.new.index(&counter));
-        let mut region = self.fill(|rewriter| rewriter.splice(&repeat.region, &params));
-        if let (Some(extent), false) = (&extent, repeat.exits) {
-            checks::hoist(
-                &mut self.new,
-                &mut region,
-                std::slice::from_ref(extent),
-                first_inside,
-            );
-        }
-        let repeat = Loop {
-            extent,
-            initial,
-            region,
-            ..*repeat
-        };
-        if let Some(sharing) = independence::sharing(&mut self.new, &repeat) {
-            self.independent.insert(repeat.region.params[0], sharing);
-        }
-        self.new.repeat(repeat)
     }
 }

@@ -65,13 +65,7 @@ impl Code {
     /// Begins a block and returns its parameters.
     pub fn open(&mut self, params: &[Type]) -> Vec<Var> {
         let params: Vec<Var> = params.iter().map(|&ty| self.new_var(ty)).collect();
-        self.open.push((
-            Block {
-                params: params.clone(),
-                ..Block::default()
-            },
-            Vec::new(),
-        ));
+        self.open.push((Block { params: params.clone(), ..Block::default() }, Vec::new()));
         params
     }
 
@@ -90,18 +84,12 @@ impl Code {
     pub fn push(&mut self, op: Op, types: &[Type]) -> Vec<Var> {
         let results: Vec<Var> = types.iter().map(|&ty| self.new_var(ty)).collect();
         let (block, _) = self.open.last_mut().expect("a block is open");
-        block.body.push(Inst {
-            results: results.clone(),
-            op,
-        });
+        block.body.push(Inst { results: results.clone(), op });
         results
     }
 
     pub fn pure(&mut self, pure: Pure) -> Var {
-        if let Some(var) = self
-            .fold(&pure)
-            .or_else(|| self.available.get(&pure).copied())
-        {
+        if let Some(var) = self.fold(&pure).or_else(|| self.available.get(&pure).copied()) {
             return var;
         }
         let var = self.push(Op::Pure(pure.clone()), &[self.result_type(&pure)])[0];
@@ -165,11 +153,7 @@ impl Code {
     /// Drops identities, and moves constants outwards so that they end up in addressing modes.
     fn fold_integers(&mut self, op: Binary, a: Var, b: Var) -> Option<Var> {
         if self.ty(a) == Type::scalar(DType::Bool) {
-            let (known, other) = if self.as_int(a).is_some() {
-                (a, b)
-            } else {
-                (b, a)
-            };
+            let (known, other) = if self.as_int(a).is_some() { (a, b) } else { (b, a) };
             return match (op, self.as_int(known)?) {
                 (Binary::And, 1) | (Binary::Or, 0) => Some(other),
                 (Binary::And | Binary::Or, _) => Some(known),
@@ -197,9 +181,9 @@ impl Code {
     fn split_constant(&self, var: Var) -> (Option<Var>, i64) {
         match (self.as_int(var), self.definition(var)) {
             (Some(constant), _) => (None, constant),
-            (_, Some(&Pure::Binary(Binary::Add, a, b))) => self
-                .as_int(b)
-                .map_or((Some(var), 0), |constant| (Some(a), constant)),
+            (_, Some(&Pure::Binary(Binary::Add, a, b))) => {
+                self.as_int(b).map_or((Some(var), 0), |constant| (Some(a), constant))
+            }
             _ => (Some(var), 0),
         }
     }
@@ -257,11 +241,7 @@ impl Code {
 
     pub fn lane(&mut self, vector: Var, lane: impl Operand) -> Var {
         let lane = lane.var(self);
-        if self.lanes(vector) == 1 {
-            vector
-        } else {
-            self.pure(Pure::Extract(vector, lane))
-        }
+        if self.lanes(vector) == 1 { vector } else { self.pure(Pure::Extract(vector, lane)) }
     }
 
     pub fn offset(&mut self, address: Var, count: impl Operand, bytes: usize) -> Var {
@@ -287,24 +267,11 @@ impl Code {
     }
 
     pub fn load(&mut self, address: Var, ty: Type) -> Var {
-        self.push(
-            Op::Load {
-                address,
-                mask: None,
-            },
-            &[ty],
-        )[0]
+        self.push(Op::Load { address, mask: None }, &[ty])[0]
     }
 
     pub fn store(&mut self, address: Var, value: Var) {
-        self.push(
-            Op::Store {
-                address,
-                value,
-                mask: None,
-            },
-            &[],
-        );
+        self.push(Op::Store { address, value, mask: None }, &[]);
     }
 
     /// Loads word number `word` after `base`.

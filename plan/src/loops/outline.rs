@@ -19,12 +19,7 @@ impl Code {
         let hidden = std::mem::take(&mut self.available);
         let counter = Type::scalar(DType::I64);
         let params = self.open(&[Type::Address, Type::Address, counter, counter]);
-        OpenTask {
-            context: params[0],
-            first: params[2],
-            end: params[3],
-            hidden,
-        }
+        OpenTask { context: params[0], first: params[2], end: params[3], hidden }
     }
 
     /// Ends a task, and returns its function's number and the address of its captures.
@@ -44,49 +39,31 @@ impl Code {
             let op = match self.definition(var) {
                 Some(pure @ (Pure::Const(_) | Pure::TableAddress(_))) => Op::Pure(pure.clone()),
                 _ => {
-                    let (word, address) = (
-                        self.new_var(Type::scalar(DType::I64)),
-                        self.new_var(Type::Address),
-                    );
+                    let (word, address) =
+                        (self.new_var(Type::scalar(DType::I64)), self.new_var(Type::Address));
                     let number = Pure::Const(vec![(captured.len() as i64).into()]);
-                    for (result, pure) in [
-                        (word, number),
-                        (address, Pure::Offset(body.params[1], word, 8)),
-                    ] {
-                        prologue.push(Inst {
-                            results: vec![result],
-                            op: Op::Pure(pure),
-                        });
+                    for (result, pure) in
+                        [(word, number), (address, Pure::Offset(body.params[1], word, 8))]
+                    {
+                        prologue.push(Inst { results: vec![result], op: Op::Pure(pure) });
                     }
                     captured.push(var);
                     if self.dtype(var) == DType::Bool {
                         let byte = self.new_var(Type::scalar(DType::U8));
                         prologue.push(Inst {
                             results: vec![byte],
-                            op: Op::Load {
-                                address,
-                                mask: None,
-                            },
+                            op: Op::Load { address, mask: None },
                         });
                         let zero = self.new_var(Type::scalar(DType::U8));
                         let constant = Pure::Const(vec![super::Scalar::from_int(DType::U8, 0)]);
-                        prologue.push(Inst {
-                            results: vec![zero],
-                            op: Op::Pure(constant),
-                        });
+                        prologue.push(Inst { results: vec![zero], op: Op::Pure(constant) });
                         Op::Pure(Pure::Compare(super::Compare::Ne, byte, zero))
                     } else {
-                        Op::Load {
-                            address,
-                            mask: None,
-                        }
+                        Op::Load { address, mask: None }
                     }
                 }
             };
-            prologue.push(Inst {
-                results: vec![var],
-                op,
-            });
+            prologue.push(Inst { results: vec![var], op });
         }
         body.body.splice(..0, prologue);
         let function = self.function(body);
@@ -97,10 +74,7 @@ impl Code {
                 *var = self.cast(*var, DType::U8);
             }
         }
-        (
-            self.program.functions.len() - 1,
-            self.stack_words(&captured),
-        )
+        (self.program.functions.len() - 1, self.stack_words(&captured))
     }
 
     /// A function with this body, and its own numbering of variables.
@@ -122,18 +96,14 @@ fn remove_unused(block: &mut Block, used: &mut FxHashSet<Var>) {
     used.extend(&block.results);
     let mut kept = Vec::new();
     for mut inst in std::mem::take(&mut block.body).into_iter().rev() {
-        let optional = matches!(
-            inst.op,
-            Op::Pure(_) | Op::Load { .. } | Op::Gather { .. } | Op::Stack(_)
-        );
+        let optional =
+            matches!(inst.op, Op::Pure(_) | Op::Load { .. } | Op::Gather { .. } | Op::Stack(_));
         if optional && !used.contains(&inst.results[0]) {
             continue;
         }
         let (operands, blocks) = parts(&mut inst.op);
         used.extend(operands.into_iter().map(|var| *var));
-        blocks
-            .into_iter()
-            .for_each(|block| remove_unused(block, used));
+        blocks.into_iter().for_each(|block| remove_unused(block, used));
         kept.push(inst);
     }
     kept.reverse();
@@ -155,43 +125,21 @@ fn visit(block: &mut Block, visitor: &mut dyn FnMut(&mut Var, bool)) {
 /// The operands and blocks of an instruction.
 fn parts(op: &mut Op) -> (Vec<&mut Var>, Vec<&mut Block>) {
     let operands = match op {
-        Op::If {
-            condition,
-            then,
-            otherwise,
-            ..
-        } => return (vec![condition], vec![then, otherwise]),
-        Op::For {
-            start,
-            end,
-            step,
-            initial,
-            body,
-        } => {
-            return (
-                [start, end, step].into_iter().chain(initial).collect(),
-                vec![body],
-            );
+        Op::If { condition, then, otherwise, .. } => {
+            return (vec![condition], vec![then, otherwise]);
+        }
+        Op::For { start, end, step, initial, body } => {
+            return ([start, end, step].into_iter().chain(initial).collect(), vec![body]);
         }
         Op::DoWhile { initial, body } => return (initial.iter_mut().collect(), vec![body]),
         Op::ReturnIf { condition, exit } => return (vec![condition], vec![exit]),
         Op::Load { address, mask } => [address].into_iter().chain(mask).collect(),
-        Op::Store {
-            address: a,
-            value: b,
-            mask,
+        Op::Store { address: a, value: b, mask } | Op::Gather { base: a, offsets: b, mask } => {
+            [a, b].into_iter().chain(mask).collect()
         }
-        | Op::Gather {
-            base: a,
-            offsets: b,
-            mask,
-        } => [a, b].into_iter().chain(mask).collect(),
-        Op::Scatter {
-            base,
-            offsets,
-            value,
-            mask,
-        } => [base, offsets, value].into_iter().chain(mask).collect(),
+        Op::Scatter { base, offsets, value, mask } => {
+            [base, offsets, value].into_iter().chain(mask).collect()
+        }
         Op::Prefetch(address) => vec![address],
         Op::Stack(_) => Vec::new(),
         Op::Call { arguments, .. } => arguments.iter_mut().collect(),

@@ -1,7 +1,9 @@
 //! What the index structure of a nest says: what depends on which loop, and how memory is walked.
 
 use rustc_hash::FxHashMap;
-use tensor_kernel_kir::{Combiner, DType, Facts, Index, Inst, Kernel, Nest, Op, Region, Value};
+use tensor_kernel_kir::{
+    Combiner, DType, Facts, Index, Inst, Kernel, Loop, Nest, Op, Region, Value,
+};
 
 use crate::cost;
 
@@ -128,8 +130,7 @@ impl<'a> Survey<'a> {
         for (position, inst) in region.body.iter().enumerate() {
             // Values inside the operation are not in the map yet, so this is what it takes from outside.
             let mut loops = 0;
-            inst.op
-                .for_each_use(&mut |value| loops |= self.loops_of(value));
+            inst.op.for_each_use(&mut |value| loops |= self.loops_of(value));
             match &inst.op {
                 Op::Read { tensor, indices } => {
                     let is_computed = |value: Value| {
@@ -164,32 +165,34 @@ impl<'a> Survey<'a> {
                         has_fixed_extents,
                     });
                     self.add_counters(&nest.region.params);
-                    let own = nest
-                        .region
-                        .params
-                        .iter()
-                        .copied()
-                        .zip(nest.extents.iter().cloned());
+                    let own = nest.region.params.iter().copied().zip(nest.extents.iter().cloned());
                     let within: Vec<_> = within.iter().cloned().chain(own).collect();
-                    self.region(
-                        &nest.region,
-                        &within,
-                        false,
-                        always_runs && has_fixed_extents,
-                    );
+                    self.region(&nest.region, &within, false, always_runs && has_fixed_extents);
                     if let Combiner::Custom { function, .. } = combiner {
-                        self.depends
-                            .extend(function.params.iter().map(|&param| (param, loops)));
+                        self.depends.extend(function.params.iter().map(|&param| (param, loops)));
                         self.region(function, &[], false, false);
                     }
+                }
+                Op::Loop(repeat @ Loop { extent: Some(extent), exits: false, .. })
+                    if !extent.any_value(&mut |value| value >= self.first_inside) =>
+                {
+                    let (counter, carried) =
+                        repeat.region.params.split_first().expect("a loop has a counter");
+                    self.add_counters(&[*counter]);
+                    self.depends.extend(carried.iter().map(|&param| (param, loops)));
+                    self.region(
+                        &repeat.region,
+                        &[within, &[(*counter, extent.clone())]].concat(),
+                        false,
+                        always_runs,
+                    );
                 }
                 Op::Check { .. } => self.has_checked = true,
                 Op::ArgumentSize { .. } | Op::Argument { .. } => self.serial |= loops,
                 Op::Extern { .. } | Op::Print { .. } => self.serial = Loops::MAX,
                 op => {
                     for inner in op.regions() {
-                        self.depends
-                            .extend(inner.params.iter().map(|&param| (param, loops)));
+                        self.depends.extend(inner.params.iter().map(|&param| (param, loops)));
                         self.region(inner, within, false, false);
                     }
                 }
@@ -208,10 +211,7 @@ impl<'a> Survey<'a> {
 
     /// The size of the widest data that changes along `counter`.
     pub fn widest_along(&self, counter: Value) -> usize {
-        let along = self
-            .widths
-            .iter()
-            .filter(|(loops, _)| loops & self.loops_of(counter) != 0);
+        let along = self.widths.iter().filter(|(loops, _)| loops & self.loops_of(counter) != 0);
         along.map(|&(_, bytes)| bytes).max().unwrap_or(4)
     }
 
@@ -221,9 +221,8 @@ impl<'a> Survey<'a> {
 
     /// How many elements an access moves for each step of `counter`, if that is a constant.
     pub fn stride(&self, access: &Access, counter: Value) -> Option<i64> {
-        let (slope, rest) = access.offset.linear_in(counter)?;
-        slope
-            .as_constant()
-            .filter(|_| self.loops_in(&[rest]) & self.loops_of(counter) == 0)
+        let unclamped = cost::unclamped(&access.offset, counter).map(|clamped| clamped.inner);
+        let (slope, rest) = unclamped.as_ref().unwrap_or(&access.offset).linear_in(counter)?;
+        slope.as_constant().filter(|_| self.loops_in(&[rest]) & self.loops_of(counter) == 0)
     }
 }
