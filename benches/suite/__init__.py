@@ -1,0 +1,1 @@
+"""The CPU benchmark's driver. Start it through `benches/run`."""

@@ -1,0 +1,35 @@
+"""Our kernels and the Rust peers, from the module that `benches/ours` builds."""
+
+import numpy as np
+import rust_contestants as module
+
+from .entrant import OURS, Entrant
+from .rows import Arguments
+
+
+def entrants(contestant: str, function: str, arguments: Arguments) -> list[Entrant]:
+    if function not in module.functions(contestant):
+        return []
+    return [
+        Entrant(
+            lambda: np.asarray(module.run(contestant, function, arguments)),
+            lambda calls: float(module.run(contestant, function, arguments, calls)),
+        )
+    ]
+
+
+def allocated_bytes(function: str, arguments: Arguments) -> int:
+    """All that our kernel allocates in one call, its result included, with no scratch in hand."""
+    module.release_scratch()
+    before = module.allocated_bytes()
+    module.run(OURS, function, arguments, 1)
+    return int(module.allocated_bytes() - before)
+
+
+def copy_bandwidth(size: int) -> float:
+    memory = np.ones(max(size, 1 << 16), np.uint8)
+    return max(float(module.copy_bandwidth(memory)) for _ in range(3))
+
+
+def peak_multiply_adds() -> float:
+    return max(float(module.peak_multiply_adds()) for _ in range(5))
