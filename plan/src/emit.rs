@@ -7,6 +7,8 @@
 mod access;
 mod buffers;
 mod control;
+mod copies;
+mod edges;
 mod entry;
 mod fold;
 mod groups;
@@ -17,6 +19,7 @@ mod reduce;
 mod region;
 mod scalars;
 mod scan;
+mod split;
 mod stage;
 mod tasks;
 mod tiles;
@@ -34,7 +37,7 @@ use self::panels::Panel;
 use self::wide::{Axis, Mask, Wide};
 use crate::fuse::{Fused, LoopFacts};
 use crate::layout::{self, Layout};
-use crate::loops::{Code, Function, Program, Type, Var};
+use crate::loops::{Code, DType, Function, Program, Type, Var};
 use crate::report::Report;
 use crate::schedule::{Scheduler, Version};
 use crate::{Options, Target};
@@ -64,9 +67,15 @@ struct Emitter<'k> {
     /// The mutable parameters, by number.
     lent: FxHashMap<usize, entry::Staged>,
     memory: Memory,
+    /// The function that copies between any strides, for each rank and type that needs one.
+    general_copies: FxHashMap<(usize, DType), usize>,
     /// The loops that the current tile spans, outermost first.
     axes: Vec<Axis>,
     mask: Option<Mask>,
+    /// Whether one of the version's clamps holds back some lane of the tile, once that has been tested.
+    is_at_edge: Option<bool>,
+    /// Where the tiles that are about to be built will store, if they gain from aligning that.
+    stored: Option<(Buffer, Vec<Index>)>,
     version: Rc<Version>,
     /// False inside a loop that has already been shared among threads.
     may_use_threads: bool,
@@ -94,8 +103,11 @@ pub fn emit(fused: &Fused, target: Target, options: &Options) -> (Program, Repor
         panels: FxHashMap::default(),
         lent: FxHashMap::default(),
         memory: Memory::default(),
+        general_copies: FxHashMap::default(),
         axes: Vec::new(),
         mask: None,
+        is_at_edge: None,
+        stored: None,
         version: Rc::default(),
         may_use_threads: true,
         value_count: kernel.types.len() as u32,

@@ -1,13 +1,17 @@
 //! KIR to KIR: tensors that are not worth storing are computed where they are read, and loops that
 //! need no order become nests.
 
+mod cells;
 mod checks;
 mod choose;
 mod hazards;
 mod independence;
 mod loops;
 mod prune;
+mod raise;
+mod reassociate;
 mod rewrite;
+mod small;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tensor_kernel_kir::dependence::Sharing;

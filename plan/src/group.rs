@@ -5,6 +5,7 @@ use rustc_hash::FxHashSet;
 use tensor_kernel_kir::{Index, IndexOp, Inst, Kernel, Nest, Op, Region, Value};
 
 use crate::cost;
+use crate::query;
 
 /// How far back from its last member a group may reach, in instructions.
 const REACH: usize = 256;
@@ -88,7 +89,7 @@ fn tileable_nest<'k>(kernel: &Kernel, inst: &'k Inst) -> Option<&'k Nest> {
     let (Op::Build(nest) | Op::Scan { nest, .. }) = &inst.op else {
         return None;
     };
-    (!cost::has_effects(kernel, &inst.op)).then_some(nest)
+    (!query::has_effects(kernel, &inst.op)).then_some(nest)
 }
 
 fn may_cut(inst: &Inst, axis: usize) -> bool {
@@ -108,7 +109,7 @@ fn best_group<'k>(
     };
     let mut chains: Vec<Vec<Member>> = (0..nest.extents.len()).map(follow).collect();
     let is_large = |member: &Member| {
-        cost::literal_count(&member.nest.extents).is_none_or(|count| {
+        query::literal_count(&member.nest.extents).is_none_or(|count| {
             count as f64 * (1.0 + cost::of_region(&member.nest.region)) > FEWEST_ELEMENTS as f64
         })
     };
@@ -159,7 +160,7 @@ fn chain<'k>(
     let mut needed_before = FxHashSet::default();
     for &inst in earlier.iter().rev().take(REACH) {
         if matches!(inst.op, Op::Update(_) | Op::Loop(_))
-            || (inst.op.regions().len() > 1 && cost::makes_tensors(kernel, inst))
+            || (inst.op.regions().len() > 1 && query::makes_tensors(kernel, inst))
         {
             break;
         }

@@ -6,6 +6,7 @@ mod fuse;
 mod group;
 mod layout;
 pub mod loops;
+mod query;
 mod report;
 mod schedule;
 mod shuffle;

@@ -1,10 +1,12 @@
 //! How a nest is run, as data. Heuristics choose it and never emit code.
 
+mod across;
 mod choose;
+mod estimate;
 mod survey;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tensor_kernel_kir::{Combiner, Index, Inst, Update, Value};
+use tensor_kernel_kir::{Combiner, Index, Inst, Nest, Update, Value};
 
 pub use self::choose::Scheduler;
 
@@ -55,6 +57,20 @@ pub struct Pack {
     pub other_loops: Vec<(Value, Index)>,
 }
 
+/// The innermost loops of a nest run as one, as far as they lie end to end in these tensors.
+#[derive(Clone, Debug)]
+pub struct Join {
+    pub loops: usize,
+    pub tensors: Vec<Value>,
+}
+
+impl Join {
+    /// The extent of the loops of `nest` that it joins.
+    pub fn extent(&self, nest: &Nest) -> Index {
+        Index::product(&nest.extents[nest.extents.len() - self.loops..])
+    }
+}
+
 /// How the outermost loop of a reduction is cut.
 #[derive(Clone, Debug)]
 pub struct Split {
@@ -62,6 +78,9 @@ pub struct Split {
     pub position: usize,
     /// The most terms that are taken in one pass, and how many each pass takes if there are more.
     pub pass_terms: Option<(i64, i64)>,
+    /// The length of the rows that terms come from unpacked. If they are long, a pass takes only a
+    /// few, so that memory is read in order.
+    pub streamed_row: Option<Index>,
     /// With at most this many results, threads share the reduction itself.
     pub few_results: i64,
     pub part_multiple: i64,
@@ -85,15 +104,18 @@ pub struct Version {
     pub strip_bytes: Option<i64>,
     /// An axis that is cut within each strip, and into how many rows, to turn an operand over.
     pub band: Option<(usize, i64)>,
-    /// The axes that join the last one when it lies end to end in these tensors, innermost first.
-    pub joined: Vec<usize>,
-    pub joined_tensors: Vec<Value>,
+    /// The loops that run as one with the loop that has lanes, by that loop's counter.
+    pub joins: FxHashMap<Value, Join>,
     pub split: Option<Split>,
     pub packs: Vec<Pack>,
     /// The reductions that run inside tiles, by first result. Any other is a nest of its own.
     pub reductions: FxHashSet<Value>,
     /// The sums that are short enough to need no compensation.
     pub plain_sums: FxHashSet<Value>,
+    /// Whether the vector loop starts with a short step, to where its stores are aligned.
+    pub aligns_stores: bool,
+    /// Clamped indices, each with what it is away from the edges. A tile tests them all at once.
+    pub clamps: Vec<(Index, Index)>,
     /// Whether positions fit an `i32`.
     pub short_positions: bool,
     /// Whether points must run in order.

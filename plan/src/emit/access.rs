@@ -5,7 +5,7 @@ use tensor_kernel_kir::{Atom, Facts, Index, IndexOp};
 use super::Emitter;
 use super::buffers::Buffer;
 use super::wide::Wide;
-use crate::cost::{self, LONGEST_SHUFFLED_STRIDE, Unclamped};
+use crate::cost::LONGEST_SHUFFLED_STRIDE;
 use crate::loops::{Compare, DType, Op, Pure, Scalar, Type, Var};
 
 /// How the lanes of an access lie in memory.
@@ -105,62 +105,7 @@ impl Emitter<'_> {
         self.code.pure(Pure::Shuffle(vector, vector, (0..self.code.lanes(vector)).rev().collect()))
     }
 
-    pub fn load(&mut self, buffer: &Buffer, indices: &[Index]) -> Wide {
-        let counter = self.vector_axis().map(|axis| axis.counter);
-        let clamped = indices
-            .split_last()
-            .zip(counter)
-            .and_then(|((last, _), counter)| cost::unclamped(last, counter));
-        let bit = self.vector_bit();
-        let is_uniform =
-            |index: &Index| !index.any_value(&mut |value| self.scalars[&value].axes & bit != 0);
-        match clamped {
-            Some(clamped)
-                if indices[..indices.len() - 1].iter().chain(&clamped.edges).all(is_uniform) =>
-            {
-                self.load_clamped(buffer, indices, &clamped)
-            }
-            _ => self.load_plainly(buffer, indices),
-        }
-    }
-
-    /// Lanes that a clamp leaves alone are loaded together, and each edge once.
-    fn load_clamped(&mut self, buffer: &Buffer, indices: &[Index], clamped: &Unclamped) -> Wide {
-        let (last, row) = indices.split_last().expect("the last index is clamped");
-        let position = self.index(last);
-        let load_where = |emitter: &mut Self, index: &Index| {
-            let own = emitter.index(index);
-            let is_own = emitter.compare(Compare::Eq, &position, &own);
-            let active = emitter.where_active(&is_own);
-            (
-                emitter.masked(active, true, |emitter| {
-                    emitter.load_plainly(buffer, &[row, std::slice::from_ref(index)].concat())
-                }),
-                is_own,
-            )
-        };
-        let inner = self.index(&clamped.inner);
-        let is_moved = self.compare(Compare::Ne, &position, &inner);
-        let is_moved = self.where_active(&is_moved);
-        let is_at_edge = self.any(&is_moved);
-        let mut loaded =
-            self.either(is_at_edge, |emitter, is_at_edge| {
-                if !is_at_edge {
-                    return vec![emitter.load_plainly(
-                        buffer,
-                        &[row, std::slice::from_ref(&clamped.inner)].concat(),
-                    )];
-                }
-                let (inside, _) = load_where(emitter, &clamped.inner);
-                vec![clamped.edges.iter().fold(inside, |loaded, edge| {
-                    let (element, is_own) = load_where(emitter, edge);
-                    emitter.select(&is_own, &element, &loaded)
-                })]
-            });
-        loaded.remove(0)
-    }
-
-    fn load_plainly(&mut self, buffer: &Buffer, indices: &[Index]) -> Wide {
+    pub fn load_plainly(&mut self, buffer: &Buffer, indices: &[Index]) -> Wide {
         let access = self.access(buffer, indices);
         let mask = self.mask_of(&access);
         let dtype = if buffer.dtype == DType::Bool { DType::U8 } else { buffer.dtype };
@@ -179,6 +124,7 @@ impl Emitter<'_> {
     fn load_part(&mut self, kind: Lanes, dtype: DType, [address, spread, active]: [Var; 3]) -> Var {
         let lanes = self.vector_axis().map_or(1, |axis| axis.lanes);
         let (ty, mask) = (Type::Data { dtype, lanes }, self.lane_mask(active, lanes));
+        let may_shuffle = mask.is_none() || self.target.masks_are_free();
         let op = match kind {
             Lanes::Same => {
                 let zero = self.code.constant(Scalar::from_int(dtype, 0));
@@ -194,10 +140,10 @@ impl Emitter<'_> {
                 let backwards = self.code.push(Op::Load { address, mask }, &[ty])[0];
                 return self.reversed(backwards);
             }
-            Lanes::Stride(stride @ 2..=LONGEST_SHUFFLED_STRIDE) if mask.is_none() => {
-                return self.load_every(stride as usize, address, dtype, lanes);
+            Lanes::Stride(stride @ 2..=LONGEST_SHUFFLED_STRIDE) if may_shuffle => {
+                return self.load_every(stride as usize, address, ty, mask);
             }
-            Lanes::Likely { first, last } if first <= last && (first == 1 || mask.is_none()) => {
+            Lanes::Likely { first, last } if first <= last && (first == 1 || may_shuffle) => {
                 let matches = self.code.compare(Compare::Eq, spread, first);
                 return self.either_vars(matches, |emitter, matches| {
                     let kind = if matches {
@@ -217,12 +163,26 @@ impl Emitter<'_> {
     }
 
     /// Every `stride`th element, from whole vectors that end at the last one wanted.
-    fn load_every(&mut self, stride: usize, address: Var, dtype: DType, lanes: usize) -> Var {
+    fn load_every(&mut self, stride: usize, address: Var, ty: Type, mask: Option<Var>) -> Var {
+        let Type::Data { dtype, lanes } = ty else {
+            unreachable!("addresses are not loaded in lanes")
+        };
         let mut picked = None;
         for vector in 0..stride {
             let start = (vector * lanes).min((lanes - 1) * (stride - 1));
             let at = self.code.offset(address, start as i64, dtype.bytes());
-            let loaded = self.code.load(at, Type::Data { dtype, lanes });
+            let mask = mask.map(|mask| {
+                let off = self.code.pure(Pure::Const(vec![false.into(); lanes]));
+                let wanted_by = |element: usize| {
+                    if element.is_multiple_of(stride) { element / stride } else { lanes }
+                };
+                self.code.pure(Pure::Shuffle(
+                    mask,
+                    off,
+                    (start..start + lanes).map(wanted_by).collect(),
+                ))
+            });
+            let loaded = self.code.push(Op::Load { address: at, mask }, &[ty])[0];
             let source = |lane: usize| match (lane * stride).checked_sub(start) {
                 Some(within) if within < lanes => lanes + within,
                 _ => lane,

@@ -1,19 +1,16 @@
-//! Where tensors lie, and copies between them.
+//! Where tensors lie.
 
 use std::sync::Arc;
 
+use tensor_kernel_abi::SCRATCH_ALIGNMENT;
 use tensor_kernel_kir::{Index, Value};
 
 use super::{Emitter, Span};
 use crate::loops::{Compare, DType, Op, Pure, Scalar, Type, Var};
-use crate::schedule::Tile;
 
 /// The most bytes of one tensor, and of all of them, that may lie on the stack.
 const LARGEST_ON_STACK: i64 = 1024;
 const STACK_BUDGET: i64 = 16 * 1024;
-
-/// How many columns a copy between unlike layouts takes at a time, so that its lines stay cached.
-const COPY_STRIP: i64 = 64;
 
 /// Element `i` lies `offset + i · strides` elements after `base`.
 #[derive(Clone)]
@@ -45,7 +42,7 @@ impl Buffer {
         Buffer { offset, strides: self.strides[point.len()..].to_vec(), ..self.borrowed() }
     }
 
-    fn is_same(&self, other: &Buffer) -> bool {
+    pub fn is_same(&self, other: &Buffer) -> bool {
         self.base == other.base && self.offset == other.offset
     }
 }
@@ -108,6 +105,21 @@ impl Emitter<'_> {
         self.allocate_spans_if(always, dtype, spans)
     }
 
+    /// `spans`, with long rows lengthened to whole cache lines, so that all start alike.
+    pub fn with_padded_rows(&mut self, dtype: DType, mut spans: Vec<Span>) -> Vec<Span> {
+        let line = (SCRATCH_ALIGNMENT / dtype.bytes()) as i64;
+        if let [_, .., row] = spans.as_mut_slice() {
+            let length = self.length(*row);
+            let (padded, is_long) = (
+                self.code.round_up(length, line),
+                self.code.compare(Compare::Gt, length, 4 * line),
+            );
+            let length = self.code.select(is_long, padded, length);
+            row.end = self.code.add(row.start, length);
+        }
+        spans
+    }
+
     pub fn allocate_spans_if(&mut self, needed: Var, dtype: DType, spans: &[Span]) -> Buffer {
         let mut shape = Vec::new();
         let mut origin = Vec::new();
@@ -159,65 +171,5 @@ impl Emitter<'_> {
             tables.len() - 1
         });
         Buffer::new(self.code.pure(Pure::TableAddress(number)), dense_strides(&ty.shape), ty.dtype)
-    }
-
-    /// Copies a tensor between buffers that do not overlap.
-    pub fn copy(&mut self, to: &Buffer, from: &Buffer, shape: &[Index]) {
-        let counters: Vec<Value> = shape.iter().map(|_| self.fresh_value()).collect();
-        let point: Vec<Index> = counters.iter().map(|&counter| counter.into()).collect();
-        let adjacent = [to, from].iter().all(|buffer| buffer.strides.last() == Some(&1.into()));
-        let mut tiles = vec![Tile::SINGLE; shape.len()];
-        let lanes = self.target.lanes(to.dtype.bytes());
-        if adjacent || to.dtype.bytes() >= 4 {
-            tiles[shape.len() - 1].lanes = lanes;
-        }
-        let spans = self.wholes(shape);
-        let work = self.work_over(&spans, if adjacent { 3.0 / lanes as f64 } else { 2.0 });
-        let axes: Vec<_> =
-            spans.iter().zip(&tiles).map(|(&span, tile)| (span, tile.size())).collect();
-        self.share_blocks(&axes, work, &mut |emitter, block| {
-            let columns = block[block.len() - 1];
-            let strip =
-                if adjacent { emitter.length(columns) } else { emitter.code.int(COPY_STRIP) };
-            emitter.pieces(columns, strip, |emitter, strip| {
-                let spans = block[..block.len() - 1].iter().chain([&strip]);
-                let loops: Vec<_> = counters
-                    .iter()
-                    .zip(spans)
-                    .zip(&tiles)
-                    .map(|((&c, &span), &tile)| (c, span, tile))
-                    .collect();
-                emitter.nested_tiles(&loops, &mut |emitter| {
-                    let element = emitter.load(from, &point);
-                    emitter.store(to, &point, &element);
-                });
-            });
-        });
-    }
-
-    /// Puts each tensor in its home, as if all at once.
-    pub fn move_home(&mut self, moves: &[(Value, Buffer)]) {
-        let mut sources = Vec::new();
-        for (number, (tensor, home)) in moves.iter().enumerate() {
-            let (mut source, shape) =
-                (self.buffers[tensor].borrowed(), &self.kernel.ty(*tensor).shape);
-            let overwritten = |(earlier, home): &(Value, Buffer)| {
-                home.is_same(&source) && !home.is_same(&self.buffers[earlier])
-            };
-            if !source.is_same(home) && moves[..number].iter().any(overwritten) {
-                let aside = self.allocate_for(*tensor);
-                self.report.copy(*tensor, "set aside, as its memory is needed first");
-                self.copy(&aside, &source, shape);
-                source = aside;
-            }
-            sources.push(source);
-        }
-        for ((tensor, home), source) in moves.iter().zip(sources) {
-            if !source.is_same(home) {
-                self.report.copy(*tensor, "moved to where it must end up");
-                self.copy(home, &source, &self.kernel.ty(*tensor).shape);
-            }
-            self.release(source);
-        }
     }
 }

@@ -8,6 +8,7 @@ use super::wide::Wide;
 use super::{Emitter, Span};
 use crate::cost;
 use crate::loops::{Binary, Compare};
+use crate::query;
 
 /// A side with at most this many instructions runs under a mask without asking if any lane wants it.
 const SHORT_SIDE: usize = 16;
@@ -109,7 +110,7 @@ impl Emitter<'_> {
         for (&result, &initial) in inst.results.iter().zip(&repeat.initial) {
             let is_tensor = !self.is_scalar(initial);
             homes.extend(is_tensor.then(|| {
-                self.inherit(result, initial, cost::is_handed_over(repeat, initial), lifetimes)
+                self.inherit(result, initial, query::is_handed_over(repeat, initial), lifetimes)
             }));
         }
         let (axes, initial) =

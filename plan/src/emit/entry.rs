@@ -11,9 +11,9 @@ use super::buffers::{Buffer, dense_strides};
 use super::region::Lifetimes;
 use super::tiles::COUNTER;
 use super::wide::Wide;
-use crate::cost;
 use crate::layout::Layout;
 use crate::loops::{Compare, Type, Var};
+use crate::query;
 
 /// An array of the caller's, and the buffer that the kernel uses for it.
 pub struct Staged {
@@ -29,7 +29,7 @@ fn preamble(kernel: &Kernel) -> (Vec<&Inst>, Vec<&Inst>) {
     let mut late: FxHashSet<Value> = FxHashSet::default();
     let (mut has_printed, mut has_late_check) = (false, false);
     kernel.body.body.iter().partition(|inst| {
-        let mut is_early = !cost::makes_tensors(kernel, inst) && !matches!(inst.op, Op::Table(_));
+        let mut is_early = !query::makes_tensors(kernel, inst) && !matches!(inst.op, Op::Table(_));
         inst.op.for_each_use(&mut |value| is_early &= !late.contains(&value));
         let is_heard = inst.op.any(&mut |op| matches!(op, Op::Print { .. } | Op::Extern { .. }));
         // A late check may be all that makes it safe to pick an item of a list, or to loop.
@@ -37,7 +37,7 @@ fn preamble(kernel: &Kernel) -> (Vec<&Inst>, Vec<&Inst>) {
             matches!(op, Op::ArgumentSize { items, .. } | Op::Argument { items, .. } if !items.is_empty())
                 || matches!(op, Op::Loop(_))
         });
-        is_early &= !is_heard && !(has_printed && cost::has_effects(kernel, &inst.op)) && !(needs_checks && has_late_check);
+        is_early &= !is_heard && !(has_printed && query::has_effects(kernel, &inst.op)) && !(needs_checks && has_late_check);
         has_printed |= is_heard;
         if !is_early {
             late.extend(&inst.results);

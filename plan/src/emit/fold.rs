@@ -76,7 +76,8 @@ impl Emitter<'_> {
             Combiner::Operator(_) if fold.is_float_sum() => {
                 vec![self.combine(Binary::ContractedAdd, &earlier[0], &later[0])]
             }
-            Combiner::Operator(op) => vec![self.binary(*op, &earlier[0], &later[0])],
+            // With the running value second, `Min` and `Max` can update its register in place.
+            Combiner::Operator(op) => vec![self.binary(*op, &later[0], &earlier[0])],
             Combiner::Position(op) => {
                 let wins = self.beats(*op, &later[0], &earlier[0]);
                 self.choose(&wins, later, earlier)

@@ -31,12 +31,17 @@ impl Emitter<'_> {
         self.report.group(members);
         let mut work = self.work_over(&[], 0.0);
         for member in members {
-            member
-                .inst
-                .results
-                .iter()
-                .filter(|_| member.escapes)
-                .for_each(|&result| drop(self.place(result, lifetimes)));
+            if member.escapes {
+                let is_shared = |tensor: Value| {
+                    let mut is_used = false;
+                    let others = members.iter().filter(|other| !std::ptr::eq(*other, member));
+                    others.for_each(|other| {
+                        other.inst.op.for_each_use(&mut |value| is_used |= value == tensor)
+                    });
+                    is_used || members.iter().any(|other| other.inst.results.contains(&tensor))
+                };
+                self.place_results(member.inst, &is_shared, lifetimes);
+            }
             let (spans, each) = (
                 self.wholes(&member.nest.extents),
                 self.work_of(&member.nest.region, member.nest.region.params[0]),
@@ -159,8 +164,11 @@ impl Emitter<'_> {
             for &result in member.inst.results.iter().filter(|_| !member.escapes) {
                 let ty = self.kernel.ty(result);
                 let stacked = self.wholes(&ty.shape[spans[number].len()..]);
-                let buffer =
-                    self.allocate_spans(ty.dtype, &[spans[number].clone(), stacked].concat());
+                let mut stored = [spans[number].clone(), stacked].concat();
+                if self.layouts.get(&result).is_none_or(|layout| layout.dense_axes <= 1) {
+                    stored = self.with_padded_rows(ty.dtype, stored);
+                }
+                let buffer = self.allocate_spans(ty.dtype, &stored);
                 self.buffers.insert(result, buffer);
                 live.push(result);
             }

@@ -38,18 +38,19 @@ impl Emitter<'_> {
     }
 
     pub fn reduce(&mut self, inst: &Inst) -> Vec<Wide> {
-        let reduction = self.reduction(inst);
-        let state = self.fold_from(&reduction, 0, reduction.empty.clone());
+        let mut reduction = self.reduction(inst);
+        let state = self.fold_all(&mut reduction);
         self.results_of(reduction.fold, state)
     }
 
+    /// The state of the terms in a reduction's spans.
+    pub fn fold_all(&mut self, reduction: &mut Reduction) -> Vec<Wide> {
+        reduction.spans = self.joined(reduction.nest, &reduction.spans, &[]);
+        self.fold_from(reduction, 0, reduction.empty.clone())
+    }
+
     /// Adds to `state` the terms of the loops from number `level` inwards.
-    pub fn fold_from(
-        &mut self,
-        reduction: &Reduction,
-        level: usize,
-        state: Vec<Wide>,
-    ) -> Vec<Wide> {
+    fn fold_from(&mut self, reduction: &Reduction, level: usize, state: Vec<Wide>) -> Vec<Wide> {
         let Some(&counter) = reduction.nest.region.params.get(level) else {
             let term = self.term(reduction);
             return self.append(reduction.fold, &state, &term);
@@ -64,7 +65,7 @@ impl Emitter<'_> {
             self.code.as_int(length).filter(|_| is_innermost && level > 0 && tile == Tile::SINGLE)
         {
             return (0..length).fold(state, |state, at| {
-                let at = self.code.int(at);
+                let at = self.code.add(span.start, at);
                 self.in_tile(counter, tile, at, None, |emitter| {
                     emitter.fold_from(reduction, level + 1, state)
                 })

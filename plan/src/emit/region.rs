@@ -7,8 +7,8 @@ use super::Emitter;
 use super::buffers::Buffer;
 use super::stage::{Sink, Stage};
 use super::wide::Wide;
-use crate::cost;
 use crate::group::{self, Step};
+use crate::query;
 
 /// What is known of the tensors of the region that is being built.
 #[derive(Default)]
@@ -102,6 +102,45 @@ impl Emitter<'_> {
         self.own(tensor, buffer, lifetimes)
     }
 
+    /// Finds memory for the results of a nest. One may take that of a tensor which dies here and is
+    /// read only where the result is written; `is_shared` says if another nest uses a tensor meanwhile.
+    pub fn place_results(
+        &mut self,
+        inst: &Inst,
+        is_shared: &dyn Fn(Value) -> bool,
+        lifetimes: &mut Lifetimes,
+    ) {
+        let (kernel, region) = (self.kernel, &inst.op.nest().expect("it is a nest").region);
+        let point: Vec<Index> = region.params.iter().map(|&counter| counter.into()).collect();
+        let mut read_here = Vec::new();
+        for read in &region.body {
+            if let Op::Read { tensor, indices } = &read.op
+                && *indices == point
+            {
+                read_here.push(*tensor);
+            }
+        }
+        let mut uses = Vec::new();
+        inst.op.for_each_use(&mut |value| uses.extend(read_here.contains(&value).then_some(value)));
+        for &result in &inst.results {
+            let fits = |source: &Value| {
+                lifetimes.is_dying(*source)
+                    && kernel.ty(*source) == kernel.ty(result)
+                    && uses.iter().filter(|used| *used == source).count() == 1
+                    && !is_shared(*source)
+            };
+            match read_here
+                .iter()
+                .copied()
+                .find(fits)
+                .filter(|_| !lifetimes.destinations.contains_key(&result))
+            {
+                Some(source) => self.inherit(result, source, true, lifetimes),
+                None => self.place(result, lifetimes),
+            };
+        }
+    }
+
     pub fn own(&mut self, tensor: Value, buffer: Buffer, lifetimes: &mut Lifetimes) -> Buffer {
         lifetimes.owned.insert(tensor);
         self.buffers.insert(tensor, buffer.clone());
@@ -148,7 +187,7 @@ impl Emitter<'_> {
                 self.bind(results, vec![element]);
             }
             Op::Build(nest) | Op::Scan { nest, .. } => {
-                results.iter().for_each(|&result| drop(self.place(result, lifetimes)));
+                self.place_results(inst, &|_| false, lifetimes);
                 let spans = self.wholes(&nest.extents);
                 self.fill(inst, &spans);
             }
@@ -188,7 +227,7 @@ impl Emitter<'_> {
         let buffer = self.place(tensor, lifetimes);
         let shape = &self.kernel.ty(tensor).shape;
         for (number, &element) in elements.iter().enumerate() {
-            self.store(&buffer, &cost::literal_point(shape, number as i64), &self.scalar(element));
+            self.store(&buffer, &query::literal_point(shape, number as i64), &self.scalar(element));
         }
     }
 
@@ -227,7 +266,7 @@ impl Emitter<'_> {
     /// Writes the element that the region of `update` has just yielded.
     pub fn write(&mut self, buffer: &Buffer, update: &Update) {
         let (indices, mut element): (Vec<Index>, _) =
-            (cost::written_indices(update), self.scalar(cost::written_element(update)));
+            (query::written_indices(update), self.scalar(query::written_element(update)));
         if let Some(op) = update.combine {
             let old = self.load(buffer, &indices);
             element = self.combine(op, &old, &element);
@@ -247,7 +286,7 @@ fn pass_destinations_back(steps: &[Step], lifetimes: &mut Lifetimes) {
             let source = match &inst.op {
                 Op::Update(update) => Some(update.target),
                 Op::Loop(repeat) => Some(repeat.initial[which])
-                    .filter(|&initial| cost::is_handed_over(repeat, initial)),
+                    .filter(|&initial| query::is_handed_over(repeat, initial)),
                 _ => None,
             };
             if let Some(source) =

@@ -90,17 +90,34 @@ impl Emitter<'_> {
         let Some((op, a, b)) = atom.as_operation() else {
             return self.scalar(atom.as_value().expect("an atom is a value or an operation"));
         };
-        let (a, b) = (self.index(a), self.index(b));
-        let op = match op {
-            IndexOp::Min => return self.binary(Binary::Min, &a, &b),
-            IndexOp::Max => return self.binary(Binary::Max, &a, &b),
-            IndexOp::Div => Binary::Div,
-            IndexOp::Rem => Binary::Rem,
+        let (divisor, a, b) = (b.as_constant(), self.index(a), self.index(b));
+        if let IndexOp::Min | IndexOp::Max = op {
+            return self.binary(if op == IndexOp::Min { Binary::Min } else { Binary::Max }, &a, &b);
+        }
+        let divide = |emitter: &mut Self, dtype: DType| {
+            let [a, b] = [&a, &b].map(|side| emitter.cast(side, dtype));
+            let quotient = emitter.binary(Binary::Div, &a, &b);
+            let quotient = emitter.cast(&quotient, DType::U64);
+            emitter.cast(&quotient, DType::I64)
         };
-        // Neither side is negative, and unsigned division is the quicker.
-        let [a, b] = [a, b].map(|side| self.cast(&side, DType::U64));
-        let result = self.binary(op, &a, &b);
-        self.cast(&result, DType::I64)
+        // Neither side is negative. No instruction divides integers in lanes, but an `f64` quotient
+        // rounds down to the right one while the dividend is exact.
+        let in_lanes = (a.axes | b.axes) & self.vector_bit() != 0 && self.target.masks_are_free();
+        let quotient = if in_lanes && !divisor.is_some_and(|divisor| divisor.count_ones() == 1) {
+            let is_huge = self.zip([&a], |code, [a]| code.compare(Compare::Ge, a, 1_i64 << 52));
+            let is_huge = self.any(&is_huge);
+            self.either(is_huge, |emitter, is_huge| {
+                vec![divide(emitter, if is_huge { DType::U64 } else { DType::F64 })]
+            })
+            .remove(0)
+        } else {
+            divide(self, DType::U64)
+        };
+        if op == IndexOp::Div {
+            return quotient;
+        }
+        let whole = self.binary(Binary::Mul, &quotient, &b);
+        self.binary(Binary::Sub, &a, &whole)
     }
 
     /// An index that is the same across the tile.

@@ -78,8 +78,8 @@ impl Emitter<'_> {
             return self.step_through(Span { start: zero, end: chunks }, 1, body);
         }
         let task = self.code.open_task();
-        let caller = std::mem::replace(&mut self.context, task.context);
-        self.step_through(Span { start: task.first, end: task.end }, 1, body);
+        let caller = std::mem::replace(&mut self.context, task.params[0]);
+        self.step_through(Span { start: task.params[2], end: task.params[3] }, 1, body);
         self.context = caller;
         let success = self.success();
         let (function, captures) = self.code.close_task(task, success);

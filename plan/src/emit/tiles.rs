@@ -1,11 +1,15 @@
 //! Branches and loops that carry wide values, and loops that go a tile at a time.
 
-use tensor_kernel_kir::Value;
+use tensor_kernel_kir::{Nest, Value};
 
+use super::buffers::Buffer;
 use super::wide::{Axes, Axis, Wide};
 use super::{Emitter, Span};
-use crate::loops::{Compare, DType, Op, Operand, Pure, Scalar, Type, Var};
+use crate::loops::{Binary, Compare, DType, Op, Operand, Pure, Scalar, Type, Var};
 use crate::schedule::Tile;
+
+/// The fewest vectors in a row for which aligning them is worth one more.
+const SHORTEST_ALIGNED: i64 = 8;
 
 pub const COUNTER: Type = Type::scalar(DType::I64);
 
@@ -231,6 +235,42 @@ impl Emitter<'_> {
         (Span { end: middle, ..span }, Span { start: middle, ..span })
     }
 
+    /// The spans of a nest, with the last running on through each that lies end to end with it, in
+    /// what the nest reads and in `written`.
+    pub fn joined(&mut self, nest: &Nest, spans: &[Span], written: &[Buffer]) -> Vec<Span> {
+        let mut spans = spans.to_vec();
+        let Some(join) =
+            nest.region.params.last().and_then(|last| self.version.joins.get(last)).cloned()
+        else {
+            return spans;
+        };
+        let buffers: Vec<Buffer> = join
+            .tensors
+            .iter()
+            .map(|tensor| &self.buffers[tensor])
+            .chain(written)
+            .cloned()
+            .collect();
+        let (last, mut joins, mut step) =
+            (spans.len() - 1, self.are_occupied(&spans), self.code.int(1));
+        for back in 0..join.loops {
+            for buffer in &buffers {
+                let stride = self.uniform(&buffer.strides[buffer.strides.len() - 1 - back]);
+                let fits = self.code.compare(Compare::Eq, stride, step);
+                joins = self.code.and(joins, fits);
+            }
+            let (own, length) = (spans[last - back], self.length(spans[last - back]));
+            step = self.code.mul(step, length);
+            if back > 0 {
+                let (one_row, whole) =
+                    (self.code.add(own.start, 1), self.code.add(spans[last].start, step));
+                spans[last - back].end = self.code.select(joins, one_row, own.end);
+                spans[last].end = self.code.select(joins, whole, spans[last].end);
+            }
+        }
+        spans
+    }
+
     /// Builds `body` so that it covers `span`, which is not negative, a tile at a time.
     pub fn tiles(
         &mut self,
@@ -260,6 +300,21 @@ impl Emitter<'_> {
             let (wide, rest) = self.whole_tiles(padded, tile);
             run(self, wide, tile, limit);
             Span { end: span.end, ..rest }
+        } else if let Some(head) = self.head_before_alignment(counter, span, tile) {
+            let start = self.code.add(span.start, head);
+            let (whole, rest) = self.whole_tiles(Span { start, ..span }, tile);
+            // The head and the rest share one copy of the masked loop.
+            let (is_aligned, both) = (self.code.compare(Compare::Eq, head, 0), self.code.int(2));
+            let phases = Span { start: self.code.cast(is_aligned, DType::I64), end: both };
+            return self.step_through(phases, 1, |emitter, phase| {
+                let is_rest = emitter.code.compare(Compare::Eq, phase, 1);
+                emitter.when(is_rest, |emitter| run(emitter, whole, tile, None));
+                let part = Span {
+                    start: emitter.code.select(is_rest, rest.start, span.start),
+                    end: emitter.code.select(is_rest, rest.end, start),
+                };
+                run(emitter, part, Tile { copies: 1, ..tile }, Some(part.end));
+            });
         } else {
             let (whole, rest) = self.whole_tiles(span, tile);
             run(self, whole, tile, None);
@@ -268,6 +323,34 @@ impl Emitter<'_> {
         let single = Tile { copies: 1, ..tile };
         let limit = self.limit_of(rest, single);
         run(self, rest, single, limit);
+    }
+
+    /// How many iterations to take apart so that the stores of the others do not straddle cache lines.
+    fn head_before_alignment(&mut self, counter: Value, span: Span, tile: Tile) -> Option<Var> {
+        let (buffer, indices) = self.stored.clone().filter(|_| self.axes.is_empty())?;
+        let offset = buffer.at(&indices).offset;
+        let (length, bytes) = (self.length(span), buffer.dtype.bytes());
+        if offset.linear_in(counter)?.0 != 1.into()
+            || self
+                .code
+                .as_int(length)
+                .is_some_and(|length| length < SHORTEST_ALIGNED * tile.lanes as i64)
+        {
+            return None;
+        }
+        self.bind(&[counter], vec![span.start.into()]);
+        let offset = self.uniform(&offset);
+        let code = &mut self.code;
+        let address = code.offset(buffer.base, offset, bytes);
+        let address = code.pure(Pure::AddressBits(address));
+        let address = code.cast(address, DType::I64);
+        let element = code.binary(Binary::Shr, address, i64::from(bytes.ilog2()));
+        let ahead = code.sub(0, element);
+        let (head, is_long) = (
+            code.and(ahead, tile.lanes as i64 - 1),
+            code.compare(Compare::Ge, length, SHORTEST_ALIGNED * tile.lanes as i64),
+        );
+        Some(code.select(is_long, head, 0))
     }
 
     /// [`Emitter::tiles`] for nested loops, outermost first.

@@ -8,8 +8,8 @@ use super::region::Lifetimes;
 use super::stage::{Sink, Stage};
 use super::wide::Wide;
 use super::{Emitter, Span};
-use crate::cost;
 use crate::loops::{Compare, DType, Var};
+use crate::query;
 
 /// How many bytes of each of the two buffers a band should have.
 const BAND_BYTES: f64 = 400e3;
@@ -33,7 +33,7 @@ fn lone_stencil(repeat: &Loop) -> Option<(&Update, i64)> {
     };
     let mut uses = 0;
     repeat.region.for_each_use(&mut |value| uses += usize::from(value == update.target));
-    let row = cost::written_indices(update).swap_remove(0);
+    let row = query::written_indices(update).swap_remove(0);
     let mut offsets = Vec::new();
     update.nest.region.walk(&mut |inst| match &inst.op {
         Op::Read { tensor, indices } if *tensor == update.target => {
@@ -57,11 +57,11 @@ impl Emitter<'_> {
     /// Whether `next`, which a loop yields, is made in other memory than the value that it replaces.
     fn is_made_apart(&self, repeat: &Loop, next: Value) -> bool {
         let is_new = matches!(
-            cost::definition(&repeat.region, next).map(|inst| &inst.op),
+            query::definition(&repeat.region, next).map(|inst| &inst.op),
             Some(Op::Build(_) | Op::Scan { .. })
         );
         let is_large =
-            cost::literal_count(&self.kernel.ty(next).shape).is_none_or(|count| count > 256);
+            query::literal_count(&self.kernel.ty(next).shape).is_none_or(|count| count > 256);
         let is_yielded_once =
             repeat.region.results.iter().filter(|&&result| result == next).count() == 1;
         (is_new && is_large && is_yielded_once) || self.loop_facts.alternating.contains(&next)

@@ -211,7 +211,7 @@ impl Emitter<'_> {
         if self.axes.is_empty() {
             return 0;
         }
-        let (mut axes, first_inside) = (0, crate::cost::first_value_inside(op));
+        let (mut axes, first_inside) = (0, crate::query::first_value_inside(op));
         op.for_each_use(&mut |value| {
             if value < first_inside {
                 axes |= self.scalars.get(&value).map_or(0, |wide| wide.axes);

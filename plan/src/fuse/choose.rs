@@ -7,6 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tensor_kernel_kir::{Index, IndexOp, Inst, Kernel, Nest, Op, Region, Value};
 
 use crate::cost;
+use crate::query;
 
 /// Work of at most this many instructions is repeated rather than stored.
 const CHEAP: f64 = 4.0;
@@ -177,7 +178,7 @@ impl Chooser<'_> {
         let possible = inst.results.len() == 1
             && kernel.ty(nest.region.results[0]).is_scalar()
             && !survey.used_whole.contains(&build)
-            && !cost::has_effects(kernel, &inst.op)
+            && !query::has_effects(kernel, &inst.op)
             && reads.len() <= MOST_PLACES
             && reads.iter().all(|(reader, _)| {
                 reader.depth < DEEPEST

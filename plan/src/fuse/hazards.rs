@@ -3,8 +3,6 @@
 use rustc_hash::FxHashMap;
 use tensor_kernel_kir::{Binary, Builder, DType, Facts, Index, Nest, Op, Region, Update, Value};
 
-use crate::cost;
-
 /// Updates of `targets`, each with its operator, that write what `nest` yields: the indices and
 /// then the element for each in turn. The nest is computed first into tensors of its own, which
 /// costs the part that is written, never a whole target.
@@ -49,8 +47,13 @@ pub fn through_temporaries(
 }
 
 /// Whether one point of the update might read what another writes.
-pub fn reads_other_writes(facts: &mut Facts, update: &Update) -> bool {
-    let (Nest { extents, region }, written) = (&update.nest, &cost::written_indices(update));
+pub fn reads_other_writes(builder: &mut Builder, update: &Update) -> bool {
+    let Nest { extents, region } = &update.nest;
+    let written: Vec<Index> = region.results[..region.results.len() - 1]
+        .iter()
+        .map(|&index| builder.index_of(index))
+        .collect();
+    let (facts, written) = (builder.facts_mut(), written.as_slice());
     if extents.is_empty() {
         return false;
     }

@@ -4,6 +4,7 @@ use tensor_kernel_kir::dependence::{self, Sharing};
 use tensor_kernel_kir::{Builder, Loop, Op};
 
 use crate::cost;
+use crate::query;
 
 /// The dependence test compares accesses in pairs, so only a loop that asks for it may be larger.
 const LARGEST_TESTED: usize = 2000;
@@ -27,7 +28,7 @@ pub fn sharing(builder: &mut Builder, repeat: &Loop) -> Option<Vec<Sharing>> {
         let ty = builder.ty(repeat.initial[which]);
         match sharing {
             Sharing::Disjoint if ty.is_scalar() => yields[which] == repeat.region.params[which + 1],
-            Sharing::Disjoint => cost::is_changed_in_place(repeat, which),
+            Sharing::Disjoint => query::is_changed_in_place(repeat, which),
             Sharing::Accumulated(op) => {
                 op.identity(ty.dtype).is_some()
                     && !ty.dtype.is_half()

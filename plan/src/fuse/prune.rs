@@ -2,7 +2,7 @@
 
 use tensor_kernel_kir::{Kernel, Op, Region, Value};
 
-use crate::cost::has_effects;
+use crate::query::has_effects;
 
 pub fn prune(kernel: &mut Kernel) {
     let mut body = std::mem::take(&mut kernel.body);

@@ -2,15 +2,14 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tensor_kernel_kir::{
-    Binary, Builder, Combiner, Compare, Condition, Index, Inst, Kernel, Nest, Op, Region, Type,
-    Update, Value,
+    Binary, Builder, Combiner, Condition, Index, Inst, Kernel, Nest, Op, Region, Type, Update,
+    Value,
 };
 
-use super::{Fused, LoopFacts, checks, hazards};
-use crate::cost::{self, literal_count};
-
-/// The most elements that a tensor inside a nest may have to become separate scalars.
-const MOST_SCALARS: i64 = 16;
+use super::small::MOST_SCALARS;
+use super::{Fused, LoopFacts, checks, hazards, reassociate};
+use crate::cost;
+use crate::query::{self, literal_count};
 
 /// What a value of the old kernel has become.
 #[derive(Clone, Copy)]
@@ -106,6 +105,11 @@ impl<'k> Rewriter<'k> {
         }
     }
 
+    pub fn bind_point(&mut self, counters: &[Value], point: &[Index]) {
+        let point: Vec<Value> = point.iter().map(|index| self.new.index(index)).collect();
+        self.bind(counters, &point);
+    }
+
     /// Adds the instructions of `region` to the open one, and returns what it yields.
     pub fn splice(&mut self, region: &'k Region, arguments: &[Value]) -> Vec<Value> {
         self.bind(&region.params, arguments);
@@ -115,8 +119,8 @@ impl<'k> Rewriter<'k> {
 
     /// Computes one point of a nest in the open region.
     pub fn splice_at(&mut self, nest: &'k Nest, point: &[Index]) -> Vec<Value> {
-        let point: Vec<Value> = point.iter().map(|index| self.new.index(index)).collect();
-        self.splice(&nest.region, &point)
+        self.bind_point(&nest.region.params, point);
+        self.splice(&nest.region, &[])
     }
 
     /// Fills the region that was just opened, and closes it.
@@ -148,7 +152,7 @@ impl<'k> Rewriter<'k> {
         self.nest(self.indices(&nest.extents), |rewriter, point| rewriter.splice_at(nest, point))
     }
 
-    fn read(&mut self, tensor: Value, indices: Vec<Index>) -> Value {
+    pub fn read(&mut self, tensor: Value, indices: Vec<Index>) -> Value {
         let Some(Binding::Inlined { nest, which, visit }) = self.bindings[tensor.0 as usize] else {
             return self.read_stored(self.value(tensor), indices);
         };
@@ -163,29 +167,16 @@ impl<'k> Rewriter<'k> {
         values[which]
     }
 
-    /// A small literal is read by choosing among its scalars, so that it needs no memory. A scalar
-    /// stands for the one element of a tensor that a loop uses.
+    /// A scalar stands for the one element of a tensor that a loop uses.
     fn read_stored(&mut self, tensor: Value, indices: Vec<Index>) -> Value {
-        let shape = &self.new.ty(tensor).shape;
-        if shape.is_empty() {
+        if self.new.ty(tensor).is_scalar() {
             return tensor;
         }
-        let elements = match self.new.definition(tensor) {
-            Some(Op::Literal(elements))
-                if (1..=MOST_SCALARS).contains(&(elements.len() as i64)) =>
-            {
-                elements.clone()
-            }
-            _ => return self.new.read(tensor, indices),
-        };
-        let position =
-            indices.iter().zip(shape).fold(Index::ZERO, |sum, (index, size)| sum * size + index);
-        let position = self.new.index(&position);
-        elements.iter().enumerate().skip(1).fold(elements[0], |chosen, (number, &element)| {
-            let number = self.new.index(&(number as i64).into());
-            let here = self.new.compare(Compare::Eq, position, number);
-            self.new.select(here, element, chosen)
-        })
+        self.read_small(tensor, &indices).unwrap_or_else(|| self.new.read(tensor, indices))
+    }
+
+    pub fn is_in_nest(&self) -> bool {
+        self.nests_open > 0
     }
 
     pub fn inst(&mut self, inst: &'k Inst) {
@@ -210,7 +201,7 @@ impl<'k> Rewriter<'k> {
             }
             Op::Update(update) => vec![self.update(update, inst.results[0])],
             Op::If { condition, then, otherwise } => {
-                self.branch(self.value(*condition), then, otherwise)
+                self.branch(self.value(*condition), [then, otherwise], &inst.results)
             }
             Op::Loop(repeat) => self.repeat(repeat),
             Op::Check { condition, unless_empty, site, shown } => {
@@ -275,7 +266,7 @@ impl<'k> Rewriter<'k> {
         let extents = self.indices(&nest.extents);
         let yields_scalars =
             nest.region.results.iter().all(|&value| self.old.ty(value).is_scalar());
-        if self.nests_open > 0
+        if self.is_in_nest()
             && yields_scalars
             && let Some(points) = self.few_points(nest, &extents, MOST_SCALARS)
         {
@@ -288,21 +279,27 @@ impl<'k> Rewriter<'k> {
             };
             return results.iter().enumerate().map(literal).collect();
         }
-        let Nest { extents, region } = match self.stacked_build(nest) {
-            Some((inner, prefix)) => {
-                let shape = self.ty(results[0]).shape;
-                self.has_restructured = true;
-                self.nest(shape, |rewriter, point| {
-                    let (outer, rest) = point.split_at(extents.len());
-                    let outer: Vec<Value> =
-                        outer.iter().map(|index| rewriter.new.index(index)).collect();
-                    rewriter.bind(&nest.region.params, &outer);
-                    prefix.iter().for_each(|inst| rewriter.inst(inst));
-                    rewriter.splice_at(inner, rest)
-                })
-            }
-            None => self.copy_nest(nest),
-        };
+        let Nest { extents, region } =
+            match self.stacked_build(nest) {
+                Some((inner, prefix)) => {
+                    let shape = self.ty(results[0]).shape;
+                    self.has_restructured = true;
+                    self.nest(shape, |rewriter, point| {
+                        let (outer, rest) = point.split_at(extents.len());
+                        rewriter.bind_point(&nest.region.params, outer);
+                        prefix.iter().for_each(|inst| rewriter.inst(inst));
+                        rewriter.splice_at(inner, rest)
+                    })
+                }
+                None => {
+                    match nest.region.body.iter().enumerate().find_map(|(position, inst)| {
+                        Some((position, reassociate::chain(nest, inst)?))
+                    }) {
+                        Some((position, chain)) => self.regrouped(nest, position, &chain),
+                        None => self.copy_nest(nest),
+                    }
+                }
+            };
         self.new.build(extents, region)
     }
 
@@ -316,7 +313,7 @@ impl<'k> Rewriter<'k> {
             .is_some_and(|count| (1..=4).contains(&count))
             || prefix.iter().map(|inst| cost::of_op(&inst.op)).sum::<f64>() <= 2.0;
         let plain = |inst: &Inst| {
-            !cost::makes_tensors(self.old, inst) && !cost::has_effects(self.old, &inst.op)
+            !query::makes_tensors(self.old, inst) && !query::has_effects(self.old, &inst.op)
         };
         let yields_scalars =
             inner.region.results.iter().all(|&value| self.old.ty(value).is_scalar());
@@ -328,7 +325,7 @@ impl<'k> Rewriter<'k> {
     }
 
     /// Every point of a nest, if there are so few that each can have its own copy of the region.
-    fn few_points(&self, nest: &Nest, extents: &[Index], most: i64) -> Option<Vec<Vec<Index>>> {
+    pub fn few_points(&self, nest: &Nest, extents: &[Index], most: i64) -> Option<Vec<Vec<Index>>> {
         let count = literal_count(extents).filter(|count| (1..=most).contains(count))?;
         let size = cost::code_size(&nest.region);
         if count > 1
@@ -339,7 +336,7 @@ impl<'k> Rewriter<'k> {
         {
             return None;
         }
-        Some((0..count).map(|number| cost::literal_point(extents, number)).collect())
+        Some((0..count).map(|number| query::literal_point(extents, number)).collect())
     }
 
     fn reduce(&mut self, nest: &'k Nest, combiner: &'k Combiner) -> Vec<Value> {
@@ -386,9 +383,15 @@ impl<'k> Rewriter<'k> {
             let element = yielded[yielded.len() - 1];
             return update.combine.map_or(element, |op| self.new.binary(op, target, element));
         }
+        if let Some(literal) = self.update_small(target, update) {
+            return literal;
+        }
+        if let Some(result) = self.scatter_as_loop(target, update) {
+            return result;
+        }
         let mut update = Update { target, nest: self.copy_nest(&update.nest), ..*update };
         let is_unsafe = matches!(self.goal, Goal::Settle)
-            && hazards::reads_other_writes(self.new.facts_mut(), &update);
+            && hazards::reads_other_writes(&mut self.new, &update);
         let alternates = is_unsafe && self.may_alternate.contains(&result);
         if is_unsafe && !alternates {
             update = hazards::through_temporaries(
@@ -404,14 +407,32 @@ impl<'k> Rewriter<'k> {
         result
     }
 
-    fn branch(&mut self, condition: Value, then: &'k Region, otherwise: &'k Region) -> Vec<Value> {
+    fn branch(
+        &mut self,
+        condition: Value,
+        sides: [&'k Region; 2],
+        results: &[Value],
+    ) -> Vec<Value> {
         if let Some(truth) = self.new.truth(condition) {
-            return self.splice(if truth { then } else { otherwise }, &[]);
+            return self.splice(sides[usize::from(!truth)], &[]);
         }
-        let [then, otherwise] = [(then, true), (otherwise, false)].map(|(side, truth)| {
+        // Types are taken out here, since either side may know more of sizes than the other.
+        let mut types: Vec<Type> = results.iter().map(|&result| self.ty(result)).collect();
+        let [then, otherwise] = [(sides[0], true), (sides[1], false)].map(|(side, truth)| {
             self.new.open_branch(condition, truth);
-            self.fill(|rewriter| rewriter.splice(side, &[]))
+            self.fill(|rewriter| {
+                let yielded = rewriter.splice(side, &[]);
+                for (ty, _) in types
+                    .iter_mut()
+                    .zip(&yielded)
+                    .filter(|(_, value)| rewriter.new.ty(**value).is_scalar())
+                {
+                    ty.shape.clear();
+                }
+                rewriter.spread(&yielded, &types)
+            })
         });
-        self.new.branch(condition, then, otherwise)
+        let spread = self.new.branch(condition, then, otherwise);
+        self.gather(&spread, &types)
     }
 }

@@ -2,28 +2,40 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Block, Code, DType, Function, Inst, Op, Pure, Type, Var};
+use super::{Block, Code, Compare, DType, Function, Inst, Op, Pure, Scalar, Type, Var};
 
-/// A task function that is being built.
-pub struct OpenTask {
-    pub context: Var,
-    pub first: Var,
-    pub end: Var,
+/// A function that is being built in the midst of its caller.
+pub struct OpenFunction {
+    pub params: Vec<Var>,
     /// What the caller had computed: it is cheaper to compute again than to pass.
     hidden: FxHashMap<Pure, Var>,
 }
 
 impl Code {
+    pub fn open_function(&mut self, params: &[Type]) -> OpenFunction {
+        OpenFunction { hidden: std::mem::take(&mut self.available), params: self.open(params) }
+    }
+
+    /// Ends a function that uses nothing of its caller's, and returns its number.
+    pub fn close_function(&mut self, open: OpenFunction, status: Var) -> usize {
+        let body = self.close(vec![status]);
+        self.add_function(open, body)
+    }
+
+    fn add_function(&mut self, open: OpenFunction, body: Block) -> usize {
+        self.available = open.hidden;
+        self.program.functions.push(self.function(body));
+        self.program.functions.len() - 1
+    }
+
     /// Begins an `abi::Task`, in which the caller's scalars and addresses stay usable.
-    pub fn open_task(&mut self) -> OpenTask {
-        let hidden = std::mem::take(&mut self.available);
+    pub fn open_task(&mut self) -> OpenFunction {
         let counter = Type::scalar(DType::I64);
-        let params = self.open(&[Type::Address, Type::Address, counter, counter]);
-        OpenTask { context: params[0], first: params[2], end: params[3], hidden }
+        self.open_function(&[Type::Address, Type::Address, counter, counter])
     }
 
     /// Ends a task, and returns its function's number and the address of its captures.
-    pub fn close_task(&mut self, task: OpenTask, status: Var) -> (usize, Var) {
+    pub fn close_task(&mut self, task: OpenFunction, status: Var) -> (usize, Var) {
         let mut body = self.close(vec![status]);
         remove_unused(&mut body, &mut FxHashSet::default());
         let mut seen = FxHashSet::default();
@@ -55,9 +67,9 @@ impl Code {
                             op: Op::Load { address, mask: None },
                         });
                         let zero = self.new_var(Type::scalar(DType::U8));
-                        let constant = Pure::Const(vec![super::Scalar::from_int(DType::U8, 0)]);
+                        let constant = Pure::Const(vec![Scalar::from_int(DType::U8, 0)]);
                         prologue.push(Inst { results: vec![zero], op: Op::Pure(constant) });
-                        Op::Pure(Pure::Compare(super::Compare::Ne, byte, zero))
+                        Op::Pure(Pure::Compare(Compare::Ne, byte, zero))
                     } else {
                         Op::Load { address, mask: None }
                     }
@@ -66,15 +78,13 @@ impl Code {
             prologue.push(Inst { results: vec![var], op });
         }
         body.body.splice(..0, prologue);
-        let function = self.function(body);
-        self.program.functions.push(function);
-        self.available = task.hidden;
+        let function = self.add_function(task, body);
         for var in &mut captured {
             if self.dtype(*var) == DType::Bool {
                 *var = self.cast(*var, DType::U8);
             }
         }
-        (self.program.functions.len() - 1, self.stack_words(&captured))
+        (function, self.stack_words(&captured))
     }
 
     /// A function with this body, and its own numbering of variables.

@@ -5,7 +5,8 @@ use tensor_kernel_kir::{
     Combiner, DType, Facts, Index, Inst, Kernel, Loop, Nest, Op, Region, Value,
 };
 
-use crate::cost;
+use super::Join;
+use crate::query;
 
 /// A set of the loops in a nest, one bit each.
 pub type Loops = u128;
@@ -32,6 +33,9 @@ pub struct Reduction<'a> {
     /// Where it stands in the nest's own region, unless it lies deeper.
     pub position: Option<usize>,
     pub has_inner_reduction: bool,
+    pub join: Option<Join>,
+    /// The extent of its last loop, with those that can join it.
+    pub row: Index,
     /// Whether its extents are known before the nest starts.
     pub has_fixed_extents: bool,
 }
@@ -50,7 +54,8 @@ pub struct Survey<'a> {
     pub kernel: &'a Kernel,
     first_inside: Value,
     depends: FxHashMap<Value, Loops>,
-    counters: Vec<Value>,
+    /// The extent of each loop, by counter.
+    extents: FxHashMap<Value, Index>,
     /// The loops that must go one iteration at a time.
     serial: Loops,
     pub reads: Vec<Access>,
@@ -64,26 +69,26 @@ impl<'a> Survey<'a> {
     pub fn of(kernel: &'a Kernel, nest: &'a Nest) -> Survey<'a> {
         let mut survey = Survey {
             kernel,
-            first_inside: cost::first_value_of(&nest.region),
+            first_inside: query::first_value_of(&nest.region),
             depends: FxHashMap::default(),
-            counters: Vec::new(),
+            extents: FxHashMap::default(),
             serial: 0,
             reads: Vec::new(),
             reductions: Vec::new(),
             widths: Vec::new(),
             has_checked: false,
         };
-        survey.add_counters(&nest.region.params);
+        survey.add_counters(&nest.region.params, &nest.extents);
         survey.region(&nest.region, &[], true, true);
         survey
     }
 
-    fn add_counters(&mut self, counters: &[Value]) {
-        for &counter in counters {
-            let bit = (1 as Loops).checked_shl(self.counters.len() as u32);
+    fn add_counters(&mut self, counters: &[Value], extents: &[Index]) {
+        for (&counter, extent) in counters.iter().zip(extents) {
+            let bit = (1 as Loops).checked_shl(self.extents.len() as u32);
             self.serial |= if bit.is_some() { 0 } else { Loops::MAX };
             self.depends.insert(counter, bit.unwrap_or(Loops::MAX));
-            self.counters.push(counter);
+            self.extents.insert(counter, extent.clone());
         }
     }
 
@@ -134,16 +139,29 @@ impl<'a> Survey<'a> {
             match &inst.op {
                 Op::Read { tensor, indices } => {
                     let is_computed = |value: Value| {
-                        value >= self.first_inside && !self.counters.contains(&value)
+                        value >= self.first_inside && !self.extents.contains_key(&value)
                     };
                     let is_placed = *tensor < self.first_inside
                         && !indices
                             .iter()
                             .any(|index| index.any_value(&mut |value| is_computed(value)));
+                    let fills_axis = |(index, size): (&Index, &Index)| match index.as_value() {
+                        Some(counter) => self.extents.get(&counter) == Some(size),
+                        None => index
+                            .as_constant()
+                            .zip(size.as_constant())
+                            .is_some_and(|(index, size)| (0..size).contains(&index)),
+                    };
+                    let is_in_range =
+                        indices.iter().zip(&self.kernel.ty(*tensor).shape).all(fills_axis)
+                            && !within.iter().any(|(_, extent)| {
+                                extent.any_value(&mut |value| value >= self.first_inside)
+                            });
                     let access = self.access(inst.results[0], *tensor, indices.clone());
                     self.reads.push(Access {
                         within: within.to_vec(),
-                        can_be_early: is_placed && always_runs && !self.has_checked,
+                        can_be_early: is_placed
+                            && (is_in_range || (always_runs && !self.has_checked)),
                         ..access
                     });
                 }
@@ -156,18 +174,25 @@ impl<'a> Survey<'a> {
                     let has_inner_reduction =
                         nest.region.any(&mut |op| matches!(op, Op::Reduce { .. }));
                     let position = is_top.then_some(position);
+                    self.add_counters(&nest.region.params, &nest.extents);
+                    let own = nest.region.params.iter().copied().zip(nest.extents.iter().cloned());
+                    let within: Vec<_> = within.iter().cloned().chain(own).collect();
+                    self.region(&nest.region, &within, false, always_runs && has_fixed_extents);
+                    let join = self.joinable(nest, None);
+                    let row = join.as_ref().map_or_else(
+                        || nest.extents[nest.extents.len() - 1].clone(),
+                        |join| join.extent(nest),
+                    );
                     self.reductions.push(Reduction {
                         inst,
                         nest,
                         combiner,
                         position,
                         has_inner_reduction,
+                        join,
+                        row,
                         has_fixed_extents,
                     });
-                    self.add_counters(&nest.region.params);
-                    let own = nest.region.params.iter().copied().zip(nest.extents.iter().cloned());
-                    let within: Vec<_> = within.iter().cloned().chain(own).collect();
-                    self.region(&nest.region, &within, false, always_runs && has_fixed_extents);
                     if let Combiner::Custom { function, .. } = combiner {
                         self.depends.extend(function.params.iter().map(|&param| (param, loops)));
                         self.region(function, &[], false, false);
@@ -178,7 +203,7 @@ impl<'a> Survey<'a> {
                 {
                     let (counter, carried) =
                         repeat.region.params.split_first().expect("a loop has a counter");
-                    self.add_counters(&[*counter]);
+                    self.add_counters(&[*counter], std::slice::from_ref(extent));
                     self.depends.extend(carried.iter().map(|&param| (param, loops)));
                     self.region(
                         &repeat.region,
@@ -221,8 +246,35 @@ impl<'a> Survey<'a> {
 
     /// How many elements an access moves for each step of `counter`, if that is a constant.
     pub fn stride(&self, access: &Access, counter: Value) -> Option<i64> {
-        let unclamped = cost::unclamped(&access.offset, counter).map(|clamped| clamped.inner);
+        let unclamped = query::unclamped(&access.offset, counter).map(|clamped| clamped.inner);
         let (slope, rest) = unclamped.as_ref().unwrap_or(&access.offset).linear_in(counter)?;
         slope.as_constant().filter(|_| self.loops_in(&[rest]) & self.loops_of(counter) == 0)
+    }
+
+    /// The loops of `nest` that can run as one with its last: those whose counters only ever index
+    /// together, and last. `write` is where the nest writes, if that is not simply its point.
+    pub fn joinable(&self, nest: &Nest, write: Option<&Access>) -> Option<Join> {
+        let counters = &nest.region.params;
+        let join_from = |first: usize| {
+            let point: Vec<Index> =
+                counters[first..].iter().map(|&counter| counter.into()).collect();
+            let fitting: Vec<&Access> = self
+                .reads
+                .iter()
+                .chain(write)
+                .filter(|access| access.indices.ends_with(&point))
+                .collect();
+            let mut uses = 0;
+            nest.region
+                .for_each_use(&mut |value| uses += usize::from(counters[first..].contains(&value)));
+            let fits = uses == fitting.len() * point.len()
+                && write.is_none_or(|write| write.indices.ends_with(&point))
+                && fitting.iter().all(|access| access.tensor < self.first_inside);
+            fits.then(|| Join {
+                loops: point.len(),
+                tensors: fitting.iter().map(|access| access.tensor).collect(),
+            })
+        };
+        (0..counters.len().saturating_sub(1)).rev().map_while(join_from).last()
     }
 }

@@ -1,0 +1,207 @@
+//! Copies of whole tensors.
+
+use tensor_kernel_kir::{Index, Value};
+
+use super::buffers::Buffer;
+use super::host::STATUS;
+use super::tiles::COUNTER;
+use super::transpose::WIDEST_TRANSPOSE;
+use super::{Emitter, Span};
+use crate::loops::{Compare, DType, Op, Pure, Type, Var};
+use crate::schedule::Tile;
+
+/// How many columns a copy between unlike layouts takes at a time, so that its lines stay cached.
+const STRIP: i64 = 64;
+
+impl Emitter<'_> {
+    /// Copies a tensor between buffers that do not overlap.
+    pub fn copy(&mut self, to: &Buffer, from: &Buffer, shape: &[Index]) {
+        if [to, from].iter().any(|buffer| buffer.strides.last() != Some(&1.into())) {
+            return self.call_general_copy(to, from, shape);
+        }
+        let (spans, lanes) = (self.wholes(shape), self.target.lanes(to.dtype.bytes()));
+        let counters: Vec<Value> = shape.iter().map(|_| self.fresh_value()).collect();
+        self.in_blocks(&spans, 3.0 / lanes as f64, &mut |emitter, block| {
+            emitter.copy_rows(to, from, &counters, block, lanes)
+        });
+    }
+
+    fn in_blocks(&mut self, spans: &[Span], each: f64, body: &mut dyn FnMut(&mut Self, &[Span])) {
+        let work = self.work_over(spans, each);
+        let axes: Vec<_> = spans
+            .iter()
+            .enumerate()
+            .map(|(axis, &span)| (span, if axis + 1 == spans.len() { STRIP } else { 1 }))
+            .collect();
+        self.share_blocks(&axes, work, body);
+    }
+
+    fn copy_rows(
+        &mut self,
+        to: &Buffer,
+        from: &Buffer,
+        counters: &[Value],
+        block: &[Span],
+        lanes: usize,
+    ) {
+        let point: Vec<Index> = counters.iter().map(|&counter| counter.into()).collect();
+        let mut loops: Vec<_> = counters
+            .iter()
+            .zip(block)
+            .map(|(&counter, &span)| (counter, span, Tile::SINGLE))
+            .collect();
+        loops[block.len() - 1].2.lanes = lanes;
+        self.nested_tiles(&loops, &mut |emitter| {
+            let element = emitter.load(from, &point);
+            emitter.store(to, &point, &element);
+        });
+    }
+
+    /// A copy between any strides is long and seldom runs, so a kernel has one for each rank and size
+    /// of element. It takes the sizes, then each buffer's address and strides, one to a word.
+    fn call_general_copy(&mut self, to: &Buffer, from: &Buffer, shape: &[Index]) {
+        let (rank, dtype) = (shape.len(), to.dtype.unsigned());
+        let function = match self.general_copies.get(&(rank, dtype)) {
+            Some(&function) => function,
+            None => self.general_copy(rank, dtype),
+        };
+        self.general_copies.insert((rank, dtype), function);
+        let mut words: Vec<Var> = shape.iter().map(|size| self.uniform(size)).collect();
+        for buffer in [to, from] {
+            let offset = self.uniform(&buffer.offset);
+            words.push(self.code.offset(buffer.base, offset, dtype.bytes()));
+            words.extend(buffer.strides.iter().map(|stride| self.uniform(stride)));
+        }
+        let arguments = vec![self.context, self.code.stack_words(&words)];
+        let status = self.code.push(Op::Call { function, arguments }, &[STATUS])[0];
+        self.propagate(status);
+    }
+
+    fn general_copy(&mut self, rank: usize, dtype: DType) -> usize {
+        let open = self.code.open_function(&[Type::Address, Type::Address]);
+        let (caller, threads) = (
+            std::mem::replace(&mut self.context, open.params[0]),
+            std::mem::replace(&mut self.may_use_threads, true),
+        );
+        let words = open.params[1];
+        let indices = |emitter: &mut Self, first: usize| -> Vec<Index> {
+            let word = |word| {
+                let word = emitter.code.load_word(words, word, COUNTER);
+                emitter.name(word)
+            };
+            (first..first + rank).map(word).collect()
+        };
+        let shape = indices(self, 0);
+        let [to, from] = [rank, 2 * rank + 1].map(|first| {
+            Buffer::new(
+                self.code.load_word(words, first, Type::Address),
+                indices(self, first + 1),
+                dtype,
+            )
+        });
+        let spans = self.wholes(&shape);
+        self.in_blocks(&spans, 1.0, &mut |emitter, block| emitter.copy_block(&to, &from, block));
+        (self.context, self.may_use_threads) = (caller, threads);
+        let success = self.success();
+        self.code.close_function(open, success)
+    }
+
+    /// Turns tiles over if the source is adjacent along its first or last axis but one, as an array in
+    /// Fortran order or a transposed view is.
+    fn copy_block(&mut self, to: &Buffer, from: &Buffer, block: &[Span]) {
+        let (last, lanes) = (block.len() - 1, self.target.lanes(to.dtype.bytes()));
+        let counters: Vec<Value> = block.iter().map(|_| self.fresh_value()).collect();
+        let is_unit = |emitter: &mut Self, buffer: &Buffer, axis: usize| {
+            let stride = emitter.uniform(&buffer.strides[axis]);
+            emitter.code.compare(Compare::Eq, stride, 1)
+        };
+        let (mut block, mut turned) = (block.to_vec(), [to.clone(), from.clone()]);
+        let mut may_turn = self.code.constant(false.into());
+        if last > 0 && (2..=WIDEST_TRANSPOSE).contains(&lanes) {
+            // The first axis changes places with the last but one if that is how the source runs.
+            let swaps = is_unit(self, from, 0);
+            for buffer in &mut turned {
+                let mut swapped = buffer.clone();
+                swapped.strides.swap(0, last - 1);
+                *buffer = self.one_of(swaps, &swapped, buffer);
+            }
+            let (first, other) = (block[0], block[last - 1]);
+            for (axis, own, swapped) in [(0, first, other), (last - 1, other, first)] {
+                let [start, end] = [(swapped.start, own.start), (swapped.end, own.end)]
+                    .map(|(a, b)| self.code.pure(Pure::Select(swaps, a, b)));
+                block[axis] = Span { start, end };
+            }
+            let (reads_along, writes_across) =
+                (is_unit(self, &turned[1], last - 1), is_unit(self, to, last));
+            may_turn = self.code.and(reads_along, writes_across);
+        }
+        let ([to, from], strip) = (turned, self.code.int(STRIP));
+        self.pieces(block[last], strip, |emitter, strip| {
+            block[last] = strip;
+            emitter.either(may_turn, |emitter, turns| {
+                match turns {
+                    true => {
+                        emitter.copy_turning(to.clone(), from.clone(), &counters, &block, lanes)
+                    }
+                    false => emitter.copy_rows(&to, &from, &counters, &block, 1),
+                }
+                Vec::new()
+            });
+        });
+    }
+
+    fn copy_turning(
+        &mut self,
+        mut to: Buffer,
+        mut from: Buffer,
+        counters: &[Value],
+        block: &[Span],
+        lanes: usize,
+    ) {
+        let (last, point): (_, Vec<Index>) =
+            (block.len() - 1, counters.iter().map(|&counter| counter.into()).collect());
+        (to.strides[last], from.strides[last - 1]) = (1.into(), 1.into());
+        let outer: Vec<_> = counters
+            .iter()
+            .zip(block)
+            .take(last - 1)
+            .map(|(&counter, &span)| (counter, span, Tile::SINGLE))
+            .collect();
+        let band = self.code.int(STRIP);
+        self.nested_tiles(&outer, &mut |emitter| {
+            emitter.pieces(block[last - 1], band, |emitter, band| {
+                let read = &mut |emitter: &mut Self| emitter.load(&from, &point);
+                let (across, along) = ((counters[last], block[last]), (counters[last - 1], band));
+                emitter.transposing(across, along, lanes, read, &mut |emitter, elements| {
+                    emitter.store(&to, &point, elements)
+                });
+            });
+        });
+    }
+
+    /// Puts each tensor in its home, as if all at once.
+    pub fn move_home(&mut self, moves: &[(Value, Buffer)]) {
+        let mut sources = Vec::new();
+        for (number, (tensor, home)) in moves.iter().enumerate() {
+            let (mut source, shape) =
+                (self.buffers[tensor].borrowed(), &self.kernel.ty(*tensor).shape);
+            let overwritten = |(earlier, home): &(Value, Buffer)| {
+                home.is_same(&source) && !home.is_same(&self.buffers[earlier])
+            };
+            if !source.is_same(home) && moves[..number].iter().any(overwritten) {
+                let aside = self.allocate_for(*tensor);
+                self.report.copy(*tensor, "set aside, as its memory is needed first");
+                self.copy(&aside, &source, shape);
+                source = aside;
+            }
+            sources.push(source);
+        }
+        for ((tensor, home), source) in moves.iter().zip(sources) {
+            if !source.is_same(home) {
+                self.report.copy(*tensor, "moved to where it must end up");
+                self.copy(home, &source, &self.kernel.ty(*tensor).shape);
+            }
+            self.release(source);
+        }
+    }
+}

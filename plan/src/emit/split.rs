@@ -1,0 +1,210 @@
+//! A long reduction, cut into parts for threads and into passes for the cache.
+
+use tensor_kernel_kir::{Index, Inst, Value};
+
+use super::buffers::Buffer;
+use super::reduce::Reduction;
+use super::region::Lifetimes;
+use super::stage::Stage;
+use super::wide::Wide;
+use super::{Emitter, Span};
+use crate::loops::{Compare, DType, Var};
+
+/// The most passes whose sums are added plainly; a longer reduction is cut into parts.
+const MOST_PASSES: i64 = 256;
+/// The most parts into which a reduction is cut for the sake of threads.
+const MOST_SHARED_PARTS: i64 = 32;
+/// The least work, in instructions, that is worth a part of its own.
+const PART_WORK: f64 = 40_000.0;
+
+/// How many rows the processor can prefetch at once, and a length up to which rows need no care.
+const STREAMS: i64 = 16;
+const SHORT_ROW: i64 = 128;
+
+/// A reduction whose outermost loop is cut into parts, which threads may share, and each part into
+/// passes over a block of results. The cuts depend on sizes alone, and so then does rounding.
+pub struct Split<'a> {
+    before: &'a [Inst],
+    reduce: &'a Inst,
+    after: &'a [Inst],
+    rows: Span,
+    pub parts: Var,
+    part_length: Var,
+    pub pass_length: Var,
+    /// The state of each part for each result, unless one pass does everything.
+    pub states: Vec<Buffer>,
+}
+
+/// One pass of a split reduction.
+#[derive(Clone, Copy)]
+pub struct Pass<'a> {
+    pub split: &'a Split<'a>,
+    part: Var,
+    pub rows: Span,
+    is_first: Var,
+    /// Whether its state is the whole reduction's.
+    is_final: Var,
+}
+
+impl Split<'_> {
+    /// The counter of the loop that is cut.
+    pub fn counter(&self) -> Value {
+        self.reduce.op.nest().expect("it is a reduction").region.params[0]
+    }
+}
+
+impl Emitter<'_> {
+    /// `each` is the work of one result.
+    pub fn split<'a>(&mut self, stage: &Stage<'a>, each: Var) -> Split<'a> {
+        let (version, body) = (self.version.clone(), &stage.nest.region.body);
+        let plan = version.split.as_ref().expect("the version has a split");
+        let (before, reduce, after) =
+            (&body[..plan.position], &body[plan.position], &body[plan.position + 1..]);
+        let extents = &reduce.op.nest().expect("it is a reduction").extents;
+        let (rows, inner) = (self.whole(&extents[0]), self.uniform(&Index::product(&extents[1..])));
+        let (length, inner) = (self.code.max(rows.end, 1), self.code.max(inner, 1));
+        let pass_length = plan.pass_terms.map_or(length, |(whole_terms, terms)| {
+            let (whole, pass) = (self.code.div(whole_terms, inner), self.code.div(terms, inner));
+            let (fits, pass) =
+                (self.code.compare(Compare::Le, length, whole), self.code.max(pass, 1));
+            self.code.select(fits, length, pass)
+        });
+        let pass_length = plan.streamed_row.as_ref().map_or(pass_length, |row| {
+            let (row, rows) = (self.uniform(row), self.code.div(STREAMS, inner));
+            let (is_long, rows) = (
+                self.code.compare(Compare::Gt, row, SHORT_ROW),
+                self.code.clamp(rows, 1, pass_length),
+            );
+            self.code.select(is_long, rows, pass_length)
+        });
+        // Results that fill few tiles cannot keep threads busy, so the reduction is cut instead.
+        let all = self.wholes(&stage.nest.extents);
+        let (results, work) = (self.work_over(&all, 1.0), self.work_over(&all, each));
+        let (affordable, is_few) = (
+            self.code.mul(work, 1.0 / PART_WORK),
+            self.code.compare(Compare::Le, results, plan.few_results as f64),
+        );
+        let affordable = self.code.cast(affordable, DType::I64);
+        let wanted = self.code.select(is_few, affordable, 1);
+        let (is_cut, is_long) = (
+            self.code.compare(Compare::Gt, wanted, 1),
+            self.code.compare(Compare::Gt, length, pass_length),
+        );
+        let (one, has_states) = (self.code.int(1), self.code.or(is_cut, is_long));
+        let cuts = self.unless_skipped(has_states, &[one.into(), length.into()], |emitter| {
+            let code = &mut emitter.code;
+            let wanted = code.clamp(wanted, 1, MOST_SHARED_PARTS);
+            let part_length = code.div_ceil(length, wanted);
+            let (part_length, longest) = (
+                code.round_up(part_length, plan.part_multiple),
+                code.mul(pass_length, MOST_PASSES),
+            );
+            let part_length = code.min(part_length, longest);
+            vec![code.div_ceil(length, part_length).into(), part_length.into()]
+        });
+        let (parts, part_length) = (cuts[0].only(), cuts[1].only());
+        let shape = [&[Span { start: rows.start, end: parts }], stage.spans].concat();
+        let empty = self.reduction_dtypes(reduce);
+        let states = empty
+            .into_iter()
+            .map(|dtype| self.allocate_spans_if(has_states, dtype, &shape))
+            .collect();
+        Split { before, reduce, after, rows, parts, part_length, pass_length, states }
+    }
+
+    pub fn passes(&mut self, stage: &Stage, spans: &[Span], split: Option<&Split>, part: Var) {
+        let Some(split) = split else {
+            return self.tiles_of(stage, spans, None);
+        };
+        let start = self.code.mul(part, split.part_length);
+        let rows = self.part_of(split.rows, start, split.part_length);
+        // An empty reduction still takes one pass, to write its results.
+        let starts = Span { end: self.code.max(rows.end, 1), ..rows };
+        self.step_through(starts, split.pass_length, |emitter, start| {
+            let own = emitter.part_of(rows, start, split.pass_length);
+            let code = &mut emitter.code;
+            let (is_first, is_last) = (
+                code.compare(Compare::Eq, start, rows.start),
+                code.compare(Compare::Eq, own.end, rows.end),
+            );
+            let is_alone = code.compare(Compare::Eq, split.parts, 1);
+            let pass =
+                Pass { split, part, rows: own, is_first, is_final: code.and(is_last, is_alone) };
+            emitter.tiles_of(stage, spans, Some(pass));
+        });
+    }
+
+    fn scalar_insts(&mut self, insts: &[Inst]) {
+        insts.iter().for_each(|inst| self.inst(inst, &mut Lifetimes::default()));
+    }
+
+    fn load_state(&mut self, stage: &Stage, split: &Split, part: Var) -> Vec<Wide> {
+        let indices = [vec![self.name(part)], stage.point()].concat();
+        split.states.iter().map(|states| self.load(states, &indices)).collect()
+    }
+
+    fn finish(&mut self, stage: &Stage, split: &Split, reduction: &Reduction, state: Vec<Wide>) {
+        let results = self.results_of(reduction.fold, state);
+        self.bind(&split.reduce.results, results);
+        self.scalar_insts(split.after);
+        self.sink(stage);
+    }
+
+    pub fn tile_of_pass(
+        &mut self,
+        stage: &Stage,
+        Pass { split, part, rows, is_first, is_final }: Pass,
+    ) {
+        self.scalar_insts(split.before);
+        let mut reduction = self.reduction(split.reduce);
+        reduction.spans[0] = rows;
+        let own = self.fold_all(&mut reduction);
+        let (own, is_later) = (self.expand_all(&own, self.every_axis()), self.code.not(is_first));
+        let state = self.unless_skipped(is_later, &own, |emitter| {
+            let earlier = emitter.load_state(stage, split, part);
+            emitter.append(reduction.fold, &earlier, &own)
+        });
+        self.either(is_final, |emitter, is_final| {
+            if is_final {
+                emitter.finish(stage, split, &reduction, state.clone());
+            } else {
+                let indices = [vec![emitter.name(part)], stage.point()].concat();
+                split
+                    .states
+                    .iter()
+                    .zip(&state)
+                    .for_each(|(states, state)| emitter.store(states, &indices, state));
+            }
+            Vec::new()
+        });
+    }
+
+    /// Folds the states of the parts, in order, and computes the results from them.
+    pub fn join_parts(&mut self, stage: &Stage, split: &Split) {
+        let version = self.version.clone();
+        let mut loops =
+            self.loops(stage, &[version.outer.as_slice(), &version.inner].concat(), stage.spans);
+        loops.iter_mut().for_each(|(.., tile)| tile.copies = 1);
+        let threads = std::mem::replace(&mut self.may_use_threads, false);
+        self.nested_tiles(&loops, &mut |emitter| {
+            emitter.scalar_insts(split.before);
+            let reduction = emitter.reduction(split.reduce);
+            let (all, empty) = (
+                Span { start: split.rows.start, end: split.parts },
+                emitter.expand_all(&reduction.empty, emitter.every_axis()),
+            );
+            let add_part = |emitter: &mut Self, part: Var, earlier: Vec<Wide>| {
+                let own = emitter.load_state(stage, split, part);
+                emitter.append(reduction.fold, &earlier, &own)
+            };
+            let state = match reduction.fold.is_float_sum() {
+                true => emitter.long_sums(all, 1, &empty, |emitter, part, earlier, _| {
+                    add_part(emitter, part, earlier)
+                }),
+                false => emitter.carry(all, 1, &empty, add_part),
+            };
+            emitter.finish(stage, split, &reduction, state);
+        });
+        self.may_use_threads = threads;
+    }
+}

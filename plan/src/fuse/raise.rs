@@ -1,0 +1,124 @@
+//! Turns `for` loops into nests, so that they run as the same mathematics in index notation would.
+
+use tensor_kernel_kir::dependence::Sharing;
+use tensor_kernel_kir::{Binary, Combiner, Index, IndexOp, Inst, Loop, Nest, Op, Update, Value};
+
+use super::hazards;
+use super::rewrite::{Goal, Rewriter};
+use crate::cost;
+use crate::query;
+
+impl<'k> Rewriter<'k> {
+    /// The results of a loop whose iterations are independent, computed by nests.
+    pub fn as_nest(
+        &mut self,
+        repeat: &'k Loop,
+        extent: &Index,
+        initial: &[Value],
+    ) -> Option<Vec<Value>> {
+        let (kernel, region) = (self.old, &repeat.region);
+        let sharing = self
+            .old_loops
+            .independent
+            .get(&region.params[0])
+            .filter(|_| matches!(self.goal, Goal::Inline(_)))?;
+        let facts = self.new.facts();
+        let is_kept_as_scalar = |(&old, &new): (&Value, &Value)| {
+            kernel.ty(old).is_scalar() != self.new.ty(new).is_scalar()
+        };
+        let extent = &facts.operation(IndexOp::Max, extent.clone(), Index::ZERO);
+        if !facts.is_small(extent) || repeat.initial.iter().zip(initial).any(is_kept_as_scalar) {
+            return None;
+        }
+        let changed: Vec<usize> = (0..initial.len())
+            .filter(|&which| region.results[which] != region.params[which + 1])
+            .collect();
+        let last_steps: Vec<&Inst> = changed
+            .iter()
+            .map(|&which| query::definition(region, region.results[which]))
+            .collect::<Option<_>>()?;
+        let others: Vec<&Inst> = region
+            .body
+            .iter()
+            .filter(|inst| !last_steps.iter().any(|last| std::ptr::eq(*last, *inst)))
+            .collect();
+        let mut uses = Vec::new();
+        region.for_each_use(&mut |value| uses.push(value));
+        let use_count = |value: Value| uses.iter().filter(|&&used| used == value).count();
+        if changed.is_empty()
+            || others.iter().any(|inst| query::makes_tensors(kernel, inst))
+            || region.any(&mut |op| matches!(op, Op::Print { .. }))
+            || changed.iter().any(|&which| use_count(region.results[which]) > 1)
+        {
+            return None;
+        }
+        let prefix = |rewriter: &mut Self, counter: &Index| {
+            let counter = rewriter.new.index(counter);
+            rewriter.bind(&region.params, &[&[counter], initial].concat());
+            others.iter().for_each(|inst| rewriter.inst(inst));
+        };
+        let mut results = initial.to_vec();
+        if let (&[which], &[&Inst { op: Op::Binary(op, a, b), .. }]) =
+            (changed.as_slice(), last_steps.as_slice())
+        {
+            let total = region.params[which + 1];
+            let (Sharing::Accumulated(fold), true) = (sharing[which], use_count(total) == 1) else {
+                return None;
+            };
+            let term = if a == total { b } else { Some(a).filter(|_| b == total)? };
+            if op != fold && op != Binary::ContractedAdd {
+                return None;
+            }
+            let Nest { extents, region } = self.nest(vec![extent.clone()], |rewriter, point| {
+                prefix(rewriter, &point[0]);
+                vec![rewriter.value(term)]
+            });
+            let folded = self.new.reduce(extents, region, Combiner::Operator(fold))[0];
+            results[which] = self.new.binary(fold, initial[which], folded);
+            return Some(results);
+        }
+        let update = |(&which, last): (&usize, &&'k Inst)| match &last.op {
+            Op::Update(update)
+                if update.target == region.params[which + 1]
+                    && sharing[which] == Sharing::Disjoint =>
+            {
+                Some(update)
+            }
+            _ => None,
+        };
+        let updates: Vec<&Update> =
+            changed.iter().zip(&last_steps).map(update).collect::<Option<_>>()?;
+        let inner = &updates[0].nest.extents;
+        let is_cheap = || others.iter().all(|inst| cost::of_op(&inst.op) == 0.0);
+        let is_fixed =
+            !inner.iter().any(|extent| extent.any_value(&mut |value| value >= region.params[0]));
+        if !(updates.iter().all(|update| update.distinct && update.nest.extents == *inner)
+            && is_fixed
+            && (inner.is_empty() || is_cheap()))
+        {
+            return None;
+        }
+        let extents = [vec![extent.clone()], self.indices(inner)].concat();
+        let nest = self.nest(extents.clone(), |rewriter, point| {
+            prefix(rewriter, &point[0]);
+            updates
+                .iter()
+                .flat_map(|update| rewriter.splice_at(&update.nest, &point[1..]))
+                .collect()
+        });
+        if let (&[which], &[update]) = (changed.as_slice(), updates.as_slice()) {
+            results[which] = self.new.update(Update { target: initial[which], nest, ..*update });
+            return Some(results);
+        }
+        // Several tensors may each depend on the others' old elements, so all are computed first.
+        let targets =
+            changed.iter().zip(updates).map(|(&which, update)| (initial[which], update.combine));
+        let updates =
+            hazards::through_temporaries(&mut self.new, nest, &targets.collect::<Vec<_>>(), true);
+        changed
+            .iter()
+            .zip(updates)
+            .for_each(|(&which, update)| results[which] = self.new.update(update));
+        Some(results)
+    }
+}

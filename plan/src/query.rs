@@ -1,0 +1,151 @@
+//! Questions about KIR that several passes ask.
+
+use tensor_kernel_kir::{
+    FailureKind, Index, IndexOp, Inst, Kernel, Loop, Op, Region, Update, Value,
+};
+
+/// The product of some extents, if all are literals.
+pub fn literal_count(extents: &[Index]) -> Option<i64> {
+    extents.iter().try_fold(1_i64, |count, extent| count.checked_mul(extent.as_constant()?))
+}
+
+/// Point number `number`, in row-major order, of a box with literal extents.
+pub fn literal_point(extents: &[Index], mut number: i64) -> Vec<Index> {
+    let mut point = vec![Index::ZERO; extents.len()];
+    for (index, extent) in point.iter_mut().zip(extents).rev() {
+        *index = (number % extent.constant_term()).into();
+        number /= extent.constant_term();
+    }
+    point
+}
+
+/// Whether `op` must run where it stands even if nothing uses its results.
+pub fn has_effects(kernel: &Kernel, op: &Op) -> bool {
+    op.any(&mut |op| match op {
+        Op::Check { site, .. } => {
+            kernel.sites[site.0 as usize].kind == Some(FailureKind::Assertion)
+        }
+        op => matches!(op, Op::Print { .. } | Op::Extern { .. }),
+    })
+}
+
+/// Whether `inst`, or anything in it, defines a tensor that is not a constant.
+pub fn makes_tensors(kernel: &Kernel, inst: &Inst) -> bool {
+    let is_tensor = |&value| !kernel.ty(value).is_scalar();
+    (!matches!(inst.op, Op::Table(_)) && inst.results.iter().any(is_tensor))
+        || inst
+            .op
+            .regions()
+            .into_iter()
+            .flat_map(|region| &region.body)
+            .any(|inst| makes_tensors(kernel, inst))
+}
+
+/// The oldest value that is defined inside `op`: those that it takes from outside are all older.
+pub fn first_value_inside(op: &Op) -> Value {
+    op.regions().into_iter().map(first_value_of).min().unwrap_or(Value(u32::MAX))
+}
+
+/// The oldest value that `region` defines, at any depth.
+pub fn first_value_of(region: &Region) -> Value {
+    let defined =
+        |inst: &Inst| inst.results.iter().copied().chain([first_value_inside(&inst.op)]).min();
+    let first = region.params.first().copied();
+    first.or_else(|| region.body.iter().filter_map(defined).min()).unwrap_or(Value(u32::MAX))
+}
+
+/// Where an update writes, seeing into the indices that its own region computes.
+pub fn written_indices(update: &Update) -> Vec<Index> {
+    let region = &update.nest.region;
+    let index = |value: &Value| match definition(region, *value).map(|inst| &inst.op) {
+        Some(Op::Index(index)) => index.clone(),
+        Some(Op::Const(constant)) => (constant.bits() as i64).into(),
+        _ => (*value).into(),
+    };
+    region.results[..region.results.len() - 1].iter().map(index).collect()
+}
+
+pub fn written_element(update: &Update) -> Value {
+    update.nest.region.results[update.nest.region.results.len() - 1]
+}
+
+/// Whether an iteration changes carried tensor number `which` without ever copying or replacing it:
+/// each version of it is dead once the next exists.
+pub fn is_changed_in_place(repeat: &Loop, which: usize) -> bool {
+    let region = &repeat.region;
+    in_place_source(region, region.results[which]) == Some(region.params[which + 1])
+}
+
+/// The tensor from outside `region` that becomes `tensor` by writes in place alone.
+fn in_place_source(region: &Region, mut tensor: Value) -> Option<Value> {
+    for (position, inst) in region.body.iter().enumerate().rev() {
+        let Some(which) = inst.results.iter().position(|&result| result == tensor) else {
+            continue;
+        };
+        let source = match &inst.op {
+            Op::Update(update) => update.target,
+            Op::Loop(inner)
+                if is_changed_in_place(inner, which)
+                    && is_handed_over(inner, inner.initial[which]) =>
+            {
+                inner.initial[which]
+            }
+            Op::If { then, otherwise, .. } => {
+                let [then, otherwise] =
+                    [then, otherwise].map(|side| in_place_source(side, side.results[which]));
+                then.filter(|_| then == otherwise)?
+            }
+            _ => return None,
+        };
+        let mut used_later = region.results.contains(&source);
+        for later in &region.body[position + 1..] {
+            later.op.for_each_use(&mut |value| used_later |= value == source);
+        }
+        if used_later {
+            return None;
+        }
+        tensor = source;
+    }
+    Some(tensor)
+}
+
+/// Whether a loop's only use of `tensor` is as one initial value, so that it can take its memory.
+pub fn is_handed_over(repeat: &Loop, tensor: Value) -> bool {
+    let mut uses = repeat.initial.iter().filter(|&&initial| initial == tensor).count();
+    repeat.region.for_each_use(&mut |value| uses += usize::from(value == tensor));
+    uses == 1
+}
+
+/// The instruction directly in `region` that defines `value`.
+pub fn definition(region: &Region, value: Value) -> Option<&Inst> {
+    region.body.iter().rev().find(|inst| inst.results.contains(&value))
+}
+
+/// An index that is `inner` except where it is held at one of `edges`.
+pub struct Unclamped {
+    pub inner: Index,
+    pub edges: Vec<Index>,
+}
+
+/// Takes the `min`s and `max`es off an index that otherwise steps by one with `counter`.
+pub fn unclamped(index: &Index, counter: Value) -> Option<Unclamped> {
+    let (mut inner, mut edges) = (index.clone(), Vec::new());
+    let moving_operation = |index: &Index| {
+        index
+            .atoms()
+            .find(|atom| {
+                atom.as_operation().is_some() && atom.any_value(&mut |value| value == counter)
+            })
+            .cloned()
+    };
+    while let Some(atom) = moving_operation(&inner) {
+        let (IndexOp::Min | IndexOp::Max, a, b) = atom.as_operation()? else { return None };
+        let (moving, edge) = if a.mentions(counter) { (a, b) } else { (b, a) };
+        let (scale, rest) = inner.factor(&atom);
+        edges.push(&scale * edge + &rest);
+        inner = scale * moving + rest;
+    }
+    let steps_by_one = inner.linear_in(counter)?.0 == 1.into();
+    (steps_by_one && !edges.is_empty() && !edges.iter().any(|edge| edge.mentions(counter)))
+        .then_some(Unclamped { inner, edges })
+}

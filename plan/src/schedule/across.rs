@@ -1,0 +1,260 @@
+//! Schedules that put the points of one axis in lanes, and tile other loops to reuse what is loaded.
+
+use tensor_kernel_kir::{Binary, Combiner, Index, Op, Value};
+
+use super::choose::{Chooser, HEAVY_BODY, LIGHT_BODY, LONGEST_PLAIN_SUM, MEDIUM_BODY};
+use super::survey::Access;
+use super::{Guard, Kind, Pack, Version};
+use crate::cost::LONGEST_SHUFFLED_STRIDE;
+use crate::query::{self, literal_count};
+
+/// How much of the first and second level of cache packed operands and running results may fill.
+const FIRST_CACHE: i64 = 16 * 1024;
+const SECOND_CACHE: i64 = 384 * 1024;
+/// How many rows of a transposed operand are turned over at a time.
+const BAND_ROWS: i64 = 64;
+
+impl Chooser<'_> {
+    pub fn across(&self, axis: usize, may_pack: bool, mut version: Version) -> Version {
+        let (vector, extent, survey) = (self.counter(axis), &self.extents[axis], &self.survey);
+        let reuse = self.reuse_axis(vector);
+        version.vector = Some(vector);
+        self.tile_registers(axis, reuse, may_pack, &mut version);
+
+        let band = survey.reads.iter().find_map(|read| {
+            self.turning_axis(read, vector)
+                .filter(|_| self.reuses(read, vector).is_none() && reuse.is_none())
+        });
+        let is_packed = |read: &&Access| {
+            (band.is_some() && self.turning_axis(read, vector) == band)
+                || (may_pack && self.gains_from_packing(read, vector, reuse))
+        };
+        let (packed, unpacked): (Vec<&Access>, Vec<&Access>) =
+            survey.reads.iter().partition(is_packed);
+        let inside: Vec<usize> = reuse.into_iter().chain(band).collect();
+        version.band = band.map(|band| (band, self.shuffle.pick(BAND_ROWS, &[5, BAND_ROWS])));
+        version.packs = packed.iter().map(|read| self.pack(read, vector, &inside)).collect();
+        self.shape_rows(axis, &mut version);
+
+        let walks_rows = |read: &&Access| {
+            survey.moves_with(read, vector)
+                && read.within.first().is_some_and(|&(counter, _)| survey.moves_with(read, counter))
+        };
+        let streams = (reuse.is_none() || !may_pack) && unpacked.iter().any(walks_rows);
+        let pass_terms = (LONGEST_PLAIN_SUM, LONGEST_PLAIN_SUM / 2);
+        version.split = self.split(
+            Some(self.shuffle.pick(pass_terms, &[pass_terms, (5, 3)])),
+            streams.then(|| extent.clone()),
+        );
+        self.bound_reductions(&mut version);
+        if !packed.is_empty() && !survey.reductions.is_empty() {
+            version.guards.push(Guard::AtLeast(
+                extent.clone(),
+                (version.tile(vector).lanes as i64 / 2).max(2),
+            ));
+        }
+
+        let others =
+            self.axes.iter().copied().filter(|&other| other != axis && !inside.contains(&other));
+        let is_outer = |&other: &usize| {
+            streams || packed.iter().any(|read| survey.moves_with(read, self.counter(other)))
+        };
+        (version.outer, version.inner) = others.partition(is_outer);
+        version.inner.extend(inside.into_iter().chain([axis]));
+        // Blocks along the vector axis pack different elements; blocks along the others pack the same.
+        let mut shared = version.inner.clone();
+        shared.rotate_right(usize::from(!packed.is_empty()));
+        version.shared = [version.outer.clone(), shared].concat();
+        let strip_bytes =
+            match version.inner.iter().any(|&other| other != axis && !self.is_record(other)) {
+                _ if band.is_some() => 2 * FIRST_CACHE,
+                _ if streams => 4 * FIRST_CACHE,
+                true => SECOND_CACHE,
+                false => FIRST_CACHE,
+            };
+        version.strip_bytes = (streams || !packed.is_empty())
+            .then(|| self.shuffle.pick(strip_bytes, &[1, strip_bytes]));
+        version
+    }
+
+    /// Whether each point has a loop in which every step waits for the last.
+    fn has_chain(&self) -> bool {
+        matches!(self.kind, Kind::Scan(..))
+            || self.nest.region.any(&mut |op| matches!(op, Op::Loop(_) | Op::Reduce { .. }))
+    }
+
+    /// Fills the registers with copies along `axis`, and along `reuse` or an outer reduction.
+    fn tile_registers(
+        &self,
+        axis: usize,
+        reuse: Option<usize>,
+        may_pack: bool,
+        version: &mut Version,
+    ) {
+        let (vector, extent, reductions) =
+            (self.counter(axis), &self.extents[axis], &self.survey.reductions);
+        let (size, reads, is_roomy) =
+            (self.body_size(), self.survey.reads.len(), self.target.registers() >= 32);
+        let (rows, columns) = match size {
+            0..=LIGHT_BODY if self.has_chain() => {
+                let has_room = is_roomy || (reuse.is_none() && reductions.len() < 2);
+                (if may_pack { 6 } else { 4 }, if has_room { 4 } else { 2 })
+            }
+            // A window is one long chain of additions, which only other copies can overlap.
+            _ if !self.has_chain() && reads > LIGHT_BODY && size <= 4 * reads.min(64) => (1, 4),
+            0..=MEDIUM_BODY => (2, if is_roomy || reuse.is_none() { 2 } else { 1 }),
+            0..=HEAVY_BODY if is_roomy => (1, 2),
+            _ => (1, 1),
+        };
+        version.tiles.insert(vector, self.tile(extent, columns, self.lanes(vector, extent)));
+        if let Some(reuse) = reuse {
+            let rows = if self.is_record(reuse) { 4 } else { rows };
+            version
+                .tiles
+                .insert(self.counter(reuse), self.tile(&self.nest.extents[reuse], rows, 1));
+            return;
+        }
+        // The terms of an outer reduction can share loads just as results can.
+        for outer in
+            reductions.iter().filter(|outer| outer.has_inner_reduction && outer.position.is_some())
+        {
+            if size <= LIGHT_BODY
+                && outer.may_reorder()
+                && self.survey.may_tile(outer.last_counter())
+            {
+                let extent = &outer.nest.extents[outer.nest.extents.len() - 1];
+                version.tiles.insert(
+                    outer.last_counter(),
+                    self.tile(extent, if is_roomy { 4 } else { 3 }, 1),
+                );
+            }
+        }
+    }
+
+    /// Decides how the vector loop begins and ends: what joins it, where it aligns, and its edges.
+    fn shape_rows(&self, axis: usize, version: &mut Version) {
+        let (vector, rank) = (self.counter(axis), self.nest.extents.len());
+        let join = self.join.clone().filter(|_| axis + 1 == rank);
+        // Aligning pays on one long row whose time goes on memory, and not on many short ones.
+        let pays = join.as_ref().map_or(1, |join| join.loops) == rank
+            && self.body_size() <= 2 * LIGHT_BODY;
+        version.aligns_stores = self.shuffle.pick(pays, &[true, false])
+            && version.packs.is_empty()
+            && !self.has_chain();
+        version.joins.extend(join.map(|join| (vector, join)));
+        for index in self.survey.reads.iter().filter_map(|read| read.indices.last()) {
+            let is_known = !index.any_value(&mut |value| value > self.counter(rank - 1));
+            let clamp =
+                query::unclamped(index, vector).map(|clamped| (index.clone(), clamped.inner));
+            version
+                .clamps
+                .extend(clamp.filter(|clamp| is_known && !version.clamps.contains(clamp)));
+        }
+    }
+
+    /// Whether a read that several tiles share is scattered, or too large to stay in cache as it lies.
+    fn gains_from_packing(&self, read: &Access, vector: Value, reuse: Option<usize>) -> bool {
+        let rows = reuse.filter(|&reuse| !self.is_record(reuse));
+        if self.reuses(read, vector).is_none()
+            || rows.is_some_and(|rows| self.survey.moves_with(read, self.counter(rows)))
+        {
+            return false;
+        }
+        let is_large = literal_count(&self.survey.kernel.ty(read.tensor).shape)
+            .is_none_or(|count| count > FIRST_CACHE / 4);
+        let gains = !self.is_contiguous(read, vector)
+            || (rows.is_some() && !read.within.is_empty() && is_large);
+        self.shuffle.pick(gains, &[true, false])
+    }
+
+    /// `inside` has the axes other than `vector` that vary within one block.
+    fn pack(&self, read: &Access, vector: Value, inside: &[usize]) -> Pack {
+        let (mut loops, other_loops): (Vec<_>, Vec<_>) = read
+            .within
+            .iter()
+            .cloned()
+            .partition(|&(counter, _)| self.survey.moves_with(read, counter));
+        let axes = inside.iter().map(|&axis| (self.counter(axis), self.nest.extents[axis].clone()));
+        loops.extend(axes.filter(|&(counter, _)| self.survey.moves_with(read, counter)));
+        let is_along = |(counter, extent): &&(Value, Index)| {
+            self.survey.stride(read, *counter) == Some(1)
+                && extent.as_constant().is_none_or(|extent| extent > 4)
+        };
+        let along = loops
+            .iter()
+            .find(is_along)
+            .map(|&(counter, _)| counter)
+            .filter(|_| !self.is_contiguous(read, vector));
+        Pack {
+            read: read.value,
+            tensor: read.tensor,
+            indices: read.indices.clone(),
+            loops,
+            along,
+            other_loops,
+        }
+    }
+
+    /// The axis along which a read is adjacent, if it is better turned over than gathered along `vector`.
+    pub fn turning_axis(&self, read: &Access, vector: Value) -> Option<usize> {
+        let is_far = self
+            .survey
+            .stride(read, vector)
+            .is_none_or(|stride| stride.abs() > LONGEST_SHUFFLED_STRIDE);
+        let is_axis = self.axes.iter().any(|&axis| self.counter(axis) == vector);
+        let is_wide = self.survey.kernel.ty(read.tensor).dtype.bytes() >= 4;
+        let is_simple = is_axis
+            && is_wide
+            && read.can_be_early
+            && self.survey.reductions.is_empty()
+            && read.within.is_empty()
+            && !matches!(self.kind, Kind::Scan(..));
+        let is_along = |&axis: &usize| {
+            self.survey.stride(read, self.counter(axis)) == Some(1)
+                && self.literal(axis).is_none_or(|extent| extent > 4)
+        };
+        self.axes
+            .iter()
+            .copied()
+            .find(is_along)
+            .filter(|_| is_far && is_simple && self.survey.moves_with(read, vector))
+    }
+
+    /// Guards a version so that its innermost loops need neither compensation nor wide positions.
+    fn bound_reductions(&self, version: &mut Version) {
+        let positions = || {
+            self.survey
+                .reductions
+                .iter()
+                .filter(|reduction| matches!(reduction.combiner, Combiner::Position(_)))
+        };
+        version.short_positions = positions().all(|reduction| reduction.has_fixed_extents);
+        if version.short_positions {
+            version.guards.extend(
+                positions().map(|reduction| {
+                    Guard::AtMost(reduction.nest.extents.clone(), i32::MAX.into())
+                }),
+            );
+        }
+        for reduction in
+            self.survey.reductions.iter().filter(|reduction| reduction.has_fixed_extents)
+        {
+            let (result, extents) = (reduction.inst.results[0], &reduction.nest.extents);
+            if *reduction.combiner != Combiner::Operator(Binary::Add)
+                || !self.survey.kernel.ty(result).dtype.is_float()
+            {
+                continue;
+            }
+            let is_split = version
+                .split
+                .as_ref()
+                .is_some_and(|split| Some(split.position) == reduction.position);
+            if is_split && extents.len() > 1 {
+                version.guards.push(Guard::AtMost(extents[1..].to_vec(), LONGEST_PLAIN_SUM / 2));
+            } else if reduction.position.is_none() {
+                version.guards.push(Guard::AtMost(extents.clone(), LONGEST_PLAIN_SUM));
+            }
+            version.plain_sums.extend((is_split || reduction.position.is_none()).then_some(result));
+        }
+    }
+}
