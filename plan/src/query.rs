@@ -121,13 +121,14 @@ pub fn definition(region: &Region, value: Value) -> Option<&Inst> {
     region.body.iter().rev().find(|inst| inst.results.contains(&value))
 }
 
-/// An index that is `inner` except where it is held at one of `edges`.
+/// An index that is `inner` except near the ends of its axis.
 pub struct Unclamped {
     pub inner: Index,
-    pub edges: Vec<Index>,
+    /// Where it is held there, unless it wraps round.
+    pub edges: Option<Vec<Index>>,
 }
 
-/// Takes the `min`s and `max`es off an index that otherwise steps by one with `counter`.
+/// Takes the `min`s and `max`es, or the `%`, off an index that otherwise steps by one with `counter`.
 pub fn unclamped(index: &Index, counter: Value) -> Option<Unclamped> {
     let (mut inner, mut edges) = (index.clone(), Vec::new());
     let moving_operation = |index: &Index| {
@@ -138,6 +139,29 @@ pub fn unclamped(index: &Index, counter: Value) -> Option<Unclamped> {
             })
             .cloned()
     };
+    if let Some(atom) = moving_operation(index)
+        && let Some((IndexOp::Rem, dividend, period)) = atom.as_operation()
+    {
+        // Whole periods are added only to keep the dividend from going negative.
+        let periods = period.as_atom().map_or_else(
+            || {
+                period
+                    .as_constant()
+                    .map_or(0, |period| {
+                        (dividend.constant_term().saturating_add(period / 2))
+                            .checked_div(period)
+                            .unwrap_or(0)
+                    })
+                    .into()
+            },
+            |period| dividend.factor(period).0,
+        );
+        let (scale, rest) = index.factor(&atom);
+        let inner = dividend - periods * period + &rest;
+        let is_simple = scale == 1.into() && !rest.mentions(counter) && !period.mentions(counter);
+        return (is_simple && inner.linear_in(counter)?.0 == 1.into())
+            .then_some(Unclamped { inner, edges: None });
+    }
     while let Some(atom) = moving_operation(&inner) {
         let (IndexOp::Min | IndexOp::Max, a, b) = atom.as_operation()? else { return None };
         let (moving, edge) = if a.mentions(counter) { (a, b) } else { (b, a) };
@@ -147,5 +171,5 @@ pub fn unclamped(index: &Index, counter: Value) -> Option<Unclamped> {
     }
     let steps_by_one = inner.linear_in(counter)?.0 == 1.into();
     (steps_by_one && !edges.is_empty() && !edges.iter().any(|edge| edge.mentions(counter)))
-        .then_some(Unclamped { inner, edges })
+        .then_some(Unclamped { inner, edges: Some(edges) })
 }

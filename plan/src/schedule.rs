@@ -133,8 +133,11 @@ impl Version {
         self.reductions.contains(&reduction.results[0])
     }
 
-    /// The widest vector that it uses.
-    pub fn lanes(&self) -> usize {
-        self.tiles.values().map(|tile| tile.lanes).max().unwrap_or(1)
+    /// About how many times less work it does than scalar code: lanes share instructions, and rows
+    /// of a register tile share loads.
+    pub fn speed_up(&self) -> f64 {
+        let lanes = self.tiles.values().map(|tile| tile.lanes).max().unwrap_or(1);
+        let has_rows = self.tiles.values().any(|tile| tile.lanes == 1 && tile.copies > 4);
+        lanes as f64 * if has_rows { 3.0 } else { 1.0 }
     }
 }

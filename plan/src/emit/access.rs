@@ -8,6 +8,9 @@ use super::wide::Wide;
 use crate::cost::LONGEST_SHUFFLED_STRIDE;
 use crate::loops::{Compare, DType, Op, Pure, Scalar, Type, Var};
 
+/// How far back offsets are traced to see that they are not data.
+const FORMULA_DEPTH: usize = 8;
+
 /// How the lanes of an access lie in memory.
 #[derive(Clone, Copy)]
 enum Lanes {
@@ -157,6 +160,24 @@ impl Emitter<'_> {
             Lanes::Stride(_) | Lanes::Likely { .. } | Lanes::Apart => {
                 Op::Gather { base: address, offsets: self.offsets_by(spread), mask }
             }
+            // Offsets that come from counters alone are usually in a row, but for a few at an edge.
+            Lanes::Scattered if self.code.is_formula(spread, FORMULA_DEPTH) => {
+                let (first, ramp) =
+                    (self.code.lane(spread, 0), self.code.ramp(DType::I64, lanes, 1));
+                let in_a_row = self.code.add(first, ramp);
+                let strays = self.code.compare(Compare::Ne, spread, in_a_row);
+                let strays = self.code.pure(Pure::Any(strays));
+                return self.either_vars(strays, |emitter, strays| {
+                    let op = match strays {
+                        true => Op::Gather { base: address, offsets: spread, mask },
+                        false => Op::Load {
+                            address: emitter.code.offset(address, first, dtype.bytes()),
+                            mask,
+                        },
+                    };
+                    emitter.code.push(op, &[ty])
+                })[0];
+            }
             Lanes::Scattered => Op::Gather { base: address, offsets: spread, mask },
         };
         self.code.push(op, &[ty])[0]
@@ -201,9 +222,56 @@ impl Emitter<'_> {
         let mask = self.mask_of(&access);
         let value =
             if buffer.dtype == DType::Bool { self.cast(value, DType::U8) } else { value.clone() };
-        self.each([&access.address, &access.spread, &mask, &value], |emitter, operands| {
-            emitter.store_part(access.lanes, operands);
-        });
+        let (_, mut parts) =
+            self.each([&access.address, &access.spread, &mask, &value], |_, operands| operands);
+        if let Lanes::Stride(stride @ 2..=LONGEST_SHUFFLED_STRIDE) = access.lanes {
+            parts = self.store_records(stride as usize, parts);
+        }
+        parts.into_iter().for_each(|operands| self.store_part(access.lanes, operands));
+    }
+
+    /// Weaves together the parts that between them fill `stride` adjacent places, and stores those as
+    /// whole vectors. Gives back the other parts.
+    fn store_records(&mut self, stride: usize, mut parts: Vec<[Var; 4]>) -> Vec<[Var; 4]> {
+        let lanes = self.vector_axis().map_or(1, |axis| axis.lanes);
+        let mut others = Vec::new();
+        while let Some(&first @ [address, _, active, _]) = parts.first() {
+            let (base, start) = self.code.split_address(address);
+            let field = |field: usize| {
+                parts.iter().position(|part| {
+                    self.code.split_address(part[0]) == (base, start + field as i64)
+                        && part[2] == active
+                })
+            };
+            let Some(fields) = (0..stride)
+                .map(field)
+                .collect::<Option<Vec<usize>>>()
+                .filter(|_| self.code.as_int(active) == Some(1))
+            else {
+                others.push(first);
+                parts.remove(0);
+                continue;
+            };
+            let values: Vec<Var> =
+                fields.iter().map(|&field| self.code.splat(parts[field][3], lanes)).collect();
+            for start in (0..stride).map(|vector| vector * lanes) {
+                let woven = values.iter().enumerate().fold(values[0], |woven, (field, &value)| {
+                    let source = |lane: usize| {
+                        if (start + lane) % stride == field {
+                            lanes + (start + lane) / stride
+                        } else {
+                            lane
+                        }
+                    };
+                    self.code.pure(Pure::Shuffle(woven, value, (0..lanes).map(source).collect()))
+                });
+                let at = self.code.offset(address, start as i64, self.code.dtype(woven).bytes());
+                self.code.store(at, woven);
+            }
+            let mut positions = 0..;
+            parts.retain(|_| positions.next().is_some_and(|position| !fields.contains(&position)));
+        }
+        others
     }
 
     fn store_part(&mut self, kind: Lanes, operands: [Var; 4]) {

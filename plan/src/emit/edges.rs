@@ -1,4 +1,4 @@
-//! Reads at clamped indices, which are contiguous everywhere but at the edges.
+//! Reads at clamped or wrapped indices, which are contiguous everywhere but at the edges.
 
 use tensor_kernel_kir::Index;
 
@@ -55,7 +55,10 @@ impl Emitter<'_> {
             |index: &Index| !index.any_value(&mut |value| self.scalars[&value].axes & bit != 0);
         match clamped {
             Some(clamped)
-                if indices[..indices.len() - 1].iter().chain(&clamped.edges).all(is_uniform) =>
+                if indices[..indices.len() - 1]
+                    .iter()
+                    .chain(clamped.edges.iter().flatten())
+                    .all(is_uniform) =>
             {
                 self.load_clamped(buffer, indices, &clamped)
             }
@@ -91,8 +94,11 @@ impl Emitter<'_> {
                         &[row, std::slice::from_ref(&clamped.inner)].concat(),
                     )];
                 }
+                let Some(edges) = &clamped.edges else {
+                    return vec![emitter.load_plainly(buffer, indices)];
+                };
                 let (inside, _) = load_where(emitter, &clamped.inner);
-                vec![clamped.edges.iter().fold(inside, |loaded, edge| {
+                vec![edges.iter().fold(inside, |loaded, edge| {
                     let (element, is_own) = load_where(emitter, edge);
                     emitter.select(&is_own, &element, &loaded)
                 })]

@@ -37,7 +37,8 @@ fn preamble(kernel: &Kernel) -> (Vec<&Inst>, Vec<&Inst>) {
             matches!(op, Op::ArgumentSize { items, .. } | Op::Argument { items, .. } if !items.is_empty())
                 || matches!(op, Op::Loop(_))
         });
-        is_early &= !is_heard && !(has_printed && query::has_effects(kernel, &inst.op)) && !(needs_checks && has_late_check);
+        let must_wait = is_heard || (has_printed && query::has_effects(kernel, &inst.op)) || (needs_checks && has_late_check);
+is_early &= !must_wait;
         has_printed |= is_heard;
         if !is_early {
             late.extend(&inst.results);

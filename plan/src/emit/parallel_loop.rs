@@ -40,7 +40,7 @@ impl Emitter<'_> {
         };
         let accumulated: Vec<_> = repeat.initial.iter().zip(sharing).map(accumulated).collect();
         // A piece must do enough work to pay for starting it, and for its own copies.
-        let mut overhead = self.work_over(&[], SHARED_WORK / 2.0);
+        let mut overhead = self.work_over(&[], SHARED_WORK);
         for (_, ty) in accumulated.iter().flatten() {
             let spans = self.wholes(&ty.shape);
             let copying = self.work_over(&spans, 32.0);

@@ -103,7 +103,7 @@ impl Emitter<'_> {
         // Neither side is negative. No instruction divides integers in lanes, but an `f64` quotient
         // rounds down to the right one while the dividend is exact.
         let in_lanes = (a.axes | b.axes) & self.vector_bit() != 0 && self.target.masks_are_free();
-        let quotient = if in_lanes && !divisor.is_some_and(|divisor| divisor.count_ones() == 1) {
+        let quotient = if in_lanes && divisor.is_none_or(|divisor| divisor.count_ones() != 1) {
             let is_huge = self.zip([&a], |code, [a]| code.compare(Compare::Ge, a, 1_i64 << 52));
             let is_huge = self.any(&is_huge);
             self.either(is_huge, |emitter, is_huge| {

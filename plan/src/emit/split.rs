@@ -15,7 +15,7 @@ const MOST_PASSES: i64 = 256;
 /// The most parts into which a reduction is cut for the sake of threads.
 const MOST_SHARED_PARTS: i64 = 32;
 /// The least work, in instructions, that is worth a part of its own.
-const PART_WORK: f64 = 40_000.0;
+const PART_WORK: f64 = 15_000.0;
 
 /// How many rows the processor can prefetch at once, and a length up to which rows need no care.
 const STREAMS: i64 = 16;

@@ -12,6 +12,9 @@ use crate::loops::{Compare, Var};
 use crate::query;
 use crate::schedule::{Guard, Kind, Tile, Version};
 
+/// What it adds to the work of a point that its lanes are scanned or turned over.
+const SHUFFLING_WORK: f64 = 8.0;
+
 /// What becomes of the values that a nest yields.
 #[derive(Clone)]
 pub enum Sink<'a> {
@@ -95,7 +98,9 @@ impl Emitter<'_> {
         let stage = &Stage { nest: stage.nest, spans: &spans, sink: stage.sink.clone() };
         let region = &stage.nest.region;
         let each = self.work_of(region, query::first_value_of(region));
-        let each = self.code.mul(each, 1.0 / version.lanes() as f64);
+        let shuffles = version.band.is_some() || matches!(stage.sink, Sink::Scan { .. });
+        let each = self.code.add(each, if shuffles { SHUFFLING_WORK } else { 0.0 });
+        let each = self.code.mul(each, 1.0 / version.speed_up());
         let split = version.split.as_ref().map(|_| self.split(stage, each));
         let parts = Span {
             start: self.code.int(0),
@@ -113,7 +118,14 @@ impl Emitter<'_> {
         } else {
             self.work_over(stage.spans, each)
         };
-        let threads = self.may_use_threads;
+        let (threads, occupied) = (self.may_use_threads, self.are_occupied(stage.spans));
+        // An empty axis that is not cut must still stop the others.
+        let uncut: Vec<Span> = (0..stage.spans.len())
+            .filter(|axis| !version.shared.contains(axis))
+            .map(|axis| stage.spans[axis])
+            .collect();
+        let runs = self.are_occupied(&uncut);
+        axes[0].0.end = self.code.select(runs, parts.end, 0);
         self.may_use_threads &= !version.is_ordered;
         self.share_blocks(&axes, work, &mut |emitter, block| {
             let mut spans = stage.spans.to_vec();
@@ -133,8 +145,7 @@ impl Emitter<'_> {
         });
         self.may_use_threads = threads;
         if let Some(split) = split {
-            let (several, occupied) =
-                (self.code.compare(Compare::Gt, split.parts, 1), self.are_occupied(stage.spans));
+            let several = self.code.compare(Compare::Gt, split.parts, 1);
             let needed = self.code.and(several, occupied);
             self.when(needed, |emitter| emitter.join_parts(stage, &split));
             split.states.into_iter().for_each(|states| self.release(states));

@@ -56,6 +56,19 @@ impl Code {
         self.as_constant(var).map(|constant| constant.bits() as i64)
     }
 
+    /// Whether a vector is made from scalars by integer arithmetic, in at most `depth` steps.
+    pub fn is_formula(&self, var: Var, depth: usize) -> bool {
+        let all = |operands: &[Var]| {
+            depth > 0 && operands.iter().all(|&operand| self.is_formula(operand, depth - 1))
+        };
+        match self.definition(var) {
+            Some(Pure::Const(_) | Pure::Splat(..)) => true,
+            Some(&(Pure::Unary(_, a) | Pure::Cast(_, a))) => !self.dtype(a).is_float() && all(&[a]),
+            Some(&(Pure::Binary(_, a, b) | Pure::Select(_, a, b))) => all(&[a, b]),
+            _ => false,
+        }
+    }
+
     pub(super) fn new_var(&mut self, ty: Type) -> Var {
         self.types.push(ty);
         self.definitions.push(None);
@@ -185,6 +198,16 @@ impl Code {
                 self.as_int(b).map_or((Some(var), 0), |constant| (Some(a), constant))
             }
             _ => (Some(var), 0),
+        }
+    }
+
+    /// An address as another, and a constant number of elements past it.
+    pub fn split_address(&self, address: Var) -> (Var, i64) {
+        match self.definition(address) {
+            Some(&Pure::Offset(base, count, _)) => {
+                self.as_int(count).map_or((address, 0), |count| (base, count))
+            }
+            _ => (address, 0),
         }
     }
 

@@ -57,7 +57,21 @@ impl<'k> Scheduler<'k> {
             extents,
             write,
         };
-        chooser.versions().into_iter().map(Rc::new).collect()
+        let finish = |mut version: Version| {
+            // A cut would turn the literal bounds of a short axis into variables.
+            let is_short = |axis: usize| {
+                let most = if axis > 0 && axis + 1 == nest.extents.len() {
+                    256
+                } else {
+                    version.tile(chooser.counter(axis)).size()
+                };
+                chooser.literal(axis).is_some_and(|extent| extent <= most)
+            };
+            version.shared =
+                version.shared.iter().copied().filter(|&axis| !is_short(axis)).collect();
+            Rc::new(version)
+        };
+        chooser.versions().into_iter().map(finish).collect()
     }
 }
 

@@ -43,7 +43,11 @@ impl Chooser<'_> {
             Some(write) => self.survey.stride(write, counter),
             None => literal_count(&self.nest.extents[axis + 1..]),
         };
-        let store = if matches!(stride, Some(1 | -1)) { 1.0 } else { 3.0 * lanes as f64 };
+        let store = match stride {
+            Some(1 | -1) => 1.0,
+            Some(stride @ 2..=LONGEST_SHUFFLED_STRIDE) if self.write.is_none() => stride as f64,
+            _ => 3.0 * lanes as f64,
+        };
         let cost = store + self.region_cost(&self.nest.region, Some((counter, lanes)));
         cost * self.vectors(counter, extent) / cost::typical_extent(extent).max(1.0)
     }
