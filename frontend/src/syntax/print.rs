@@ -271,10 +271,10 @@ impl Display for Expr {
     fn fmt(&self, f: &mut Formatter<'_>) -> Result {
         match &self.kind {
             ExprKind::Integer { value, suffix } => {
-                write!(f, "{value}{}", optional("", suffix.as_ref()))
+                write!(f, "{value}{}", optional("_", suffix.as_ref()))
             }
             ExprKind::Float { digits, suffix } => {
-                write!(f, "{digits}{}", optional("", suffix.as_ref()))
+                write!(f, "{digits}{}", optional("_", suffix.as_ref()))
             }
             ExprKind::Bool(value) => value.fmt(f),
             ExprKind::Text(text) => write!(f, "{text:?}"),
