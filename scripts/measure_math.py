@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from mpmath import mp  # type: ignore[import-untyped]
+from mpmath import mp
 
 mp.prec = 128
 BOUND = 4
@@ -83,7 +83,9 @@ def run(tkc: str, name: str, rows: list[list[float]]) -> Any:
     columns = ", ".join(f"x[.., {k}]" for k in range(len(rows[0])))
     with tempfile.TemporaryDirectory() as folder:
         source, x, y = (Path(folder, file) for file in ("f.tk", "x.npy", "y.npy"))
-        source.write_text(f"pub fn main(x: f64[N, K]) -> f64[N] {{ {name}({columns}) }}")
+        source.write_text(
+            f"pub fn main(x: f64[N, K]) -> f64[N] {{ {name}({columns}) }}"
+        )
         np.save(x, rows)
         subprocess.run([tkc, "run", str(source), f"x={x}", "-o", str(y)], check=True)
         return np.load(y).tolist()
@@ -97,7 +99,7 @@ def ulps(got: float, exact: Any) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tkc")
-    parser.add_argument("samples", type=int, nargs="?", default=200_000)
+    parser.add_argument("samples", type=int, nargs="?", default=50_000)
     options = parser.parse_args()
     random.seed(1)
     for name, (reference, low, high) in FUNCTIONS.items():

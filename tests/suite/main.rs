@@ -6,6 +6,7 @@ mod generated;
 mod harness;
 mod library;
 mod parallel;
+mod plans;
 mod ports;
 mod programs;
 mod resources;

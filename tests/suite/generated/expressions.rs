@@ -324,11 +324,7 @@ impl Generator<'_> {
     fn notation(&mut self, shape: &[Size], depth: usize) -> Option<Term> {
         let (outer, inner) = shape.split_at(shape.len() - self.choices.below(shape.len()));
         self.repeated(outer, |this, names| {
-            let ranges = names
-                .iter()
-                .zip(outer)
-                .map(|(name, &size)| format!("{name} in 0..{}", this.sizes[size]));
-            let ranges = ranges.collect::<Vec<_>>().join(", ");
+            let ranges = this.ranges(names, outer);
             let Term { text, bound } = this.tensor(inner, depth + 1);
             term(format!("([{ranges}] => {text})"), bound)
         })

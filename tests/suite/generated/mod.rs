@@ -5,6 +5,7 @@
 
 mod choices;
 mod expressions;
+mod idioms;
 mod program;
 mod statements;
 
@@ -17,11 +18,7 @@ use tensor_kernel_jit::{Target, targets};
 
 use crate::harness::{Expected, Subject, Tolerance};
 
-/// An instruction set, and whether the schedule is a random one.
-type Variant = (Target, bool);
-
-/// The first of `variants` that goes wrong, and how.
-fn compare(program: &Program, variants: &[Variant]) -> Option<(Variant, String)> {
+fn compare(program: &Program, target: Target, shuffled: bool) -> Result<(), String> {
     println!("{}", program.source);
     let subject = Subject::from_text(&program.source, false);
     // No tolerance, but either zero will do: its sign can depend on the grouping.
@@ -29,49 +26,50 @@ fn compare(program: &Program, variants: &[Variant]) -> Option<(Variant, String)>
         subject.interpreted(&program.inputs).unwrap(),
         Tolerance::Scaled(0.0),
     );
-    variants.iter().find_map(|&(target, shuffled)| {
-        let check = || {
-            subject
-                .compiled(target, shuffled.then_some(program.seed))
-                .check(&program.inputs, &expected)
-        };
-        let verdict = catch_unwind(AssertUnwindSafe(check)).unwrap_or_else(|panic| {
-            Err(panic.downcast_ref::<String>().cloned().unwrap_or_default())
-        });
-        verdict.err().map(|problem| ((target, shuffled), problem))
-    })
+    let check = || {
+        subject
+            .compiled(target, shuffled.then_some(program.seed))
+            .check(&program.inputs, &expected)
+    };
+    catch_unwind(AssertUnwindSafe(check))
+        .unwrap_or_else(|panic| Err(panic.downcast_ref::<String>().cloned().unwrap_or_default()))
 }
 
-/// If the process crashes, `--nocapture` shows the seed and the program.
+/// Compiling is what takes time, so the programs take turns at the instruction sets, and at planned
+/// and random schedules. If the process crashes, `--nocapture` shows the seed and the program.
 fn run(seeds: Range<u64>) {
     for seed in seeds {
         println!("seed {seed}");
-        let mut variants: Vec<_> = targets().iter().map(|&target| (target, false)).collect();
-        variants.push((targets()[seed as usize % targets().len()], true));
-        let mut choices = Choices::seeded(seed);
-        let Some((variant, _)) = compare(&Program::generate(&mut choices), &variants) else {
+        let (target, shuffled) = (
+            targets()[(seed / 2) as usize % targets().len()],
+            seed % 2 == 1,
+        );
+        let fails = |mut choices| {
+            compare(&Program::generate(&mut choices), target, shuffled)
+                .err()
+                .map(|_| choices.made)
+        };
+        let Some(choices) = fails(Choices::seeded(seed)) else {
             continue;
         };
-        let smallest = shrink(choices.made, |candidate| {
-            let mut choices = Choices::replaying(candidate);
-            compare(&Program::generate(&mut choices), &[variant]).map(|_| choices.made)
-        });
+        let smallest = shrink(choices, |candidate| fails(Choices::replaying(candidate)));
         let program = Program::generate(&mut Choices::replaying(smallest));
-        let (_, problem) = compare(&program, &[variant]).expect("the failure comes and goes");
+        let problem = compare(&program, target, shuffled).expect_err("the failure comes and goes");
         let Program {
             source,
             inputs,
             seed: schedule,
         } = program;
+        let schedule = shuffled.then_some(schedule);
         panic!(
-            "seed {seed} shrinks to\n{source}\non {inputs:#?}\n{variant:?}, schedule {schedule}: {problem}"
+            "seed {seed} shrinks to\n{source}\non {inputs:#?}\n{target:?}, shuffle {schedule:?}: {problem}"
         );
     }
 }
 
 #[test]
 fn a_few_programs() {
-    run(0..20);
+    run(0..48);
 }
 
 #[test]

@@ -78,11 +78,16 @@ impl Program {
 impl Generator<'_> {
     fn program(mut self) -> Program {
         let mut body = String::new();
-        for _ in 0..self.choices.below(5) {
-            body += &self.statement(2);
+        for _ in 0..self.choices.below(4) {
+            let idiom = if self.choices.one_in(3) {
+                self.idiom()
+            } else {
+                None
+            };
+            body += &idiom.unwrap_or_else(|| self.statement(2));
         }
-        let shape = self.shape();
-        let mut results = vec![(self.tensor(&shape, 3).text, shape)];
+        let (shape, depth) = (self.shape(), if body.is_empty() { 3 } else { 1 });
+        let mut results = vec![(self.tensor(&shape, depth).text, shape)];
         let mutable = self.locals.iter().filter(|local| local.mutable);
         results.extend(mutable.map(|local| (local.name.clone(), local.shape.clone())));
         let (values, types): (Vec<_>, Vec<_>) = results
@@ -147,6 +152,15 @@ impl Generator<'_> {
                 .collect::<Vec<_>>()
                 .join(", ")
         )
+    }
+
+    /// The head of index notation.
+    pub fn ranges(&self, names: &[String], shape: &[Size]) -> String {
+        let ranges = names
+            .iter()
+            .zip(shape)
+            .map(|(name, &size)| format!("{name} in 0..{}", self.sizes[size]));
+        ranges.collect::<Vec<_>>().join(", ")
     }
 
     pub fn name(&mut self, prefix: &str) -> String {
