@@ -274,7 +274,8 @@ impl Display for Expr {
                 write!(f, "{value}{}", optional("_", suffix.as_ref()))
             }
             ExprKind::Float { digits, suffix } => {
-                write!(f, "{digits}{}", optional("_", suffix.as_ref()))
+                let zero = if digits.ends_with('.') { "0" } else { "" };
+                write!(f, "{digits}{zero}{}", optional("_", suffix.as_ref()))
             }
             ExprKind::Bool(value) => value.fmt(f),
             ExprKind::Text(text) => write!(f, "{text:?}"),
