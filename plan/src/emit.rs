@@ -17,6 +17,8 @@ mod panels;
 mod parallel_loop;
 mod reduce;
 mod region;
+mod rotation;
+mod rows;
 mod scalars;
 mod scan;
 mod split;
@@ -74,8 +76,7 @@ struct Emitter<'k> {
     mask: Option<Mask>,
     /// Whether one of the version's clamps holds back some lane of the tile, once that has been tested.
     is_at_edge: Option<bool>,
-    /// Where the tiles that are about to be built will store, if they gain from aligning that.
-    stored: Option<(Buffer, Vec<Index>)>,
+    ends: rows::Ends,
     version: Rc<Version>,
     /// False inside a loop that has already been shared among threads.
     may_use_threads: bool,
@@ -107,7 +108,7 @@ pub fn emit(fused: &Fused, target: Target, options: &Options) -> (Program, Repor
         axes: Vec::new(),
         mask: None,
         is_at_edge: None,
-        stored: None,
+        ends: rows::Ends::default(),
         version: Rc::default(),
         may_use_threads: true,
         value_count: kernel.types.len() as u32,

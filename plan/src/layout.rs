@@ -28,14 +28,35 @@ impl Layout {
 /// since copying it could cost far more than using it.
 pub fn demands(kernel: &Kernel) -> FxHashMap<Value, Layout> {
     let mut counters: FxHashSet<Value> = FxHashSet::default();
+    let mut in_nests: FxHashSet<Value> = FxHashSet::default();
+    let (mut mutable, mut swept) = (Vec::new(), FxHashSet::default());
     let mut layouts: FxHashMap<Value, Layout> = FxHashMap::default();
     kernel.body.walk(&mut |inst| {
-        counters.extend(inst.op.nest().into_iter().flat_map(|nest| &nest.region.params));
-        let Op::Read { tensor, indices } = &inst.op else {
-            return;
-        };
+        if let Some(nest) = inst.op.nest().filter(|nest| !nest.extents.is_empty()) {
+            counters.extend(&nest.region.params);
+            in_nests.extend(nest.region.body.iter().flat_map(|inst| &inst.results));
+        }
+        match &inst.op {
+            Op::Argument { param, .. } if kernel.params[*param].mutable => {
+                mutable.push(inst.results[0])
+            }
+            op => {
+                let types = inst.results.iter().map(|&result| kernel.ty(result));
+                swept.extend(types.filter(|ty| {
+                    op.nest().is_some_and(|nest| {
+                        matches!(op, Op::Build(_)) || nest.extents.len() == ty.rank()
+                    })
+                }));
+            }
+        }
+        let Op::Read { tensor, indices } = &inst.op else { return };
         let ty = kernel.ty(*tensor);
-        let sweeps = |index: &Index| index.any_value(&mut |value| counters.contains(&value));
+        // A vector that a nest gathers from is taken to be used throughout.
+        let sweeps = |index: &Index| {
+            index.any_value(&mut |value| {
+                counters.contains(&value) || (ty.rank() == 1 && in_nests.contains(&value))
+            })
+        };
         let reshapes = |index: &Index| {
             index.atoms().any(|atom| matches!(atom.as_operation(), Some((IndexOp::Rem, ..))))
         };
@@ -50,5 +71,15 @@ pub fn demands(kernel: &Kernel) -> FxHashMap<Value, Layout> {
         };
         layouts.entry(*tensor).and_modify(|known| *known = layout.max(*known)).or_insert(layout);
     });
+    // Later versions of a mutable parameter lie in its memory, and have its type.
+    for param in mutable {
+        let ty = kernel.ty(param);
+        let read = layouts
+            .iter()
+            .filter(|(tensor, _)| kernel.ty(**tensor) == ty)
+            .map(|(_, &layout)| layout);
+        let layout = read.chain(swept.contains(ty).then(|| Layout::usual(ty))).max();
+        layouts.extend(layout.map(|layout| (param, layout)));
+    }
     layouts
 }

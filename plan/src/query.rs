@@ -1,5 +1,6 @@
 //! Questions about KIR that several passes ask.
 
+use rustc_hash::FxHashSet;
 use tensor_kernel_kir::{
     FailureKind, Index, IndexOp, Inst, Kernel, Loop, Op, Region, Update, Value,
 };
@@ -172,4 +173,36 @@ pub fn unclamped(index: &Index, counter: Value) -> Option<Unclamped> {
     let steps_by_one = inner.linear_in(counter)?.0 == 1.into();
     (steps_by_one && !edges.is_empty() && !edges.iter().any(|edge| edge.mentions(counter)))
         .then_some(Unclamped { inner, edges: Some(edges) })
+}
+
+/// The tensors that are used other than by reading elements.
+pub fn used_whole(kernel: &Kernel) -> FxHashSet<Value> {
+    let mut used: FxHashSet<Value> = kernel.body.results.iter().copied().collect();
+    kernel.body.walk(&mut |inst| {
+        used.extend(inst.op.regions().into_iter().flat_map(|region| &region.results));
+        if !matches!(inst.op, Op::Read { .. }) {
+            inst.op.for_each_operand(&mut |value| used.extend([value]));
+        }
+    });
+    used.retain(|&value| !kernel.ty(value).is_scalar());
+    used
+}
+
+/// The tensor from outside `region` whose memory `tensor` would take over, were each step in place.
+pub fn origin(region: &Region, tensor: Value) -> Option<Value> {
+    let defines = |inst: &Inst| inst.results.iter().position(|&result| result == tensor);
+    let Some((inst, which)) =
+        region.body.iter().rev().find_map(|inst| Some((inst, defines(inst)?)))
+    else {
+        return Some(tensor);
+    };
+    let source = match &inst.op {
+        Op::Update(update) => update.target,
+        Op::Loop(repeat) => repeat.initial[which],
+        Op::If { then, otherwise, .. } => {
+            [then, otherwise].iter().find_map(|side| origin(side, side.results[which]))?
+        }
+        _ => return None,
+    };
+    origin(region, source)
 }

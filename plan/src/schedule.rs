@@ -114,6 +114,8 @@ pub struct Version {
     pub plain_sums: FxHashSet<Value>,
     /// Whether the vector loop starts with a short step, to where its stores are aligned.
     pub aligns_stores: bool,
+    /// Whether the last vector of a row may overlap the one before, if that changes nothing.
+    pub overlaps: bool,
     /// Clamped indices, each with what it is away from the edges. A tile tests them all at once.
     pub clamps: Vec<(Index, Index)>,
     /// Whether positions fit an `i32`.

@@ -1,6 +1,6 @@
 //! `If` and `Loop`: plain branches where the tile agrees, and masks where it may not.
 
-use tensor_kernel_kir::{Inst, Loop, Op, Region, Value};
+use tensor_kernel_kir::{Inst, Loop, Op, Value};
 
 use super::buffers::Buffer;
 use super::region::Lifetimes;
@@ -13,23 +13,14 @@ use crate::query;
 /// A side with at most this many instructions runs under a mask without asking if any lane wants it.
 const SHORT_SIDE: usize = 16;
 
-/// The tensor from outside `region` whose memory `tensor` would take over, were each step in place.
-fn origin(region: &Region, tensor: Value) -> Option<Value> {
-    let defines = |inst: &Inst| inst.results.iter().position(|&result| result == tensor);
-    let Some((inst, which)) =
-        region.body.iter().rev().find_map(|inst| Some((inst, defines(inst)?)))
-    else {
-        return Some(tensor);
-    };
-    let source = match &inst.op {
-        Op::Update(update) => update.target,
-        Op::Loop(repeat) => repeat.initial[which],
-        Op::If { then, otherwise, .. } => {
-            [then, otherwise].iter().find_map(|side| origin(side, side.results[which]))?
-        }
-        _ => return None,
-    };
-    origin(region, source)
+/// Where an iteration leaves the next value of a carried tensor.
+#[derive(Clone)]
+pub enum Fate {
+    Stays,
+    /// In the memory of another carried tensor.
+    MovesTo(Buffer),
+    /// In a second buffer, without touching the first.
+    IsRemadeIn(Buffer),
 }
 
 impl Emitter<'_> {
@@ -49,13 +40,14 @@ impl Emitter<'_> {
         let (condition, axes) = (self.scalar(*condition), self.axes_used_by(&inst.op));
         let mut lent = Vec::new();
         let mut homes = Vec::new();
-        for (which, &result) in inst
-            .results
-            .iter()
-            .enumerate()
-            .filter(|(_, result)| !self.kernel.ty(**result).is_scalar())
-        {
-            let origins = [then, otherwise].map(|side| origin(side, side.results[which]));
+        let origins =
+            |which: usize| [then, otherwise].map(|side| query::origin(side, side.results[which]));
+        let mut tensors: Vec<usize> =
+            (0..inst.results.len()).filter(|&which| !self.is_scalar(inst.results[which])).collect();
+        // A tensor that stays in its memory on both sides has the first claim on it.
+        tensors.sort_by_key(|&which| !matches!(origins(which), [a, b] if a == b));
+        for which in tensors {
+            let (result, origins) = (inst.results[which], origins(which));
             let home =
                 match origins.into_iter().flatten().find(|&origin| lifetimes.is_dying(origin)) {
                     Some(origin) => {
@@ -120,9 +112,13 @@ impl Emitter<'_> {
         let last = match extent {
             Some(extent) if extent.axes == 0 && !repeat.exits => {
                 let span = Span { start: self.code.int(0), end: extent.only() };
-                match self.loop_facts.independent.get(&repeat.region.params[0]) {
+                match (
+                    self.rotation(repeat),
+                    self.loop_facts.independent.get(&repeat.region.params[0]),
+                ) {
                     _ if self.alternates(repeat) => self.time_steps(repeat, span, &homes, &initial),
-                    Some(sharing) if self.may_use_threads => {
+                    (Some(sources), _) => self.rotating(repeat, &sources, span, &homes, &initial),
+                    (_, Some(sharing)) if self.may_use_threads => {
                         self.shared_loop(repeat, sharing, span, &homes, &initial)
                     }
                     _ => self.iterations(repeat, span, &homes, &initial),
@@ -146,14 +142,14 @@ impl Emitter<'_> {
         })
     }
 
-    /// Gives the next carried scalars, then whether to exit if the loop may. A carried tensor is
-    /// left in its home, unless it has a successor: another buffer, in which its next value is made.
+    /// Gives the next carried scalars, then whether to exit if the loop may. Carried tensors with no
+    /// fate stay.
     pub fn iteration(
         &mut self,
         repeat: &Loop,
         counter: Wide,
         homes: &[Buffer],
-        successors: &[Option<Buffer>],
+        fates: &[Fate],
         carried: Vec<Wide>,
     ) -> Vec<Wide> {
         let region = &repeat.region;
@@ -163,13 +159,17 @@ impl Emitter<'_> {
         for (number, ((param, next), home)) in
             self.carried_tensors(repeat).into_iter().zip(homes).enumerate()
         {
-            let home = match successors.get(number).cloned().flatten() {
-                Some(successor) => {
+            let home = match fates.get(number).cloned().unwrap_or(Fate::Stays) {
+                Fate::Stays => self.own(param, home.borrowed(), &mut lifetimes),
+                Fate::MovesTo(other) => {
+                    self.own(param, home.borrowed(), &mut lifetimes);
+                    other
+                }
+                Fate::IsRemadeIn(successor) => {
                     self.buffers.insert(param, home.borrowed());
                     lifetimes.destinations.insert(next, successor.clone());
                     successor
                 }
-                None => self.own(param, home.borrowed(), &mut lifetimes),
             };
             moves.push((next, home));
         }

@@ -171,10 +171,7 @@ impl Emitter<'_> {
             });
             return self.bind(&[value], vec![scalar]);
         }
-        let mut layout = self.layouts.get(&value).copied().unwrap_or_default();
-        if param.mutable {
-            layout = layout.max(Layout::usual(ty));
-        }
+        let layout = self.layouts.get(&value).copied().unwrap_or_default();
         let callers = self.argument_buffer(number, items);
         let staged = self.stage_array(callers, &ty.shape, layout);
         self.when(staged.is_copy, |emitter| {

@@ -31,7 +31,8 @@ impl Emitter<'_> {
         initial: &[Wide],
     ) -> Vec<Wide> {
         let kernel = self.kernel;
-        let span = Span { end: self.code.max(span.end, 0), ..span };
+        // No loop could finish more iterations than this, and fewer can be cut up without overflow.
+        let span = Span { end: self.code.clamp(span.end, 0, i64::MAX / 2), ..span };
         let each = self.work_of(&repeat.region, repeat.region.params[0]);
         let work = self.work_over(&[span], each);
         let accumulated = |(&initial, sharing): (&Value, &Sharing)| match sharing {

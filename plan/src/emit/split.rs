@@ -20,6 +20,8 @@ const PART_WORK: f64 = 15_000.0;
 /// How many rows the processor can prefetch at once, and a length up to which rows need no care.
 const STREAMS: i64 = 16;
 const SHORT_ROW: i64 = 128;
+/// A matrix with this many elements lies in the second level of cache, in whatever order it is read.
+const CACHED_ELEMENTS: i64 = 200_000;
 
 /// A reduction whose outermost loop is cut into parts, which threads may share, and each part into
 /// passes over a block of results. The cuts depend on sizes alone, and so then does rounding.
@@ -71,10 +73,12 @@ impl Emitter<'_> {
         });
         let pass_length = plan.streamed_row.as_ref().map_or(pass_length, |row| {
             let (row, rows) = (self.uniform(row), self.code.div(STREAMS, inner));
-            let (is_long, rows) = (
+            let (all, rows) = (self.code.mul(row, length), self.code.clamp(rows, 1, pass_length));
+            let (is_long, is_large) = (
                 self.code.compare(Compare::Gt, row, SHORT_ROW),
-                self.code.clamp(rows, 1, pass_length),
+                self.code.compare(Compare::Gt, all, CACHED_ELEMENTS),
             );
+            let is_long = self.code.and(is_long, is_large);
             self.code.select(is_long, rows, pass_length)
         });
         // Results that fill few tiles cannot keep threads busy, so the reduction is cut instead.

@@ -2,10 +2,11 @@
 
 use std::rc::Rc;
 
-use tensor_kernel_kir::{Combiner, Index, Nest, Update, Value};
+use tensor_kernel_kir::{Combiner, Index, Nest, Op, Update, Value};
 
 use super::buffers::Buffer;
 use super::region::Lifetimes;
+use super::rows::Ends;
 use super::split::{Pass, Split};
 use super::{Emitter, Span};
 use crate::loops::{Compare, Var};
@@ -225,13 +226,33 @@ impl Emitter<'_> {
             self.pack(pack, columns, &span_of);
         }
         let loops = self.loops(stage, &version.inner, spans);
-        self.stored = stage.store().filter(|_| version.aligns_stores);
+        self.ends = Ends {
+            aligns: stage.store().filter(|_| version.aligns_stores),
+            overlap: version.overlaps && !self.reads_what_it_writes(stage),
+        };
         self.nested_tiles(&loops, &mut |emitter| match pass {
             Some(pass) => emitter.tile_of_pass(stage, pass),
             None => emitter.by_edge(&mut |emitter| emitter.whole_tile(stage, spans)),
         });
-        self.stored = None;
+        self.ends = Ends::default();
         self.release_panels(&version.packs);
+    }
+
+    fn reads_what_it_writes(&self, stage: &Stage) -> bool {
+        let is_read = |written: &Buffer| {
+            let is_same = |tensor: &Value| {
+                self.buffers.get(tensor).is_none_or(|read| read.base == written.base)
+            };
+            stage
+                .nest
+                .region
+                .any(&mut |op| matches!(op, Op::Read { tensor, .. } if is_same(tensor)))
+        };
+        match &stage.sink {
+            Sink::Store(buffers) => buffers.iter().any(is_read),
+            Sink::Update(buffer, update) => update.combine.is_some() || is_read(buffer),
+            Sink::Scan { .. } => true,
+        }
     }
 
     fn whole_tile(&mut self, stage: &Stage, spans: &[Span]) {

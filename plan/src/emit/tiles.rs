@@ -1,15 +1,11 @@
-//! Branches and loops that carry wide values, and loops that go a tile at a time.
+//! Branches and loops that carry wide values, and the making of one tile.
 
-use tensor_kernel_kir::{Nest, Value};
+use tensor_kernel_kir::Value;
 
-use super::buffers::Buffer;
 use super::wide::{Axes, Axis, Wide};
 use super::{Emitter, Span};
-use crate::loops::{Binary, Compare, DType, Op, Operand, Pure, Scalar, Type, Var};
+use crate::loops::{Compare, DType, Op, Operand, Pure, Scalar, Type, Var};
 use crate::schedule::Tile;
-
-/// The fewest vectors in a row for which aligning them is worth one more.
-const SHORTEST_ALIGNED: i64 = 8;
 
 pub const COUNTER: Type = Type::scalar(DType::I64);
 
@@ -233,133 +229,5 @@ impl Emitter<'_> {
         };
         let middle = self.code.add(span.start, covered);
         (Span { end: middle, ..span }, Span { start: middle, ..span })
-    }
-
-    /// The spans of a nest, with the last running on through each that lies end to end with it, in
-    /// what the nest reads and in `written`.
-    pub fn joined(&mut self, nest: &Nest, spans: &[Span], written: &[Buffer]) -> Vec<Span> {
-        let mut spans = spans.to_vec();
-        let Some(join) =
-            nest.region.params.last().and_then(|last| self.version.joins.get(last)).cloned()
-        else {
-            return spans;
-        };
-        let buffers: Vec<Buffer> = join
-            .tensors
-            .iter()
-            .map(|tensor| &self.buffers[tensor])
-            .chain(written)
-            .cloned()
-            .collect();
-        let (last, mut joins, mut step) =
-            (spans.len() - 1, self.are_occupied(&spans), self.code.int(1));
-        for back in 0..join.loops {
-            for buffer in &buffers {
-                let stride = self.uniform(&buffer.strides[buffer.strides.len() - 1 - back]);
-                let fits = self.code.compare(Compare::Eq, stride, step);
-                joins = self.code.and(joins, fits);
-            }
-            let (own, length) = (spans[last - back], self.length(spans[last - back]));
-            step = self.code.mul(step, length);
-            if back > 0 {
-                let (one_row, whole) =
-                    (self.code.add(own.start, 1), self.code.add(spans[last].start, step));
-                spans[last - back].end = self.code.select(joins, one_row, own.end);
-                spans[last].end = self.code.select(joins, whole, spans[last].end);
-            }
-        }
-        spans
-    }
-
-    /// Builds `body` so that it covers `span`, which is not negative, a tile at a time.
-    pub fn tiles(
-        &mut self,
-        counter: Value,
-        span: Span,
-        tile: Tile,
-        body: &mut dyn FnMut(&mut Self),
-    ) {
-        let mut run = |emitter: &mut Self, span: Span, tile: Tile, limit: Option<Var>| {
-            emitter.step_through(span, tile.size(), |emitter, at| {
-                emitter.in_tile(counter, tile, at, limit, &mut *body)
-            });
-        };
-        let limit = self.limit_of(span, tile);
-        if tile.lanes == 1 || limit.is_none() || (tile.copies == 1 && self.target.masks_are_free())
-        {
-            return run(self, span, tile, limit);
-        }
-        // Where other loops are tiled too, masks are rare beside the work, and a tile that is over
-        // half full beats several narrow ones.
-        let rest = if !self.axes.is_empty()
-            && !self.panels.is_empty()
-            && tile.copies > 2
-            && self.target.masks_are_free()
-        {
-            let padded = Span { end: self.code.add(span.end, tile.size() / 2 - 1), ..span };
-            let (wide, rest) = self.whole_tiles(padded, tile);
-            run(self, wide, tile, limit);
-            Span { end: span.end, ..rest }
-        } else if let Some(head) = self.head_before_alignment(counter, span, tile) {
-            let start = self.code.add(span.start, head);
-            let (whole, rest) = self.whole_tiles(Span { start, ..span }, tile);
-            // The head and the rest share one copy of the masked loop.
-            let (is_aligned, both) = (self.code.compare(Compare::Eq, head, 0), self.code.int(2));
-            let phases = Span { start: self.code.cast(is_aligned, DType::I64), end: both };
-            return self.step_through(phases, 1, |emitter, phase| {
-                let is_rest = emitter.code.compare(Compare::Eq, phase, 1);
-                emitter.when(is_rest, |emitter| run(emitter, whole, tile, None));
-                let part = Span {
-                    start: emitter.code.select(is_rest, rest.start, span.start),
-                    end: emitter.code.select(is_rest, rest.end, start),
-                };
-                run(emitter, part, Tile { copies: 1, ..tile }, Some(part.end));
-            });
-        } else {
-            let (whole, rest) = self.whole_tiles(span, tile);
-            run(self, whole, tile, None);
-            rest
-        };
-        let single = Tile { copies: 1, ..tile };
-        let limit = self.limit_of(rest, single);
-        run(self, rest, single, limit);
-    }
-
-    /// How many iterations to take apart so that the stores of the others do not straddle cache lines.
-    fn head_before_alignment(&mut self, counter: Value, span: Span, tile: Tile) -> Option<Var> {
-        let (buffer, indices) = self.stored.clone().filter(|_| self.axes.is_empty())?;
-        let offset = buffer.at(&indices).offset;
-        let (length, bytes) = (self.length(span), buffer.dtype.bytes());
-        if offset.linear_in(counter)?.0 != 1.into()
-            || self
-                .code
-                .as_int(length)
-                .is_some_and(|length| length < SHORTEST_ALIGNED * tile.lanes as i64)
-        {
-            return None;
-        }
-        self.bind(&[counter], vec![span.start.into()]);
-        let offset = self.uniform(&offset);
-        let code = &mut self.code;
-        let address = code.offset(buffer.base, offset, bytes);
-        let address = code.pure(Pure::AddressBits(address));
-        let address = code.cast(address, DType::I64);
-        let element = code.binary(Binary::Shr, address, i64::from(bytes.ilog2()));
-        let ahead = code.sub(0, element);
-        let (head, is_long) = (
-            code.and(ahead, tile.lanes as i64 - 1),
-            code.compare(Compare::Ge, length, SHORTEST_ALIGNED * tile.lanes as i64),
-        );
-        Some(code.select(is_long, head, 0))
-    }
-
-    /// [`Emitter::tiles`] for nested loops, outermost first.
-    pub fn nested_tiles(&mut self, loops: &[(Value, Span, Tile)], body: &mut dyn FnMut(&mut Self)) {
-        match loops.split_first() {
-            Some((&(counter, span, tile), inner)) => {
-                self.tiles(counter, span, tile, &mut |emitter| emitter.nested_tiles(inner, body));
-            }
-            None => body(self),
-        }
     }
 }

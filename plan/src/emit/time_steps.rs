@@ -4,6 +4,7 @@
 use tensor_kernel_kir::{Loop, Op, Update, Value};
 
 use super::buffers::Buffer;
+use super::control::Fate;
 use super::region::Lifetimes;
 use super::stage::{Sink, Stage};
 use super::wide::Wide;
@@ -101,12 +102,12 @@ impl Emitter<'_> {
                     let turns = homes.iter().zip(&spares).map(|(home, spare)| match spare {
                         Some(spare) => {
                             let [current, next] = emitter.turn(step, [home, spare]);
-                            (current, Some(next))
+                            (current, Fate::IsRemadeIn(next))
                         }
-                        None => (home.borrowed(), None),
+                        None => (home.borrowed(), Fate::Stays),
                     });
-                    let (currents, successors): (Vec<_>, Vec<_>) = turns.unzip();
-                    emitter.iteration(repeat, step.into(), &currents, &successors, carried)
+                    let (currents, fates): (Vec<_>, Vec<_>) = turns.unzip();
+                    emitter.iteration(repeat, step.into(), &currents, &fates, carried)
                 }),
             };
             let ends_apart = emitter.is_odd(steps.end);
@@ -207,6 +208,7 @@ impl Emitter<'_> {
             (code.select(is_first, top, below_top), code.select(is_last, bottom, above_bottom));
         let (start, end) =
             (code.select(is_gap, above_bottom, start), code.select(is_gap, below_bottom, end));
-        Span { start, end: code.min(end, rows.end) }
+        let end = code.min(end, rows.end);
+        Span { start, end: code.max(end, start) }
     }
 }

@@ -20,7 +20,7 @@ const MOST_PLACES: usize = 1024;
 pub fn inlined_builds(kernel: &Kernel) -> FxHashSet<Value> {
     let mut chooser = Chooser {
         kernel,
-        survey: Survey::default(),
+        survey: Survey { used_whole: query::used_whole(kernel), ..Survey::default() },
         reads: FxHashMap::default(),
         choices: FxHashMap::default(),
     };
@@ -46,20 +46,17 @@ struct Survey {
 
 impl Survey {
     fn region(&mut self, kernel: &Kernel, region: &Region) {
-        self.used_whole.extend(&region.results);
         for inst in &region.body {
             let position = self.positions.len();
             self.positions.extend(inst.results.first().map(|&result| (result, position)));
-            if !matches!(inst.op, Op::Read { .. }) {
-                inst.op.for_each_operand(&mut |value| {
-                    if !kernel.ty(value).is_scalar() {
-                        self.used_whole.insert(value);
-                        if matches!(inst.op, Op::Update(_) | Op::Loop(_)) {
-                            self.overwritten.entry(value).or_default().push(position);
-                        }
-                    }
-                });
-            }
+            let taken = match &inst.op {
+                Op::Update(update) => std::slice::from_ref(&update.target),
+                Op::Loop(repeat) => &repeat.initial,
+                _ => &[],
+            };
+            taken
+                .iter()
+                .for_each(|&tensor| self.overwritten.entry(tensor).or_default().push(position));
             inst.op.regions().into_iter().for_each(|inner| self.region(kernel, inner));
             if let Op::Build(nest) = &inst.op {
                 let mut sources = FxHashSet::default();

@@ -19,7 +19,13 @@ pub fn through_temporaries(
         let index = (builder.dtype(value) == DType::I64).then(|| builder.index_of(value))?;
         (!index.any_value(&mut |value| value > counters[counters.len() - 1])).then_some(index)
     };
-    let formulas: Vec<Option<Index>> = region.results.iter().map(as_formula).collect();
+    let mut formulas: Vec<Option<Index>> = region.results.iter().map(as_formula).collect();
+    // Checks must precede every write, so the nest that has them must be neither dropped nor fused.
+    if region.any(&mut |op| matches!(op, Op::Check { .. } | Op::Extern { .. }))
+        || formulas.iter().all(Option::is_some)
+    {
+        formulas.fill(None);
+    }
     let mut keeps = formulas.iter();
     region.results.retain(|_| keeps.next().is_some_and(Option::is_none));
     let (mut stored, mut formulas) =

@@ -67,7 +67,9 @@ impl<'k> Rewriter<'k> {
             .split_first()
             .filter(|_| !update.distinct && matches!(self.goal, Goal::Inline(_)))?;
         let mut uses_target = false;
-        nest.region.for_each_use(&mut |value| uses_target |= value == update.target);
+        nest.region.for_each_use(&mut |value| {
+            uses_target |= value == update.target || self.is_inlined(value)
+        });
         let steps_alone = |&counter: &Value| {
             let is_own = |(slope, offset): (Index, Index)| {
                 slope.as_constant() == Some(1) && !offset.any_value(&mut |value| value > first)

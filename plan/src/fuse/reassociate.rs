@@ -80,20 +80,21 @@ impl<'k> Rewriter<'k> {
     pub fn regrouped(&mut self, nest: &'k Nest, position: usize, chain: &Chain<'k>) -> Nest {
         let Chain { outer, inner, factors: [a, b, v], kept } = chain;
         let (extents, counters) = (self.indices(&nest.extents), &nest.region.params);
-        // Nothing may be read for a result that has no elements.
-        let any_results = extents.iter().fold(Index::from(1), |any, extent| {
-            self.new.facts().operation(IndexOp::Min, any, extent.clone())
-        });
-        let terms = self.index(&inner.extents[0]);
+        // Nothing may be read if there are no results, or no terms.
+        let inner_terms = self.index(&outer.extents[0]);
+        let any_results =
+            extents.iter().chain([&inner_terms]).fold(Index::from(1), |any, extent| {
+                self.new.facts().operation(IndexOp::Min, any, extent.clone())
+            });
+        let terms = self.index(&inner.extents[0]) * any_results;
         let shape: Vec<Index> =
-            kept.iter().map(|&axis| extents[axis].clone()).chain([&terms * any_results]).collect();
+            kept.iter().map(|&axis| extents[axis].clone()).chain([terms.clone()]).collect();
         let Nest { extents: shape, region } = self.nest(shape, |rewriter, point| {
             let own = kept.iter().map(|&axis| counters[axis]).chain([inner.region.params[0]]);
             rewriter.bind_point(&own.collect::<Vec<_>>(), point);
-            vec![
-                rewriter
-                    .sum_over(outer, |rewriter| [*b, *v].map(|factor| rewriter.element(factor))),
-            ]
+            vec![rewriter.sum_over(outer, inner_terms, |rewriter| {
+                [*b, *v].map(|factor| rewriter.element(factor))
+            })]
         });
         let partial = self.new.build(shape, region)[0];
         self.nest(extents, |rewriter, point| {
@@ -103,7 +104,7 @@ impl<'k> Rewriter<'k> {
                     rewriter.inst(inst);
                     continue;
                 }
-                let sum = rewriter.sum_over(inner, |rewriter| {
+                let sum = rewriter.sum_over(inner, terms.clone(), |rewriter| {
                     let at = kept
                         .iter()
                         .map(|&axis| point[axis].clone())
@@ -121,8 +122,13 @@ impl<'k> Rewriter<'k> {
     }
 
     /// The sum, over the loop of `nest`, of the product of `factors`.
-    fn sum_over(&mut self, nest: &Nest, factors: impl FnOnce(&mut Self) -> [Value; 2]) -> Value {
-        let Nest { extents, region } = self.nest(self.indices(&nest.extents), |rewriter, point| {
+    fn sum_over(
+        &mut self,
+        nest: &Nest,
+        terms: Index,
+        factors: impl FnOnce(&mut Self) -> [Value; 2],
+    ) -> Value {
+        let Nest { extents, region } = self.nest(vec![terms], |rewriter, point| {
             rewriter.bind_point(&nest.region.params, point);
             let [a, b] = factors(rewriter);
             vec![rewriter.new.binary(Binary::Mul, a, b)]

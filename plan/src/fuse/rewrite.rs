@@ -15,6 +15,8 @@ use crate::query::{self, literal_count};
 #[derive(Clone, Copy)]
 enum Binding<'k> {
     Value(Value),
+    /// A counter's value, which is in range however it is computed.
+    Point(Value),
     /// Result `which` of a `Build` that is computed where it is read. `visit` tells apart the
     /// copies of a region that is itself inlined.
     Inlined {
@@ -37,6 +39,7 @@ pub struct Rewriter<'k> {
     pub has_restructured: bool,
     /// The updates that may write to a second buffer instead of in place, by their old results.
     pub may_alternate: FxHashSet<Value>,
+    used_whole: FxHashSet<Value>,
     bindings: Vec<Option<Binding<'k>>>,
     /// For each open region, the elements computed in it.
     elements: Vec<FxHashMap<Element, Vec<Value>>>,
@@ -62,6 +65,7 @@ pub fn rewrite(old: &Fused, goal: Goal) -> (Fused, bool) {
         goal,
         has_restructured: false,
         may_alternate: FxHashSet::default(),
+        used_whole: query::used_whole(&old.kernel),
         bindings: vec![None; old.kernel.types.len()],
         elements: vec![FxHashMap::default()],
         visits: 0,
@@ -77,7 +81,7 @@ pub fn rewrite(old: &Fused, goal: Goal) -> (Fused, bool) {
 impl<'k> Rewriter<'k> {
     pub fn value(&self, old: Value) -> Value {
         match self.bindings[old.0 as usize] {
-            Some(Binding::Value(value)) => value,
+            Some(Binding::Value(value) | Binding::Point(value)) => value,
             _ => unreachable!("{old} is used whole, but is not stored"),
         }
     }
@@ -87,7 +91,15 @@ impl<'k> Rewriter<'k> {
     }
 
     pub fn index(&self, old: &Index) -> Index {
-        self.new.facts().rewrite(old, &mut |value| self.new.index_of(self.value(value)))
+        let facts = self.new.facts();
+        facts.rewrite(old, &mut |old| {
+            let (value, is_point) =
+                (self.value(old), matches!(self.bindings[old.0 as usize], Some(Binding::Point(_))));
+            // What was proved of a plain `i64` is not true of a polynomial that wraps on the way to it.
+            Some(self.new.index_of(value))
+                .filter(|index| is_point || facts.is_exact(index))
+                .unwrap_or_else(|| value.into())
+        })
     }
 
     pub fn indices(&self, old: &[Index]) -> Vec<Index> {
@@ -106,8 +118,13 @@ impl<'k> Rewriter<'k> {
     }
 
     pub fn bind_point(&mut self, counters: &[Value], point: &[Index]) {
-        let point: Vec<Value> = point.iter().map(|index| self.new.index(index)).collect();
-        self.bind(counters, &point);
+        for (counter, index) in counters.iter().zip(point) {
+            self.bindings[counter.0 as usize] = Some(Binding::Point(self.new.index(index)));
+        }
+    }
+
+    pub fn is_inlined(&self, old: Value) -> bool {
+        matches!(self.bindings[old.0 as usize], Some(Binding::Inlined { .. }))
     }
 
     /// Adds the instructions of `region` to the open one, and returns what it yields.
@@ -358,7 +375,24 @@ impl<'k> Rewriter<'k> {
             }
             return total.into_iter().collect();
         }
-        let (Nest { extents, region }, combiner) = (self.copy_nest(nest), self.combiner(combiner));
+        // A loop of one iteration would hide what the others' indices are.
+        let is_loop = |axis: &usize| {
+            extents[*axis].as_constant() != Some(1)
+                || (*axis == 0 && literal_count(&extents) == Some(1))
+        };
+        let loops: Vec<usize> = (0..extents.len()).filter(is_loop).collect();
+        let Nest { extents, region } = self.nest(
+            loops.iter().map(|&axis| extents[axis].clone()).collect(),
+            |rewriter, counters| {
+                let mut point = vec![Index::ZERO; nest.extents.len()];
+                loops
+                    .iter()
+                    .zip(counters)
+                    .for_each(|(&axis, counter)| point[axis] = counter.clone());
+                rewriter.splice_at(nest, &point)
+            },
+        );
+        let combiner = self.combiner(combiner);
         self.new.reduce(extents, region, combiner)
     }
 
@@ -415,6 +449,23 @@ impl<'k> Rewriter<'k> {
     ) -> Vec<Value> {
         if let Some(truth) = self.new.truth(condition) {
             return self.splice(sides[usize::from(!truth)], &[]);
+        }
+        if let ([result], [true, true]) = (results, sides.map(|side| side.body.is_empty()))
+            && !self.old.ty(*result).is_scalar()
+            && !self.used_whole.contains(result)
+        {
+            // Only elements of the chosen tensor are wanted, so they are chosen instead.
+            let Nest { extents, region } = self.nest(self.ty(*result).shape, |rewriter, point| {
+                let [then, otherwise] =
+                    [(sides[0], true), (sides[1], false)].map(|(side, truth)| {
+                        rewriter.new.open_branch(condition, truth);
+                        rewriter
+                            .fill(|rewriter| vec![rewriter.read(side.results[0], point.to_vec())])
+                    });
+                rewriter.new.branch(condition, then, otherwise)
+            });
+            self.has_restructured = true;
+            return self.new.build(extents, region);
         }
         // Types are taken out here, since either side may know more of sizes than the other.
         let mut types: Vec<Type> = results.iter().map(|&result| self.ty(result)).collect();

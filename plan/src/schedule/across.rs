@@ -102,6 +102,11 @@ impl Chooser<'_> {
             }
             // A window is one long chain of additions, which only other copies can overlap.
             _ if !self.has_chain() && reads > LIGHT_BODY && size <= 4 * reads.min(64) => (1, 4),
+            0..=MEDIUM_BODY
+                if is_roomy && reductions.is_empty() && reuse.is_none() && self.has_chain() =>
+            {
+                (1, 4)
+            }
             0..=MEDIUM_BODY => (2, if is_roomy || reuse.is_none() { 2 } else { 1 }),
             0..=HEAVY_BODY if is_roomy => (1, 2),
             _ => (1, 1),
@@ -141,9 +146,12 @@ impl Chooser<'_> {
         version.aligns_stores = self.shuffle.pick(pays, &[true, false])
             && version.packs.is_empty()
             && !self.has_chain();
+        version.overlaps =
+            self.body_size() <= LIGHT_BODY * 2 && version.packs.is_empty() && !self.has_chain();
         version.joins.extend(join.map(|join| (vector, join)));
         for index in self.survey.reads.iter().filter_map(|read| read.indices.last()) {
-            let is_known = !index.any_value(&mut |value| value > self.counter(rank - 1));
+            let is_known = !matches!(self.kind, Kind::Scan(..))
+                && !index.any_value(&mut |value| value > self.counter(rank - 1));
             let clamp =
                 query::unclamped(index, vector).map(|clamped| (index.clone(), clamped.inner));
             version

@@ -1,0 +1,86 @@
+//! Loops whose carried tensors change places, as when two buffers are swapped: their names move, and
+//! their elements stay.
+
+use tensor_kernel_kir::Loop;
+
+use super::buffers::Buffer;
+use super::control::Fate;
+use super::wide::Wide;
+use super::{Emitter, Span};
+use crate::loops::{Compare, Var};
+use crate::query;
+
+/// The positions through which `start` passes before it returns.
+fn cycle(sources: &[usize], start: usize) -> Vec<usize> {
+    std::iter::successors(Some(start), |&at| Some(sources[at]).filter(|&next| next != start))
+        .collect()
+}
+
+impl Emitter<'_> {
+    /// For each carried tensor, the one from whose memory its next value comes, if they change places.
+    pub fn rotation(&self, repeat: &Loop) -> Option<Vec<usize>> {
+        let tensors = self.carried_tensors(repeat);
+        let source = |(own, &(_, next)): (usize, &_)| {
+            let origin = query::origin(&repeat.region, next);
+            tensors.iter().position(|&(param, _)| Some(param) == origin).unwrap_or(own)
+        };
+        let sources: Vec<usize> = tensors.iter().enumerate().map(source).collect();
+        let is_permutation = (0..sources.len()).all(|tensor| sources.contains(&tensor));
+        (is_permutation && !sources.is_sorted()).then_some(sources)
+    }
+
+    pub fn rotating(
+        &mut self,
+        repeat: &Loop,
+        sources: &[usize],
+        steps: Span,
+        homes: &[Buffer],
+        initial: &[Wide],
+    ) -> Vec<Wide> {
+        let last = self.carry(steps, 1, initial, |emitter, step, carried| {
+            let places = emitter.places_after(step, sources, homes);
+            let fates: Vec<Fate> =
+                sources.iter().map(|&source| Fate::MovesTo(places[source].clone())).collect();
+            emitter.iteration(repeat, step.into(), &places, &fates, carried)
+        });
+        let (kernel, tensors, taken) =
+            (self.kernel, self.carried_tensors(repeat), self.code.max(steps.end, 0));
+        let places = self.places_after(taken, sources, homes);
+        for ring in (0..sources.len())
+            .map(|first| cycle(sources, first))
+            .filter(|ring| ring.len() > 1 && ring.iter().min() == ring.first())
+        {
+            let turns = self.code.rem(taken, ring.len() as i64);
+            let is_displaced = self.code.compare(Compare::Ne, turns, 0);
+            self.when(is_displaced, |emitter| {
+                let shape = &kernel.ty(tensors[ring[0]].0).shape;
+                let asides: Vec<Buffer> =
+                    ring.iter().map(|&tensor| emitter.allocate_for(tensors[tensor].0)).collect();
+                ring.iter()
+                    .zip(&asides)
+                    .for_each(|(&tensor, aside)| emitter.copy(aside, &places[tensor], shape));
+                for (&tensor, aside) in ring.iter().zip(asides) {
+                    emitter.copy(&homes[tensor], &aside, shape);
+                    emitter.release(aside);
+                }
+            });
+        }
+        last
+    }
+
+    /// Where each carried tensor lies after this many steps.
+    fn places_after(&mut self, steps: Var, sources: &[usize], homes: &[Buffer]) -> Vec<Buffer> {
+        let place = |tensor: usize| {
+            let ring = cycle(sources, tensor);
+            let turns = self.code.rem(steps, ring.len() as i64);
+            ring.iter().enumerate().skip(1).fold(
+                homes[tensor].borrowed(),
+                |place, (turn, &home)| {
+                    let is_now = self.code.compare(Compare::Eq, turns, turn as i64);
+                    self.one_of(is_now, &homes[home], &place)
+                },
+            )
+        };
+        (0..sources.len()).map(place).collect()
+    }
+}

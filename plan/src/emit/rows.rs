@@ -1,0 +1,174 @@
+//! Covers a loop with tiles: whole ones, and what is left at either end.
+
+use tensor_kernel_kir::{Index, Nest, Value};
+
+use super::buffers::Buffer;
+use super::{Emitter, Span};
+use crate::loops::{Binary, Compare, DType, Pure, Var};
+use crate::schedule::Tile;
+
+/// The fewest vectors in a row for which aligning them is worth one more.
+const SHORTEST_ALIGNED: i64 = 8;
+
+/// What the vector loop that is about to be built may do about its ends.
+#[derive(Clone, Default)]
+pub struct Ends {
+    /// Where it stores, if it should align that.
+    pub aligns: Option<(Buffer, Vec<Index>)>,
+    /// Whether it may compute a point twice rather than mask, which stalls loads of what lies beside.
+    pub overlap: bool,
+}
+
+impl Emitter<'_> {
+    /// Builds `body` so that it covers `span`, which is not negative, a tile at a time.
+    fn tiles(&mut self, counter: Value, span: Span, tile: Tile, body: &mut dyn FnMut(&mut Self)) {
+        let limit = self.limit_of(span, tile);
+        if tile.lanes == 1 || limit.is_none() || (tile.copies == 1 && self.target.masks_are_free())
+        {
+            return self.run_tiles(counter, span, tile, limit, body);
+        }
+        // Where other loops are tiled too, masks are rare beside the work, and a tile that is over
+        // half full beats several narrow ones.
+        if !self.axes.is_empty()
+            && !self.panels.is_empty()
+            && tile.copies > 2
+            && self.target.masks_are_free()
+        {
+            let padded = Span { end: self.code.add(span.end, tile.size() / 2 - 1), ..span };
+            let (wide, rest) = self.whole_tiles(padded, tile);
+            self.run_tiles(counter, wide, tile, limit, body);
+            return self.leftover(counter, Span { end: span.end, ..rest }, span, tile, body);
+        }
+        let Some(head) = self.head_before_alignment(counter, span, tile) else {
+            let (whole, rest) = self.whole_tiles(span, tile);
+            self.run_tiles(counter, whole, tile, None, body);
+            return self.leftover(counter, rest, span, tile, body);
+        };
+        let start = self.code.add(span.start, head);
+        let (whole, rest) = self.whole_tiles(Span { start, ..span }, tile);
+        // The head and the rest share one copy of the narrow loop.
+        let (is_aligned, both) = (self.code.compare(Compare::Eq, head, 0), self.code.int(2));
+        let phases = Span { start: self.code.cast(is_aligned, DType::I64), end: both };
+        self.step_through(phases, 1, |emitter, phase| {
+            let is_rest = emitter.code.compare(Compare::Eq, phase, 1);
+            emitter.when(is_rest, |emitter| emitter.run_tiles(counter, whole, tile, None, body));
+            let part = Span {
+                start: emitter.code.select(is_rest, rest.start, span.start),
+                end: emitter.code.select(is_rest, rest.end, start),
+            };
+            emitter.leftover(counter, part, span, tile, body);
+        });
+    }
+
+    fn run_tiles(
+        &mut self,
+        counter: Value,
+        span: Span,
+        tile: Tile,
+        limit: Option<Var>,
+        body: &mut dyn FnMut(&mut Self),
+    ) {
+        self.step_through(span, tile.size(), |emitter, at| {
+            emitter.in_tile(counter, tile, at, limit, &mut *body)
+        });
+    }
+
+    /// Covers `part` of `span` a vector at a time.
+    fn leftover(
+        &mut self,
+        counter: Value,
+        part: Span,
+        span: Span,
+        tile: Tile,
+        body: &mut dyn FnMut(&mut Self),
+    ) {
+        let (single, length) = (Tile { copies: 1, ..tile }, self.length(span));
+        let (limit, last) = (self.limit_of(part, single), self.code.add(span.end, -single.size()));
+        let overlaps = match self.ends.overlap && limit.is_some() {
+            true => self.code.compare(Compare::Ge, length, single.size()),
+            false => self.code.constant(false.into()),
+        };
+        self.either(overlaps, |emitter, overlaps| {
+            emitter.step_through(part, single.size(), |emitter, at| {
+                let (at, limit) =
+                    if overlaps { (emitter.code.min(at, last), None) } else { (at, limit) };
+                emitter.in_tile(counter, single, at, limit, &mut *body);
+            });
+            Vec::new()
+        });
+    }
+
+    /// How many iterations to take apart so that the stores of the others do not straddle cache lines.
+    fn head_before_alignment(&mut self, counter: Value, span: Span, tile: Tile) -> Option<Var> {
+        let (buffer, indices) = self.ends.aligns.clone().filter(|_| self.axes.is_empty())?;
+        let offset = buffer.at(&indices).offset;
+        let (length, bytes) = (self.length(span), buffer.dtype.bytes());
+        if offset.linear_in(counter)?.0 != 1.into()
+            || self
+                .code
+                .as_int(length)
+                .is_some_and(|length| length < SHORTEST_ALIGNED * tile.lanes as i64)
+        {
+            return None;
+        }
+        self.bind(&[counter], vec![span.start.into()]);
+        let offset = self.uniform(&offset);
+        let code = &mut self.code;
+        let address = code.offset(buffer.base, offset, bytes);
+        let address = code.pure(Pure::AddressBits(address));
+        let address = code.cast(address, DType::I64);
+        let element = code.binary(Binary::Shr, address, i64::from(bytes.ilog2()));
+        let ahead = code.sub(0, element);
+        let (head, is_long) = (
+            code.and(ahead, tile.lanes as i64 - 1),
+            code.compare(Compare::Ge, length, SHORTEST_ALIGNED * tile.lanes as i64),
+        );
+        Some(code.select(is_long, head, 0))
+    }
+
+    /// [`Emitter::tiles`] for nested loops, outermost first.
+    pub fn nested_tiles(&mut self, loops: &[(Value, Span, Tile)], body: &mut dyn FnMut(&mut Self)) {
+        match loops.split_first() {
+            Some((&(counter, span, tile), inner)) => {
+                self.tiles(counter, span, tile, &mut |emitter| emitter.nested_tiles(inner, body));
+            }
+            None => body(self),
+        }
+    }
+
+    /// The spans of a nest, with the last running on through each that lies end to end with it, in
+    /// what the nest reads and in `written`.
+    pub fn joined(&mut self, nest: &Nest, spans: &[Span], written: &[Buffer]) -> Vec<Span> {
+        let mut spans = spans.to_vec();
+        let Some(join) =
+            nest.region.params.last().and_then(|last| self.version.joins.get(last)).cloned()
+        else {
+            return spans;
+        };
+        let buffers: Vec<Buffer> = join
+            .tensors
+            .iter()
+            .map(|tensor| &self.buffers[tensor])
+            .chain(written)
+            .cloned()
+            .collect();
+        let (last, mut joins, mut step) =
+            (spans.len() - 1, self.are_occupied(&spans), self.code.int(1));
+        for back in 0..join.loops {
+            for buffer in &buffers {
+                let stride = self.uniform(&buffer.strides[buffer.strides.len() - 1 - back]);
+                let fits = self.code.compare(Compare::Eq, stride, step);
+                joins = self.code.and(joins, fits);
+            }
+            let (own, length) = (spans[last - back], self.length(spans[last - back]));
+            step = self.code.mul(step, length);
+            if back > 0 {
+                let (one_row, whole) =
+                    (self.code.add(own.start, 1), self.code.add(spans[last].start, step));
+                spans[last - back].end = self.code.select(joins, one_row, own.end);
+                spans[last].end = self.code.select(joins, whole, spans[last].end);
+            }
+        }
+        spans
+    }
+}
