@@ -168,3 +168,42 @@ impl Machine {
         Ok(buffer.as_slice().to_vec())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use inkwell::memory_buffer::MemoryBuffer;
+
+    use super::*;
+    use crate::{fault, layout};
+
+    fn fault_of(body: &str) -> String {
+        let text = format!("define void @entry(ptr %p) {{\n{body}\nret void\n}}\0");
+        let result = fault::isolate(move || {
+            initialise();
+            let context = context();
+            let buffer = MemoryBuffer::create_from_memory_range_copy(text.as_bytes(), "test");
+            let module = context.create_module_from_ir(buffer).map_err(Fault::new)?;
+            let machine = Machine::new(Target::X86Baseline)?;
+            machine.optimise(&module)?;
+            layout::link(&machine.generate(&module, FileType::Object)?, "entry")
+        });
+        result.unwrap_err().to_string()
+    }
+
+    #[test]
+    fn an_instruction_that_the_target_lacks_is_a_fault_and_the_process_lives() {
+        let fault = fault_of(
+            "%x = load <4 x float>, ptr %p
+             %y = call <4 x float> @llvm.x86.sse41.round.ps(<4 x float> %x, i32 0)
+             store <4 x float> %y, ptr %p",
+        );
+        assert!(fault.contains("LLVM gave up"), "{fault}");
+    }
+
+    #[test]
+    fn a_call_into_a_library_is_a_fault() {
+        let fault =
+            fault_of("%x = load float, ptr %p\n%y = frem float %x, 3.0\nstore float %y, ptr %p");
+        assert!(fault.contains("`fmodf` is undefined"), "{fault}");
+    }
+}

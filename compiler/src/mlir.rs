@@ -5,6 +5,7 @@ mod builder;
 mod cast;
 mod function;
 mod memory;
+mod x86;
 
 use std::cell::RefCell;
 use std::rc::Rc;

@@ -43,13 +43,12 @@ impl<W: AsMut<[u64]>> Arguments<W> {
     }
 
     /// Adds the parameter `name`, which should have `rank` axes.
-    #[inline]
+    #[inline(always)]
     pub fn tensor(&mut self, name: &str, rank: usize, view: View<'_>) {
         let words = &mut self.words.as_mut()[self.filled..][..1 + 2 * rank];
         self.filled += words.len();
         if view.shape.len() != rank || view.shape.iter().any(|&size| size > MAX_SIZE as usize) {
-            self.refusal = self.refusal.take().or(Some(refuse(name, rank, view.shape)));
-            return;
+            return refuse(&mut self.refusal, name, rank, view.shape);
         }
         words[0] = view.data.expose_provenance() as u64;
         for axis in 0..rank {
@@ -82,10 +81,10 @@ impl<W: AsMut<[u64]>> Arguments<W> {
 }
 
 #[cold]
-fn refuse(name: &str, rank: usize, shape: &[usize]) -> String {
-    if shape.len() == rank {
+fn refuse(refusal: &mut Option<String>, name: &str, rank: usize, shape: &[usize]) {
+    refusal.get_or_insert(if shape.len() == rank {
         format!("`{name}` has shape {shape:?}, but no axis may be longer than {MAX_SIZE}")
     } else {
         format!("`{name}` has shape {shape:?}, but should have {rank} axes")
-    }
+    });
 }

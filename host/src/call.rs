@@ -109,7 +109,7 @@ impl<'a, 'o> State<'a, 'o> {
 /// `entry` is the code of `kernel`, for an instruction set that this processor has. `arguments` and
 /// `outputs` match its parameters and results in number and type. Their tensors can be read, and
 /// those that the kernel writes can be written and overlap nothing else.
-#[inline]
+#[inline(always)]
 pub unsafe fn call(
     entry: Entry,
     kernel: &Description<'_>,

@@ -85,7 +85,7 @@ pub(crate) unsafe extern "C" fn run(
         return FAILED;
     }
     if has_grown.into_inner() {
-        workspace.level_crew();
+        workspace.level_crew(threads.min(batches));
     }
     SUCCEEDED
 }

@@ -62,10 +62,12 @@ impl Workspace {
         Some(())
     }
 
-    /// Gives every member what any has needed, so that one that joins a later call allocates nothing.
-    pub fn level_crew(&mut self) {
+    /// Gives each of the first `members` what any has needed, so that one that joins a later call
+    /// allocates nothing.
+    pub fn level_crew(&self, members: usize) {
+        let crew = &self.crew[..members];
         let mut needs = Vec::new();
-        for member in &self.crew {
+        for member in crew {
             let slots = &lock(&member.0).slots;
             needs.resize(needs.len().max(slots.len()), 0);
             needs
@@ -73,7 +75,7 @@ impl Workspace {
                 .zip(slots)
                 .for_each(|(need, slot)| *need = slot.capacity.max(*need));
         }
-        for member in &self.crew {
+        for member in crew {
             for (slot, &bytes) in needs.iter().enumerate() {
                 // If memory is short, the member reports it when it needs the slot.
                 let _ = lock(&member.0).reserve(slot, bytes);

@@ -26,8 +26,8 @@ pub struct Kernel {
 impl Kernel {
     /// # Safety
     /// The arguments and outputs are what the kernel takes, made from references that are still live.
-    #[inline]
-    pub unsafe fn call<const WORDS: usize>(
+    #[inline(always)]
+pub unsafe fn call<const WORDS: usize>(
         &self,
         arguments: &mut Arguments<[u64; WORDS]>,
         outputs: &mut [Output<'_>],

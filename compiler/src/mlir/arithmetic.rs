@@ -3,7 +3,6 @@
 use std::mem::offset_of;
 
 use melior::ir::BlockLike;
-use melior::ir::attribute::StringAttribute;
 use tensor_kernel_abi::{Arithmetic, Context, Host};
 use tensor_kernel_plan::Target;
 use tensor_kernel_plan::loops::{Binary, Compare, DType, Scalar, Type, Unary};
@@ -119,7 +118,8 @@ impl<'c> Builder<'c> {
         } else if number(a).is_some_and(|a| a != 0.0) {
             pick(a, b)
         } else {
-            self.select(self.is_nan(b), b, pick(b, a))
+            self.extreme_instructions(order, a, b)
+                .unwrap_or_else(|| self.select(self.is_nan(b), b, pick(b, a)))
         }
     }
 
@@ -128,10 +128,10 @@ impl<'c> Builder<'c> {
     }
 
     fn scale(&self, a: Value<'c>, b: Value<'c>) -> Value<'c> {
-        let (dtype, lanes) = (a.dtype(), a.lanes());
-        if self.target == Target::X86V4 && lanes.is_power_of_two() && lanes * dtype.bytes() >= 16 {
-            return self.scale_by_instruction(a, b);
+        if let Some(scaled) = self.scale_instruction(a, b) {
+            return scaled;
         }
+        let dtype = a.dtype();
         // The sum's low bits hold `b` plus twice the exponent's bias; each half makes one factor.
         let shift = fraction_bits(dtype);
         let bias = if dtype == DType::F32 {
@@ -149,27 +149,6 @@ impl<'c> Builder<'c> {
                 let factor = self.binary(Binary::Shl, exponent, self.int(whole, shift.into()));
                 self.binary(Binary::Mul, product, self.bitcast(factor, a.ty))
             })
-    }
-
-    fn scale_by_instruction(&self, a: Value<'c>, b: Value<'c>) -> Value<'c> {
-        const CURRENT_ROUNDING: i128 = 4;
-        let (lanes, bits) = (a.lanes(), a.lanes() * a.dtype().bits() as usize);
-        if bits > 512 {
-            let [low, high] = [0..lanes / 2, lanes / 2..lanes].map(|half| {
-                let [a, b] = [a, b].map(|x| self.shuffle(x, x, half.clone()));
-                self.scale_by_instruction(a, b)
-            });
-            return self.shuffle(low, high, 0..lanes);
-        }
-        let every_lane = Scalar::highest(if lanes > 8 { DType::U16 } else { DType::U8 });
-        let mut operands = vec![a, b, a, self.constant(&[every_lane])];
-        if bits == 512 {
-            operands.push(self.constant(&[Scalar::from_int(DType::I32, CURRENT_ROUNDING)]));
-        }
-        let precision = if a.dtype() == DType::F32 { "ps" } else { "pd" };
-        let name = format!("llvm.x86.avx512.mask.scalef.{precision}.{bits}");
-        let callee = [("intrin", StringAttribute::new(self.context, &name).into())];
-        self.call("llvm.call_intrinsic", &callee, &operands, a.ty)
     }
 
     fn integer_binary(&self, op: Binary, a: Value<'c>, mut b: Value<'c>) -> Value<'c> {

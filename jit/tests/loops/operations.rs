@@ -215,7 +215,7 @@ fn operations_give_what_kir_defines() {
     for &target in targets() {
         let lanes: &[usize] = match target {
             Target::X86Baseline => &[1],
-            Target::X86V3 => &[1, 8],
+            Target::X86V3 => &[1, 4, 8],
             Target::X86V4 => &[1, 4, 16],
         };
         for dtype in DType::ALL {
