@@ -77,6 +77,8 @@ struct Emitter<'k> {
     /// Whether one of the version's clamps holds back some lane of the tile, once that has been tested.
     is_at_edge: Option<bool>,
     ends: rows::Ends,
+    /// A loop that steps across rows, which the processor cannot foresee, and how far ahead to ask for them.
+    lookahead: Option<(Value, Index)>,
     version: Rc<Version>,
     /// False inside a loop that has already been shared among threads.
     may_use_threads: bool,
@@ -107,6 +109,7 @@ pub fn emit(fused: &Fused, target: Target, options: &Options) -> (Program, Repor
         general_copies: FxHashMap::default(),
         axes: Vec::new(),
         mask: None,
+        lookahead: None,
         is_at_edge: None,
         ends: rows::Ends::default(),
         version: Rc::default(),

@@ -264,6 +264,8 @@ fn bounds(index: &Index, reader: &Member, loops: &Loops) -> Option<(Index, Index
         let term = Index::term(atoms, 1);
         let (low, high) = match (atoms, term.as_value()) {
             _ if !is_inside(&term) => (term.clone(), term),
+            // Such a step could wrap, and the index would no longer rise.
+            _ if coefficient.unsigned_abs() > 1024 => return None,
             (_, Some(value)) if value == reader.counter() && coefficient > 0 => {
                 (term.clone(), term)
             }

@@ -1,6 +1,6 @@
 //! Loads and stores for a tile: uniform, contiguous, strided or scattered, as the index says.
 
-use tensor_kernel_kir::{Atom, Facts, Index, IndexOp};
+use tensor_kernel_kir::{Atom, Facts, Index, IndexOp, Value};
 
 use super::Emitter;
 use super::buffers::Buffer;
@@ -106,6 +106,31 @@ impl Emitter<'_> {
 
     fn reversed(&mut self, vector: Var) -> Var {
         self.code.pure(Pure::Shuffle(vector, vector, (0..self.code.lanes(vector)).rev().collect()))
+    }
+
+    /// Asks for what a contiguous load will want when `counter` is `distance` further on.
+    pub fn prefetch(
+        &mut self,
+        buffer: &Buffer,
+        indices: &[Index],
+        (counter, distance): &(Value, Index),
+    ) {
+        if !indices
+            .iter()
+            .any(|index| index.linear_in(*counter).is_some_and(|(slope, _)| slope != Index::ZERO))
+        {
+            return;
+        }
+        let later: Vec<Index> =
+            indices.iter().map(|index| index.with(*counter, &(distance + *counter))).collect();
+        let access = self.access(buffer, &later);
+        if let Lanes::Stride(1) = access.lanes {
+            access
+                .address
+                .parts
+                .into_iter()
+                .for_each(|address| drop(self.code.push(Op::Prefetch(address), &[])));
+        }
     }
 
     pub fn load_plainly(&mut self, buffer: &Buffer, indices: &[Index]) -> Wide {

@@ -79,8 +79,13 @@ impl Emitter<'_> {
         let [if_true, if_false] = [(then, true), (otherwise, false)].map(|(region, taken)| {
             let wanted = if taken { condition.clone() } else { self.not(&condition) };
             let active = self.where_active(&wanted);
-            let has_loops = region.any(&mut |op| matches!(op, Op::Loop(_) | Op::Reduce { .. }));
-            if cost::code_size(region) <= SHORT_SIDE && !has_loops {
+            let needs_a_lane = region.any(&mut |op| {
+                matches!(
+                    op,
+                    Op::Loop(_) | Op::Reduce { .. } | Op::Argument { .. } | Op::ArgumentSize { .. }
+                )
+            });
+            if cost::code_size(region) <= SHORT_SIDE && !needs_a_lane {
                 return self.masked(active, true, |emitter| side(emitter, taken));
             }
             let any = self.any(&active);
@@ -112,13 +117,9 @@ impl Emitter<'_> {
         let last = match extent {
             Some(extent) if extent.axes == 0 && !repeat.exits => {
                 let span = Span { start: self.code.int(0), end: extent.only() };
-                match (
-                    self.rotation(repeat),
-                    self.loop_facts.independent.get(&repeat.region.params[0]),
-                ) {
+                match self.loop_facts.independent.get(&repeat.region.params[0]) {
                     _ if self.alternates(repeat) => self.time_steps(repeat, span, &homes, &initial),
-                    (Some(sources), _) => self.rotating(repeat, &sources, span, &homes, &initial),
-                    (_, Some(sharing)) if self.may_use_threads => {
+                    Some(sharing) if self.may_use_threads => {
                         self.shared_loop(repeat, sharing, span, &homes, &initial)
                     }
                     _ => self.iterations(repeat, span, &homes, &initial),
@@ -137,9 +138,15 @@ impl Emitter<'_> {
         homes: &[Buffer],
         initial: &[Wide],
     ) -> Vec<Wide> {
-        self.carry(span, 1, initial, |emitter, counter, carried| {
-            emitter.iteration(repeat, counter.into(), homes, &[], carried)
-        })
+        let last = self.carry(span, 1, initial, |emitter, counter, carried| {
+            let step = emitter.code.sub(counter, span.start);
+            let (places, fates) = emitter.places_in(repeat, step, homes);
+            emitter.iteration(repeat, counter.into(), &places, &fates, carried)
+        });
+        let taken = self.length(span);
+        let taken = self.code.max(taken, 0);
+        self.rotate_home(repeat, taken, homes);
+        last
     }
 
     /// Gives the next carried scalars, then whether to exit if the loop may. Carried tensors with no
@@ -207,8 +214,15 @@ impl Emitter<'_> {
                 &[&[zero.clone(), starts.clone()], initial].concat(),
                 |emitter, state| {
                     let (counter, active, carried) = (&state[0], &state[1], &state[2..]);
+                    let (places, fates) = emitter.places_in(repeat, counter.only(), homes);
                     let run = |emitter: &mut Self| {
-                        emitter.iteration(repeat, counter.clone(), homes, &[], carried.to_vec())
+                        emitter.iteration(
+                            repeat,
+                            counter.clone(),
+                            &places,
+                            &fates,
+                            carried.to_vec(),
+                        )
                     };
                     let mut next = if axes == 0 {
                         run(emitter)
@@ -231,6 +245,7 @@ impl Emitter<'_> {
                     ([vec![counter, goes_on], next].concat(), again)
                 },
             );
+            emitter.rotate_home(repeat, state[0].only(), homes);
             state[2..].to_vec()
         })
     }

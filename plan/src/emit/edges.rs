@@ -45,6 +45,9 @@ impl Emitter<'_> {
     }
 
     pub fn load(&mut self, buffer: &Buffer, indices: &[Index]) -> Wide {
+        if let Some(lookahead) = self.lookahead.clone() {
+            self.prefetch(buffer, indices, &lookahead);
+        }
         let counter = self.vector_axis().map(|axis| axis.counter);
         let clamped = indices
             .split_last()

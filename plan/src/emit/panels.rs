@@ -9,6 +9,9 @@ use super::{Emitter, Span};
 use crate::loops::{Binary, Compare, Var};
 use crate::schedule::{Pack, Tile};
 
+/// How many rows ahead of those being packed to prefetch.
+const ROWS_AHEAD: i64 = 8;
+
 /// A packed operand. Its axes are the tile along the vector axis, the pack's loops, and the lane.
 #[derive(Clone)]
 pub struct Panel {
@@ -76,7 +79,10 @@ impl Emitter<'_> {
                     emitter.transposing((vector, columns), (along, rows), tile.lanes, read, write)
                 }
                 None => {
+                    emitter.lookahead =
+                        pack.loops.first().map(|&(counter, _)| (counter, ROWS_AHEAD.into()));
                     let elements = read(emitter);
+                    emitter.lookahead = None;
                     write(emitter, &elements);
                 }
             });

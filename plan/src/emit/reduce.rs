@@ -46,6 +46,8 @@ impl Emitter<'_> {
     /// The state of the terms in a reduction's spans.
     pub fn fold_all(&mut self, reduction: &mut Reduction) -> Vec<Wide> {
         reduction.spans = self.joined(reduction.nest, &reduction.spans, &[]);
+        let (has_terms, outer) = (self.are_occupied(&reduction.spans[1..]), reduction.spans[0]);
+        reduction.spans[0].end = self.code.select(has_terms, outer.end, outer.start);
         self.fold_from(reduction, 0, reduction.empty.clone())
     }
 

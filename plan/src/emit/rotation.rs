@@ -5,8 +5,8 @@ use tensor_kernel_kir::Loop;
 
 use super::buffers::Buffer;
 use super::control::Fate;
-use super::wide::Wide;
-use super::{Emitter, Span};
+
+use super::Emitter;
 use crate::loops::{Compare, Var};
 use crate::query;
 
@@ -18,7 +18,7 @@ fn cycle(sources: &[usize], start: usize) -> Vec<usize> {
 
 impl Emitter<'_> {
     /// For each carried tensor, the one from whose memory its next value comes, if they change places.
-    pub fn rotation(&self, repeat: &Loop) -> Option<Vec<usize>> {
+    fn rotation(&self, repeat: &Loop) -> Option<Vec<usize>> {
         let tensors = self.carried_tensors(repeat);
         let source = |(own, &(_, next)): (usize, &_)| {
             let origin = query::origin(&repeat.region, next);
@@ -29,22 +29,23 @@ impl Emitter<'_> {
         (is_permutation && !sources.is_sorted()).then_some(sources)
     }
 
-    pub fn rotating(
+    /// Where each carried tensor lies during a step, and where it goes.
+    pub fn places_in(
         &mut self,
         repeat: &Loop,
-        sources: &[usize],
-        steps: Span,
+        step: Var,
         homes: &[Buffer],
-        initial: &[Wide],
-    ) -> Vec<Wide> {
-        let last = self.carry(steps, 1, initial, |emitter, step, carried| {
-            let places = emitter.places_after(step, sources, homes);
-            let fates: Vec<Fate> =
-                sources.iter().map(|&source| Fate::MovesTo(places[source].clone())).collect();
-            emitter.iteration(repeat, step.into(), &places, &fates, carried)
-        });
-        let (kernel, tensors, taken) =
-            (self.kernel, self.carried_tensors(repeat), self.code.max(steps.end, 0));
+    ) -> (Vec<Buffer>, Vec<Fate>) {
+        let Some(sources) = self.rotation(repeat) else { return (homes.to_vec(), Vec::new()) };
+        let places = self.places_after(step, &sources, homes);
+        let fates = sources.iter().map(|&source| Fate::MovesTo(places[source].clone())).collect();
+        (places, fates)
+    }
+
+    /// Brings the carried tensors back to their homes after `taken` steps.
+    pub fn rotate_home(&mut self, repeat: &Loop, taken: Var, homes: &[Buffer]) {
+        let Some(sources) = &self.rotation(repeat) else { return };
+        let (kernel, tensors) = (self.kernel, self.carried_tensors(repeat));
         let places = self.places_after(taken, sources, homes);
         for ring in (0..sources.len())
             .map(|first| cycle(sources, first))
@@ -65,7 +66,6 @@ impl Emitter<'_> {
                 }
             });
         }
-        last
     }
 
     /// Where each carried tensor lies after this many steps.

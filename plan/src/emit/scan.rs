@@ -8,6 +8,9 @@ use super::wide::Wide;
 use super::{Emitter, Span};
 use crate::loops::{Binary, Pure, Scalar, Var};
 
+/// How many rows ahead a scan down columns prefetches.
+const ROWS_AHEAD: i64 = 16;
+
 impl Emitter<'_> {
     /// Scans `span` of `axis` for the current tile of the other axes.
     pub fn scan(
@@ -29,7 +32,11 @@ impl Emitter<'_> {
         }
         let body = |emitter: &mut Self, at: Var, before: Vec<Wide>, set_aside: &[Wide]| {
             emitter.in_tile(counter, tile, at, limit, |emitter| {
+                emitter.lookahead = (tile.lanes == 1).then(|| (counter, ROWS_AHEAD.into()));
                 let mut terms = emitter.scalar_region(&nest.region);
+                if let Some(lookahead) = emitter.lookahead.take() {
+                    buffers.iter().for_each(|buffer| emitter.prefetch(buffer, &point, &lookahead));
+                }
                 if tile.lanes > 1 {
                     terms = vec![emitter.scan_lanes(fold, &terms[0], tile.lanes)];
                 }

@@ -10,6 +10,9 @@ use crate::schedule::Tile;
 /// The most lanes that are turned over at once; wider tiles would not fit the registers.
 pub const WIDEST_TRANSPOSE: usize = 16;
 
+/// How many elements further along each source row to prefetch.
+const LOOKAHEAD: i64 = 64;
+
 impl Emitter<'_> {
     /// Gives `write` vectors along `across` of what `read` gives in vectors along `along`.
     pub fn transposing(
@@ -23,6 +26,7 @@ impl Emitter<'_> {
         let (vector, copies) = (Tile { copies: 1, lanes }, Tile { copies: lanes, lanes: 1 });
         let (column_limit, row_limit) =
             (self.limit_of(columns, vector), self.limit_of(rows, vector));
+        self.lookahead = Some((along, LOOKAHEAD.into()));
         self.step_through(columns, lanes as i64, |emitter, column| {
             emitter.step_through(rows, lanes as i64, |emitter, row| {
                 let read = emitter.in_tile(across, copies, column, column_limit, |emitter| {
@@ -44,6 +48,7 @@ impl Emitter<'_> {
                 }
             });
         });
+        self.lookahead = None;
     }
 
     /// Swaps ever smaller blocks across the diagonal.

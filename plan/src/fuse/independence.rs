@@ -1,7 +1,8 @@
 //! Finds the loops whose iterations may run in any order.
 
+use rustc_hash::FxHashSet;
 use tensor_kernel_kir::dependence::{self, Sharing};
-use tensor_kernel_kir::{Builder, Loop, Op};
+use tensor_kernel_kir::{Builder, Loop, Op, Value};
 
 use crate::cost;
 use crate::query;
@@ -11,10 +12,20 @@ const LARGEST_TESTED: usize = 2000;
 
 /// How the iterations of a loop that was just closed share each carried value, if they are free to
 /// run in any order without changing any result that the language fixes.
-pub fn sharing(builder: &mut Builder, repeat: &Loop) -> Option<Vec<Sharing>> {
+pub fn sharing(
+    builder: &mut Builder,
+    repeat: &Loop,
+    alternating: &FxHashSet<Value>,
+) -> Option<Vec<Sharing>> {
     let keeps_order = |op: &Op| matches!(op, Op::Print { .. } | Op::Extern { .. });
+    // Taking turns copies whole tensors, parts that other iterations own included.
+    let mut takes_turns = false;
+    repeat.region.walk(&mut |inst| {
+        takes_turns |= inst.results.iter().any(|result| alternating.contains(result))
+    });
     let unasked = !repeat.parallel;
     if repeat.exits
+        || takes_turns
         || repeat.extent.is_none()
         || (unasked
             && (cost::code_size(&repeat.region) > LARGEST_TESTED

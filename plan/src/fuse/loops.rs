@@ -118,7 +118,9 @@ impl<'k> Rewriter<'k> {
             checks::hoist(&mut self.new, &mut region, std::slice::from_ref(extent), first_inside);
         }
         let repeat = Loop { extent, initial, region, exits, parallel };
-        if let Some(sharing) = independence::sharing(&mut self.new, &repeat) {
+        if let Some(sharing) =
+            independence::sharing(&mut self.new, &repeat, &self.new_loops.alternating)
+        {
             self.new_loops.independent.insert(repeat.region.params[0], sharing);
         }
         self.new.repeat(repeat)
@@ -144,6 +146,10 @@ impl<'k> Rewriter<'k> {
                 (&update.nest, &self.old.ty(param).shape);
             let covers = |(extent, size): (&Index, &Index)| {
                 is_invariant(extent, &[])
+                    && size
+                        .as_constant()
+                        .zip(extent.as_constant())
+                        .is_none_or(|(size, extent)| 2 * extent > size)
                     && self
                         .new
                         .facts()
