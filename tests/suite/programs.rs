@@ -128,4 +128,4 @@ macro_rules! files {
         }
     };
 }
-files!(assignment, cases, control, indexing, numbers);
+files!(assignment, cases, control, indexing, numbers, planner);
