@@ -6,6 +6,7 @@ mod checks;
 mod choose;
 mod hazards;
 mod independence;
+mod invariants;
 mod loops;
 mod prune;
 mod raise;

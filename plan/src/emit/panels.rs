@@ -6,7 +6,7 @@ use super::buffers::Buffer;
 use super::transpose::WIDEST_TRANSPOSE;
 use super::wide::Wide;
 use super::{Emitter, Span};
-use crate::loops::{Binary, Compare, Var};
+use crate::loops::{Binary, Var};
 use crate::schedule::{Pack, Tile};
 
 /// How many rows ahead of those being packed to prefetch.
@@ -45,7 +45,11 @@ impl Emitter<'_> {
             .chain([Span { start: zero, end: width }])
             .collect();
         let source = self.buffers[&pack.tensor].clone();
-        let buffer = self.allocate_spans(source.dtype, &shape);
+        // The read is known to be in range only where it would have run.
+        let is_read = self.are_occupied(
+            &loops.iter().chain(&around).map(|&(_, span, _)| span).collect::<Vec<_>>(),
+        );
+        let buffer = self.allocate_spans_if(is_read, source.dtype, &shape);
         let indices = pack.loops.iter().map(|&(counter, _)| counter.into()).collect();
         let panel = Panel { buffer, loops: indices, start: columns.start, width: tile.size() };
         let turned =
@@ -61,12 +65,6 @@ impl Emitter<'_> {
                 if is_adjacent { tile } else { Tile { copies: 1, ..tile } },
             ));
         }
-        // The read is known to be in range only where it would have run.
-        let is_read =
-            around.iter().fold(self.code.constant(true.into()), |is_read, (_, span, _)| {
-                let runs = self.code.compare(Compare::Lt, span.start, span.end);
-                self.code.and(is_read, runs)
-            });
         self.when(is_read, |emitter| {
             let read = &mut |emitter: &mut Self| emitter.load(&source, &pack.indices);
             let write = &mut |emitter: &mut Self, elements: &Wide| {

@@ -13,6 +13,8 @@ use crate::query;
 const CHEAP: f64 = 4.0;
 /// How many inlined tensors may nest, which bounds both recursion and the size of one loop body.
 const DEEPEST: usize = 96;
+/// An index is followed only while it stays this simple, since a polynomial can double at each step.
+const HEAVIEST_FOLLOWED: usize = 24;
 /// The most places at which a view is followed.
 const MOST_PLACES: usize = 1024;
 
@@ -113,9 +115,15 @@ impl Chooser<'_> {
             let own = inst.results.first().map(|result| self.survey.positions[result]);
             match &inst.op {
                 Op::Read { tensor, indices } if self.survey.costs.contains_key(tensor) => {
-                    let indices = indices
-                        .iter()
-                        .map(|index| index.substitute(&mut |value| points.get(&value).cloned()));
+                    let indices = indices.iter().map(|index| {
+                        let substituted =
+                            index.substitute(&mut |value| points.get(&value).cloned());
+                        if substituted.weight() > HEAVIEST_FOLLOWED {
+                            index.clone()
+                        } else {
+                            substituted
+                        }
+                    });
                     let read = (
                         Place { position: place.position.or(own), ..place.clone() },
                         indices.collect(),
@@ -211,7 +219,7 @@ impl Chooser<'_> {
                 })
             };
             let only_sequential =
-                !reader.loops.is_empty() && reader.loops.iter().all(|&(.., parallel)| !parallel);
+                reader.loops.len() > outer && reader.loops.iter().all(|&(.., parallel)| !parallel);
             (is_long && at.iter().any(divides)) || (only_sequential && own_cost > CHEAP)
         };
         if reads.iter().any(spoils_vectors) {

@@ -2,13 +2,24 @@
 
 use rustc_hash::FxHashSet;
 use tensor_kernel_kir::dependence::{self, Sharing};
-use tensor_kernel_kir::{Builder, Loop, Op, Value};
+use tensor_kernel_kir::{Builder, Loop, Op, Region, Value};
 
 use crate::cost;
 use crate::query;
 
 /// The dependence test compares accesses in pairs, so only a loop that asks for it may be larger.
 const LARGEST_TESTED: usize = 2000;
+const DEEPEST_TESTED: usize = 10;
+
+fn depth(region: &Region) -> usize {
+    region
+        .body
+        .iter()
+        .flat_map(|inst| inst.op.regions())
+        .map(|inner| 1 + depth(inner))
+        .max()
+        .unwrap_or(0)
+}
 
 /// How the iterations of a loop that was just closed share each carried value, if they are free to
 /// run in any order without changing any result that the language fixes.
@@ -19,9 +30,18 @@ pub fn sharing(
 ) -> Option<Vec<Sharing>> {
     let keeps_order = |op: &Op| matches!(op, Op::Print { .. } | Op::Extern { .. });
     // Taking turns copies whole tensors, parts that other iterations own included.
+    let may_be_carried = |tensor: Value| {
+        repeat
+            .initial
+            .iter()
+            .any(|&initial| builder.ty(initial).rank() == builder.ty(tensor).rank())
+    };
     let mut takes_turns = false;
     repeat.region.walk(&mut |inst| {
-        takes_turns |= inst.results.iter().any(|result| alternating.contains(result))
+        takes_turns |= inst
+            .results
+            .iter()
+            .any(|result| alternating.contains(result) && may_be_carried(*result))
     });
     let unasked = !repeat.parallel;
     if repeat.exits
@@ -29,6 +49,7 @@ pub fn sharing(
         || repeat.extent.is_none()
         || (unasked
             && (cost::code_size(&repeat.region) > LARGEST_TESTED
+                || depth(&repeat.region) > DEEPEST_TESTED
                 || repeat.region.any(&mut |op| keeps_order(op))))
     {
         return None;

@@ -1,6 +1,6 @@
 //! Removes what nothing needs.
 
-use tensor_kernel_kir::{Kernel, Op, Region, Value};
+use tensor_kernel_kir::{FailureKind, Kernel, Op, Region, Value};
 
 use crate::query::has_effects;
 
@@ -16,10 +16,15 @@ fn prune_region(kernel: &Kernel, region: &mut Region, needed: &mut [bool]) {
     let mut kept = Vec::new();
     for mut inst in std::mem::take(&mut region.body).into_iter().rev() {
         let is_needed = |value: &Value| needed[value.0 as usize];
-        // The elements of an unused tensor need not be checked; statements must be.
+        // An unused tensor or branch need not have its elements checked.
         let must_run = match &inst.op {
             Op::Check { .. } | Op::Loop(_) => true,
-            Op::If { .. } => inst.op.any(&mut |op| matches!(op, Op::Check { .. } | Op::Loop(_))),
+            Op::If { .. } => inst.op.any(&mut |op| match op {
+                Op::Check { site, .. } => {
+                    kernel.sites[site.0 as usize].kind == Some(FailureKind::Shape)
+                }
+                op => matches!(op, Op::Loop(_)),
+            }),
             _ => false,
         };
         if !(must_run || inst.results.iter().any(is_needed) || has_effects(kernel, &inst.op)) {

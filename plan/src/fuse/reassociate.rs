@@ -1,6 +1,6 @@
 //! Regroups a product of three so that the vector goes first: `a @ b @ v` is `a @ (b @ v)`.
 
-use tensor_kernel_kir::{Binary, Combiner, Index, IndexOp, Inst, Nest, Op, Region, Value};
+use tensor_kernel_kir::{Binary, Combiner, Index, Inst, Nest, Op, Region, Value};
 
 use super::rewrite::Rewriter;
 use crate::cost;
@@ -10,6 +10,7 @@ type Factor<'k> = (Value, &'k [Index]);
 
 /// `sum[j](sum[k](a * b) * v)`, where `a` does not depend on `j`, nor `v` on `k`.
 pub struct Chain<'k> {
+    sum: Value,
     outer: &'k Nest,
     inner: &'k Nest,
     factors: [Factor<'k>; 3],
@@ -72,20 +73,17 @@ pub fn chain<'k>(nest: &Nest, inst: &'k Inst) -> Option<Chain<'k>> {
         dropped.iter().map(|&axis| cost::typical_extent(&nest.extents[axis])).product();
     let is_checked = nest.region.any(&mut |op| matches!(op, Op::Check { .. }));
     (!moves_with(a, j) && is_early(b) && is_early(v) && is_fixed && !is_checked && saved > 8.0)
-        .then_some(Chain { outer, inner, factors: [a, b, v], kept })
+        .then_some(Chain { sum: inst.results[0], outer, inner, factors: [a, b, v], kept })
 }
 
 impl<'k> Rewriter<'k> {
-    /// `nest`, with its instruction number `position`, which is `chain`, regrouped.
-    pub fn regrouped(&mut self, nest: &'k Nest, position: usize, chain: &Chain<'k>) -> Nest {
-        let Chain { outer, inner, factors: [a, b, v], kept } = chain;
+    /// `nest`, with `chain` regrouped.
+    pub fn regrouped(&mut self, nest: &'k Nest, chain: &Chain<'k>) -> Nest {
+        let Chain { sum, outer, inner, factors: [a, b, v], kept } = chain;
         let (extents, counters) = (self.indices(&nest.extents), &nest.region.params);
-        // Nothing may be read if there are no results, or no terms.
+
         let inner_terms = self.index(&outer.extents[0]);
-        let any_results =
-            extents.iter().chain([&inner_terms]).fold(Index::from(1), |any, extent| {
-                self.new.facts().operation(IndexOp::Min, any, extent.clone())
-            });
+        let any_results = self.any_points(extents.iter().chain([&inner_terms]));
         let terms = self.index(&inner.extents[0]) * any_results;
         let shape: Vec<Index> =
             kept.iter().map(|&axis| extents[axis].clone()).chain([terms.clone()]).collect();
@@ -97,23 +95,14 @@ impl<'k> Rewriter<'k> {
             })]
         });
         let partial = self.new.build(shape, region)[0];
-        self.nest(extents, |rewriter, point| {
-            rewriter.bind_point(counters, point);
-            for (number, inst) in nest.region.body.iter().enumerate() {
-                if number != position {
-                    rewriter.inst(inst);
-                    continue;
-                }
-                let sum = rewriter.sum_over(inner, terms.clone(), |rewriter| {
-                    let at = kept
-                        .iter()
-                        .map(|&axis| point[axis].clone())
-                        .chain([rewriter.index(&inner.region.params[0].into())]);
-                    [rewriter.new.read(partial, at.collect()), rewriter.element(*a)]
-                });
-                rewriter.bind(&inst.results, &[sum]);
-            }
-            rewriter.values(&nest.region.results)
+        self.nest_replacing(nest, *sum, |rewriter, point| {
+            rewriter.sum_over(inner, terms.clone(), |rewriter| {
+                let at = kept
+                    .iter()
+                    .map(|&axis| point[axis].clone())
+                    .chain([rewriter.index(&inner.region.params[0].into())]);
+                [rewriter.new.read(partial, at.collect()), rewriter.element(*a)]
+            })
         })
     }
 

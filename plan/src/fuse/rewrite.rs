@@ -7,7 +7,7 @@ use tensor_kernel_kir::{
 };
 
 use super::small::MOST_SCALARS;
-use super::{Fused, LoopFacts, checks, hazards, reassociate};
+use super::{Fused, LoopFacts, checks, hazards, invariants, reassociate};
 use crate::cost;
 use crate::query::{self, literal_count};
 
@@ -15,7 +15,7 @@ use crate::query::{self, literal_count};
 #[derive(Clone, Copy)]
 enum Binding<'k> {
     Value(Value),
-    /// A counter's value, which is in range however it is computed.
+    /// A counter's value, made of sizes and counters: being in range, it has not wrapped.
     Point(Value),
     /// Result `which` of a `Build` that is computed where it is read. `visit` tells apart the
     /// copies of a region that is itself inlined.
@@ -119,7 +119,12 @@ impl<'k> Rewriter<'k> {
 
     pub fn bind_point(&mut self, counters: &[Value], point: &[Index]) {
         for (counter, index) in counters.iter().zip(point) {
-            self.bindings[counter.0 as usize] = Some(Binding::Point(self.new.index(index)));
+            let facts = self.new.facts();
+            let may_wrap = index.coefficient_bound() > 1 << 20
+                || index.any_value(&mut |value| !facts.is_small(&value.into()));
+            let value = self.new.index(index);
+            self.bindings[counter.0 as usize] =
+                Some(if may_wrap { Binding::Value(value) } else { Binding::Point(value) });
         }
     }
 
@@ -296,28 +301,31 @@ impl<'k> Rewriter<'k> {
             };
             return results.iter().enumerate().map(literal).collect();
         }
-        let Nest { extents, region } =
-            match self.stacked_build(nest) {
-                Some((inner, prefix)) => {
-                    let shape = self.ty(results[0]).shape;
-                    self.has_restructured = true;
-                    self.nest(shape, |rewriter, point| {
-                        let (outer, rest) = point.split_at(extents.len());
-                        rewriter.bind_point(&nest.region.params, outer);
-                        prefix.iter().for_each(|inst| rewriter.inst(inst));
-                        rewriter.splice_at(inner, rest)
-                    })
-                }
-                None => {
-                    match nest.region.body.iter().enumerate().find_map(|(position, inst)| {
-                        Some((position, reassociate::chain(nest, inst)?))
-                    }) {
-                        Some((position, chain)) => self.regrouped(nest, position, &chain),
-                        None => self.copy_nest(nest),
-                    }
-                }
-            };
+        let Nest { extents, region } = match self.stacked_build(nest) {
+            Some((inner, prefix)) => {
+                let shape = self.ty(results[0]).shape;
+                self.has_restructured = true;
+                self.nest(shape, |rewriter, point| {
+                    let (outer, rest) = point.split_at(extents.len());
+                    rewriter.bind_point(&nest.region.params, outer);
+                    prefix.iter().for_each(|inst| rewriter.inst(inst));
+                    rewriter.splice_at(inner, rest)
+                })
+            }
+            None => self.reordered(nest).unwrap_or_else(|| self.copy_nest(nest)),
+        };
         self.new.build(extents, region)
+    }
+
+    /// A nest that does less work, with the help of a tensor that is computed before it.
+    fn reordered(&mut self, nest: &'k Nest) -> Option<Nest> {
+        if let Some(chain) = nest.region.body.iter().find_map(|inst| reassociate::chain(nest, inst))
+        {
+            return Some(self.regrouped(nest, &chain));
+        }
+        // Inside another nest, a stored tensor would cost that nest its lanes.
+        let invariant = invariants::invariant(self.old, nest).filter(|_| !self.is_in_nest())?;
+        Some(self.with_invariant_stored(nest, &invariant))
     }
 
     /// The `Build` that a nest stacks and the scalar work before it, if the two nests are better as one.

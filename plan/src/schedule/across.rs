@@ -47,7 +47,7 @@ impl Chooser<'_> {
             streams.then(|| extent.clone()),
         );
         self.bound_reductions(&mut version);
-        if !packed.is_empty() && !survey.reductions.is_empty() {
+        if packed.iter().any(|read| !read.within.is_empty()) {
             version.guards.push(Guard::AtLeast(
                 extent.clone(),
                 (version.tile(vector).lanes as i64 / 2).max(2),
