@@ -27,7 +27,7 @@ impl Kernel {
     /// # Safety
     /// The arguments and outputs are what the kernel takes, made from references that are still live.
     #[inline(always)]
-pub unsafe fn call<const WORDS: usize>(
+    pub unsafe fn call<const WORDS: usize>(
         &self,
         arguments: &mut Arguments<[u64; WORDS]>,
         outputs: &mut [Output<'_>],
