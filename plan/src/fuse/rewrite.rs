@@ -15,8 +15,8 @@ use crate::query::{self, literal_count};
 #[derive(Clone, Copy)]
 enum Binding<'k> {
     Value(Value),
-    /// A counter's value, made of sizes and counters: being in range, it has not wrapped.
-    Point(Value),
+    /// An index that is known not to wrap.
+    Exact(Value),
     /// Result `which` of a `Build` that is computed where it is read. `visit` tells apart the
     /// copies of a region that is itself inlined.
     Inlined {
@@ -81,7 +81,7 @@ pub fn rewrite(old: &Fused, goal: Goal) -> (Fused, bool) {
 impl<'k> Rewriter<'k> {
     pub fn value(&self, old: Value) -> Value {
         match self.bindings[old.0 as usize] {
-            Some(Binding::Value(value) | Binding::Point(value)) => value,
+            Some(Binding::Value(value) | Binding::Exact(value)) => value,
             _ => unreachable!("{old} is used whole, but is not stored"),
         }
     }
@@ -93,11 +93,11 @@ impl<'k> Rewriter<'k> {
     pub fn index(&self, old: &Index) -> Index {
         let facts = self.new.facts();
         facts.rewrite(old, &mut |old| {
-            let (value, is_point) =
-                (self.value(old), matches!(self.bindings[old.0 as usize], Some(Binding::Point(_))));
+            let (value, is_exact) =
+                (self.value(old), matches!(self.bindings[old.0 as usize], Some(Binding::Exact(_))));
             // What was proved of a plain `i64` is not true of a polynomial that wraps on the way to it.
             Some(self.new.index_of(value))
-                .filter(|index| is_point || facts.is_exact(index))
+                .filter(|index| is_exact || facts.is_exact(index))
                 .unwrap_or_else(|| value.into())
         })
     }
@@ -118,14 +118,8 @@ impl<'k> Rewriter<'k> {
     }
 
     pub fn bind_point(&mut self, counters: &[Value], point: &[Index]) {
-        for (counter, index) in counters.iter().zip(point) {
-            let facts = self.new.facts();
-            let may_wrap = index.coefficient_bound() > 1 << 20
-                || index.any_value(&mut |value| !facts.is_small(&value.into()));
-            let value = self.new.index(index);
-            self.bindings[counter.0 as usize] =
-                Some(if may_wrap { Binding::Value(value) } else { Binding::Point(value) });
-        }
+        let point: Vec<Value> = point.iter().map(|index| self.new.index(index)).collect();
+        self.bind(counters, &point);
     }
 
     pub fn is_inlined(&self, old: Value) -> bool {
@@ -141,7 +135,14 @@ impl<'k> Rewriter<'k> {
 
     /// Computes one point of a nest in the open region.
     pub fn splice_at(&mut self, nest: &'k Nest, point: &[Index]) -> Vec<Value> {
-        self.bind_point(&nest.region.params, point);
+        for ((counter, index), extent) in nest.region.params.iter().zip(point).zip(&nest.extents) {
+            let in_range =
+                || Condition::InRange { index: index.clone(), length: self.index(extent) };
+            let is_exact = self.new.facts().is_exact(index) || self.new.facts().proves(&in_range());
+            let value = self.new.index(index);
+            self.bindings[counter.0 as usize] =
+                Some(if is_exact { Binding::Exact(value) } else { Binding::Value(value) });
+        }
         self.splice(&nest.region, &[])
     }
 
