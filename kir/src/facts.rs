@@ -181,9 +181,14 @@ impl Facts {
         let known = self.by_atom.get(atom).map_or(&[][..], Vec::as_slice);
         // The oldest facts say what range a size or a counter has.
         let (oldest, later) = known.split_at(known.len().min(2));
-        let known = || oldest.iter().chain(&later[later.len().saturating_sub(RECENT)..]);
+        let known = || {
+            oldest
+                .iter()
+                .chain(&later[later.len().saturating_sub(RECENT)..])
+        };
         let differs_by_constant = |fact: &Index| fact.terms().eq(goal.terms());
-        if known().any(|fact| differs_by_constant(fact) && goal.constant_term() >= fact.constant_term())
+        if known()
+            .any(|fact| differs_by_constant(fact) && goal.constant_term() >= fact.constant_term())
         {
             return true;
         }
