@@ -28,8 +28,8 @@ def allocated_bytes(function: str, arguments: Arguments) -> int:
 
 def copy_bandwidth(size: int) -> float:
     memory = np.ones(max(size, 1 << 16), np.uint8)
-    return max(float(module.copy_bandwidth(memory)) for _ in range(3))
+    return max(float(module.copy_bandwidth(memory)) for _ in range(8))
 
 
 def peak_multiply_adds() -> float:
-    return max(float(module.peak_multiply_adds()) for _ in range(5))
+    return max(float(module.peak_multiply_adds()) for _ in range(20))

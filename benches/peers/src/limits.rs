@@ -22,7 +22,7 @@ fn on_all_threads(work: impl Fn(usize) + Sync) -> f64 {
 /// Bytes read plus bytes written each second, when the threads copy their shares of one half of
 /// `memory` to the other, again and again.
 pub fn copy_bandwidth(memory: &mut [u8]) -> f64 {
-    const BYTES_TO_MOVE: usize = 200_000_000;
+    const BYTES_TO_MOVE: usize = 100_000_000;
     let (bytes, repeats) = (memory.len(), BYTES_TO_MOVE.div_ceil(memory.len()));
     let share = bytes.div_ceil(rayon::current_num_threads());
     let shares: Vec<_> = memory
@@ -49,7 +49,7 @@ use std::arch::x86_64::{__m256 as Vector, _mm256_fmadd_ps as fused, _mm256_set1_
 pub fn peak_multiply_adds() -> f64 {
     // Enough independent chains to hide the latency, and few enough for 16 registers.
     const CHAINS: usize = 12;
-    const STEPS: usize = 2_000_000;
+    const STEPS: usize = 500_000;
     assert!(
         is_x86_feature_detected!("fma"),
         "the benchmark needs AVX2 and FMA"

@@ -26,15 +26,3 @@ pub fn random_payoff(random: &mut impl Rng) -> f32 {
     let z: f32 = random.sample(StandardNormal);
     (100.0 * (0.03 + 0.2 * z).exp() - 100.0).max(0.0)
 }
-
-/// The position of the first smallest value.
-#[inline]
-pub fn argmin<'a>(values: impl IntoIterator<Item = &'a f32>) -> i64 {
-    let mut best = (0, f32::INFINITY);
-    for (position, &value) in (0..).zip(values) {
-        if value < best.1 {
-            best = (position, value);
-        }
-    }
-    best.0
-}

@@ -1,13 +1,11 @@
 use ndarray::Zip;
 use ndarray::prelude::*;
-use rayon::prelude::*;
 
-use super::loops::{GRAIN, fill, flat, row, update};
+use super::loops::{fill, flat, row, update};
 use crate::scalar::{gelu, normal_cdf};
 
 pub fn axpy(a: f32, x: &ArrayRef1<f32>, y: &ArrayRef1<f32>) -> Array1<f32> {
-    let pairs = flat(x).par_iter().zip(flat(y)).with_min_len(GRAIN);
-    Array1::from_vec(pairs.map(|(x, y)| a * x + y).collect())
+    Zip::from(x).and(y).par_map_collect(|x, y| a * x + y)
 }
 
 pub fn bias_gelu(x: &ArrayRef2<f32>, bias: &ArrayRef1<f32>) -> Array2<f32> {
@@ -45,45 +43,46 @@ pub fn image_to_chw(
     fill((3, height, width), width, 1, |index, y| {
         let (c, pixels) = (index / height, row(pixels, width, index % height));
         let (centre, scale) = (centre[c], scale[c]);
-        update(y, pixels, |_, pixel| (f32::from(pixel[c]) - centre) * scale);
+        let normalise = |x: u8| (f32::from(x) - centre) * scale;
+        // A constant channel lets the loop vectorise.
+        match c {
+            0 => update(y, pixels, |_, pixel| normalise(pixel[0])),
+            1 => update(y, pixels, |_, pixel| normalise(pixel[1])),
+            _ => update(y, pixels, |_, pixel| normalise(pixel[2])),
+        }
     })
 }
 
 /// The side of the square tiles in which a transposition stays in the cache.
-const TILE: usize = 32;
-
-/// Fills `y`, whose rows are `width` long, from `value(row, column)`, tile by tile.
-#[inline]
-fn by_tiles(y: &mut [f32], width: usize, value: impl Fn(usize, usize) -> f32) {
-    for (band, rows) in y.chunks_mut(TILE * width).enumerate() {
-        for left in (0..width).step_by(TILE) {
-            for (i, y) in (band * TILE..).zip(rows.chunks_exact_mut(width)) {
-                for (j, y) in (left..).zip(&mut y[left..width.min(left + TILE)]) {
-                    *y = value(i, j);
-                }
-            }
-        }
-    }
-}
+const TILE: usize = 64;
 
 pub fn add_transposed(a: &ArrayRef2<f32>, b: &ArrayRef2<f32>) -> Array2<f32> {
-    let ((m, n), a, b) = (a.dim(), flat(a), flat(b));
+    let (m, n) = a.dim();
     fill((m, n), TILE * n, 1, |band, y| {
-        by_tiles(y, n, |i, j| b[j * m + band * TILE + i]);
-        update(y, &a[band * TILE * n..], |y, a| a + y);
+        let rows = band * TILE..band * TILE + y.len() / n;
+        let mut y = ArrayViewMut2::from_shape((rows.len(), n), y).expect("whole rows");
+        let (a, b) = (a.slice(s![rows.clone(), ..]), b.slice(s![.., rows]));
+        let tiles = a
+            .axis_chunks_iter(Axis(1), TILE)
+            .zip(b.axis_chunks_iter(Axis(0), TILE));
+        for (y, (a, b)) in y.axis_chunks_iter_mut(Axis(1), TILE).zip(tiles) {
+            Zip::from(y)
+                .and(a)
+                .and(b.t())
+                .for_each(|y, a, b| *y = a + b);
+        }
     })
 }
 
 pub fn permute(x: &ArrayRef4<f32>) -> Array4<f32> {
-    let ((images, channels, height, width), x) = (x.dim(), flat(x));
-    let pixels = height * width;
+    let (images, channels, height, width) = x.dim();
     fill(
         (images, height, width, channels),
-        pixels * channels,
+        width * channels,
         1,
-        |image, y| {
-            let x = row(x, y.len(), image);
-            by_tiles(y, channels, |pixel, c| x[c * pixels + pixel]);
+        |line, y| {
+            let mut y = ArrayViewMut2::from_shape((width, channels), y).expect("a whole line");
+            y.assign(&x.slice(s![line / height, .., line % height, ..]).t());
         },
     )
 }

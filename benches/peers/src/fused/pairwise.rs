@@ -4,34 +4,35 @@ use ndarray::prelude::*;
 use rayon::prelude::*;
 
 use super::loops::{GRAIN, LANES, fill, flat, larger, row, update};
-use crate::scalar::{SOFTENING, argmin};
+use crate::scalar::SOFTENING;
 
 pub fn nearest(points: &ArrayRef2<f32>, centres: &ArrayRef2<f32>) -> Array1<i64> {
-    // Blocks of centres, coordinate by coordinate, so that a block's distances fill one vector.
-    let (count, dimensions) = centres.dim();
-    let coordinate = |k: usize, j: usize| centres.get([k, j]).copied().unwrap_or(f32::INFINITY);
-    let blocks: Vec<[f32; LANES]> = (0..count)
-        .step_by(LANES)
-        .flat_map(|first| {
-            (0..dimensions).map(move |j| std::array::from_fn(|l| coordinate(first + l, j)))
-        })
-        .collect();
-    let points = flat(points)
-        .par_chunks(dimensions)
-        .with_min_len(GRAIN.div_ceil(centres.len()));
-    let new_distances = || vec![[0.0; LANES]; count.div_ceil(LANES)];
-    let best = points.map_init(new_distances, |distances, point| {
-        for (distances, block) in distances.iter_mut().zip(blocks.chunks_exact(dimensions)) {
-            *distances = block
-                .iter()
+    // Each lane follows one point, in enough vectors to hide the latency of the sums.
+    const BLOCK: usize = 4 * LANES;
+    let ((count, dimensions), points, centres) = (points.dim(), flat(points), flat(centres));
+    fill(count, BLOCK, centres.len(), |block, best| {
+        let mut coordinates = vec![[0.0; BLOCK]; dimensions];
+        for l in 0..best.len() {
+            let point = row(points, dimensions, block * BLOCK + l);
+            coordinates
+                .iter_mut()
                 .zip(point)
-                .fold([0.0; LANES], |sums, (centres, x)| {
-                    std::array::from_fn(|l| (x - centres[l]).mul_add(x - centres[l], sums[l]))
-                });
+                .for_each(|(lanes, &x)| lanes[l] = x);
         }
-        argmin(&distances.as_flattened()[..count])
-    });
-    Array1::from_vec(best.collect())
+        let (mut least, mut which) = ([f32::INFINITY; BLOCK], [0_i32; BLOCK]);
+        for (k, centre) in (0..).zip(centres.chunks_exact(dimensions)) {
+            let mut distances = [0.0; BLOCK];
+            for (xs, c) in coordinates.iter().zip(centre) {
+                update(&mut distances, xs, |sum, x| (x - c).mul_add(x - c, sum));
+            }
+            for l in 0..BLOCK {
+                let closer = distances[l] < least[l];
+                which[l] = if closer { k } else { which[l] };
+                least[l] = if closer { distances[l] } else { least[l] };
+            }
+        }
+        update(best, &which, |_, k| i64::from(k));
+    })
 }
 
 pub fn nbody(position: &ArrayRef2<f32>, mass: &ArrayRef1<f32>) -> Array2<f32> {

@@ -51,15 +51,42 @@ pub fn blur(image: &ArrayRef2<f32>, weights: &ArrayRef2<f32>) -> Array2<f32> {
     })
 }
 
-/// Calls `body` on each of `ys` with the three rows of its 3 by 3 window.
+/// The three runs of `length` that start at the first three elements.
 #[inline]
-fn each_window<Y>(
-    ys: impl Iterator<Item = Y>,
-    [a, b, c]: [&[f32]; 3],
-    body: impl Fn(Y, [&[f32]; 3]),
-) {
-    for (((y, a), b), c) in ys.zip(a.windows(3)).zip(b.windows(3)).zip(c.windows(3)) {
-        body(y, [a, b, c]);
+fn shifts(x: &[f32], length: usize) -> [&[f32]; 3] {
+    [&x[..length], &x[1..][..length], &x[2..][..length]]
+}
+
+// These three stay apart so that the compiler knows that what they write overlaps nothing.
+#[inline(never)]
+fn sobel(gx: &mut [f32], gy: &mut [f32], [a, b, c]: [&[f32]; 3]) {
+    let n = gx.len();
+    let (gy, a, b, c) = (&mut gy[..n], shifts(a, n), shifts(b, n), shifts(c, n));
+    for j in 0..n {
+        gx[j] = (a[2][j] - a[0][j]) + 2.0 * (b[2][j] - b[0][j]) + (c[2][j] - c[0][j]);
+        gy[j] = (c[0][j] - a[0][j]) + 2.0 * (c[1][j] - a[1][j]) + (c[2][j] - a[2][j]);
+    }
+}
+
+#[inline(never)]
+fn sum_products(sums: &mut [f32], p: &[Vec<f32>; 3], q: &[Vec<f32>; 3]) {
+    let n = sums.len();
+    let (p, q) = (
+        [&p[0][..n], &p[1][..n], &p[2][..n]],
+        [&q[0][..n], &q[1][..n], &q[2][..n]],
+    );
+    for j in 0..n {
+        sums[j] = p[0][j] * q[0][j] + p[1][j] * q[1][j] + p[2][j] * q[2][j];
+    }
+}
+
+#[inline(never)]
+fn respond(y: &mut [f32], xx: &[f32], yy: &[f32], xy: &[f32]) {
+    let n = y.len();
+    let (xx, yy, xy) = (shifts(xx, n), shifts(yy, n), shifts(xy, n));
+    for (j, y) in (0..n).zip(y) {
+        let window = |x: [&[f32]; 3]| x[0][j] + x[1][j] + x[2][j];
+        *y = corner_response(window(xx), window(yy), window(xy));
     }
 }
 
@@ -71,37 +98,23 @@ pub fn harris(image: &ArrayRef2<f32>) -> Array2<f32> {
         20,
         |band, rows| {
             // The last three rows of each gradient, and the sums of their products down each column.
-            let [mut gx, mut gy] = [(); 2].map(|()| [(); 3].map(|()| vec![0.0; width - 2]));
-            let [mut xx, mut yy, mut xy] = [(); 3].map(|()| vec![0.0; width - 2]);
+            let three_rows = || [(); 3].map(|()| vec![0.0; width - 2]);
+            let (mut gx, mut gy, [mut xx, mut yy, mut xy]) =
+                (three_rows(), three_rows(), three_rows());
             for i in 0..rows.len() / (width - 4) + 2 {
                 let source = [0, 1, 2].map(|r| row(image, width, band * BAND + i + r));
-                each_window(
-                    gx[i % 3].iter_mut().zip(&mut gy[i % 3]),
-                    source,
-                    |(gx, gy), [a, b, c]| {
-                        *gx = (a[2] - a[0]) + 2.0 * (b[2] - b[0]) + (c[2] - c[0]);
-                        *gy = (c[0] - a[0]) + 2.0 * (c[1] - a[1]) + (c[2] - a[2]);
-                    },
-                );
-                if i < 2 {
-                    continue;
+                sobel(&mut gx[i % 3], &mut gy[i % 3], source);
+                if i >= 2 {
+                    sum_products(&mut xx, &gx, &gx);
+                    sum_products(&mut yy, &gy, &gy);
+                    sum_products(&mut xy, &gx, &gy);
+                    respond(
+                        &mut rows[(i - 2) * (width - 4)..][..width - 4],
+                        &xx,
+                        &yy,
+                        &xy,
+                    );
                 }
-                for (sums, p, q) in [
-                    (&mut xx, &gx, &gx),
-                    (&mut yy, &gy, &gy),
-                    (&mut xy, &gx, &gy),
-                ] {
-                    let [p0, p1, p2, q0, q1, q2] =
-                        [&p[0], &p[1], &p[2], &q[0], &q[1], &q[2]].map(|g| &g[..width - 2]);
-                    for (j, sum) in sums[..width - 2].iter_mut().enumerate() {
-                        *sum = p0[j] * q0[j] + p1[j] * q1[j] + p2[j] * q2[j];
-                    }
-                }
-                let y = &mut rows[(i - 2) * (width - 4)..][..width - 4];
-                each_window(y.iter_mut(), [&xx, &yy, &xy], |y, windows| {
-                    let [xx, yy, xy] = windows.map(|w| w[0] + w[1] + w[2]);
-                    *y = corner_response(xx, yy, xy);
-                });
             }
         },
     )

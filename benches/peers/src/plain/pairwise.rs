@@ -4,11 +4,24 @@ use std::f64::consts::TAU;
 
 use ndarray::prelude::*;
 
-use crate::scalar::{SOFTENING, argmin};
+use crate::scalar::SOFTENING;
+
+/// The position of the first smallest value.
+fn argmin<'a>(values: impl IntoIterator<Item = &'a f32>) -> i64 {
+    let mut best = (0, f32::INFINITY);
+    for (position, &value) in (0..).zip(values) {
+        if value < best.1 {
+            best = (position, value);
+        }
+    }
+    best.0
+}
 
 pub fn nearest(points: &ArrayRef2<f32>, centres: &ArrayRef2<f32>) -> Array1<i64> {
+    let coordinates = centres.t().as_standard_layout().into_owned();
     points.map_axis(Axis(1), |point| {
-        argmin(&(centres - &*point).mapv_into(|d| d * d).sum_axis(Axis(1)))
+        let d = &coordinates - &point.insert_axis(Axis(1));
+        argmin(&d.mapv_into(|d| d * d).sum_axis(Axis(0)))
     })
 }
 

@@ -81,6 +81,7 @@ fn convolve(
         .expect("the same size")
 }
 
+#[expect(clippy::reversed_empty_ranges, reason = "`s!` counts -1 from the end")]
 pub fn conv_3x3(x: &ArrayRef4<f32>, w: &ArrayRef4<f32>) -> Array4<f32> {
     let (_, channels, height, width) = x.dim();
     convolve(x, w, |image| {

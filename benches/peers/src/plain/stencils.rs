@@ -3,6 +3,7 @@ use ndarray::prelude::*;
 
 use crate::scalar::corner_response;
 
+#[expect(clippy::reversed_empty_ranges, reason = "`s!` counts -1 from the end")]
 pub fn heat(start: &ArrayRef2<f64>, steps: usize) -> Array2<f64> {
     let mut u = start.to_owned();
     for _ in 0..steps {
