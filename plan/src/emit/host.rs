@@ -55,8 +55,9 @@ impl Emitter<'_> {
         self.call_host(offset_of!(Host, fail), &arguments, STATUS)
     }
 
-    pub fn thread_count(&mut self) -> Var {
-        self.call_host(offset_of!(Host, threads), &[], COUNTER)
+    pub fn thread_count(&mut self, work: Var) -> Var {
+        let work = self.code.cast(work, DType::I64);
+        self.call_host(offset_of!(Host, threads), &[work], COUNTER)
     }
 
     /// The memory of a scratch slot, grown to `bytes`, a `u64`, if need be.

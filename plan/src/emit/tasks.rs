@@ -67,8 +67,9 @@ impl Emitter<'_> {
             return one;
         }
         let large = self.code.compare(Compare::Ge, work, SHARED_WORK);
-        self.unless_skipped(large, &[one.into()], |emitter| vec![emitter.thread_count().into()])[0]
-            .only()
+        self.unless_skipped(large, &[one.into()], |emitter| vec![emitter.thread_count(work).into()])
+            [0]
+        .only()
     }
 
     /// Runs `body` for each of `0..chunks`: on the pool if `shared`, and otherwise here and in order.
