@@ -79,8 +79,9 @@ pub struct Host {
     pub result: unsafe extern "C" fn(*mut Context, result: u64, tensor: *mut u64) -> Status,
     /// Records that the check at `site` failed, with one word per value of its message.
     pub fail: unsafe extern "C" fn(*mut Context, site: u64, values: *const u64) -> Status,
-    /// How many threads a parallel loop would get: one inside a loop that already fills the pool.
-    pub threads: unsafe extern "C" fn(*mut Context) -> i64,
+    /// How many threads a loop of about this many instructions should be shared among: one inside a
+    /// loop that already fills the pool, or if waking the others would take longer than the loop.
+    pub threads: unsafe extern "C" fn(*mut Context, work: i64) -> i64,
     /// Runs chunks `0..chunks` of `task` on any threads. Each thread gets a context of its own; the
     /// calling thread may use this one, since a task's slots differ from its caller's. If several
     /// chunks fail, the earliest is reported.

@@ -28,9 +28,14 @@ fn thread_count(state: &State) -> usize {
     }
 }
 
-pub(crate) unsafe extern "C" fn threads(context: *mut Context) -> i64 {
+pub(crate) unsafe extern "C" fn threads(context: *mut Context, work: i64) -> i64 {
     // SAFETY: compiled code passes the context that it was given.
-    thread_count(unsafe { State::of(context) }) as i64
+    let threads = thread_count(unsafe { State::of(context) });
+    if threads > 1 && team::is_worth_waking(work) {
+        threads as i64
+    } else {
+        1
+    }
 }
 
 pub(crate) unsafe extern "C" fn run(

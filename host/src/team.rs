@@ -17,6 +17,9 @@ const LINGER: Duration = Duration::from_micros(100);
 /// How long the caller spins on the helpers' last chunks before it sleeps.
 const PATIENCE: Duration = Duration::from_millis(2);
 
+/// The work, in instructions, that pays for waking the helpers.
+const WAKING_WORK: i64 = 250_000;
+
 // The fields of `Team::state`, from the lowest bits up.
 const WORKING: u64 = (1 << 20) - 1;
 const OPEN: u64 = 1 << 20;
@@ -52,6 +55,17 @@ unsafe impl Send for Team {}
 thread_local! {
     /// A thread's pool never changes, so neither does its team's. Taken out while in use.
     static TEAM: Cell<Option<Arc<Team>>> = const { Cell::new(None) };
+    /// When this thread last had work to share, and how much it has had since it last paused.
+    static BURST: Cell<Option<(Instant, i64)>> = const { Cell::new(None) };
+}
+
+/// Whether a job is large enough for helpers who may be asleep, or is one of a burst that is.
+pub(crate) fn is_worth_waking(work: i64) -> bool {
+    let now = Instant::now();
+    let burst = BURST.get().filter(|&(last, _)| now - last < 2 * LINGER);
+    let total = burst.map_or(0, |(_, total)| total).saturating_add(work);
+    BURST.set(Some((now, total)));
+    total >= WAKING_WORK
 }
 
 /// Calls `job(member, chunk)` once for each chunk below `chunks`. No two calls at one time have the
@@ -243,6 +257,13 @@ mod tests {
             barrier.wait();
         });
         assert_eq!(total.load(SeqCst), 45);
+    }
+
+    #[test]
+    fn a_small_job_after_a_pause_wakes_nobody() {
+        assert!(is_worth_waking(WAKING_WORK));
+        thread::sleep(3 * LINGER);
+        assert!(!is_worth_waking(WAKING_WORK / 10));
     }
 
     #[test]
