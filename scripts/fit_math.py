@@ -114,9 +114,9 @@ def two_over_pi_table() -> str:
     )
     return (
         "// 64 bits of 2 / pi. Word 0 is the integer part.\n"
-        "fn two_over_pi_word(position: i64) -> u64 {\n"
+        "fn two_over_pi_word(position: u8) -> u64 {\n"
         f"    let words: u64[{words}] = [\n{rows}    ];\n"
-        f"    words[minimum(maximum(position, 0), {words - 1})]\n}}\n"
+        f"    words[minimum(position as i64, {words - 1})]\n}}\n"
     )
 
 

@@ -43,8 +43,8 @@ pub enum Binary {
     /// The count is masked to the width; a signed value keeps its sign.
     Shr,
     CopySign,
-    /// `a * 2^b`, rounded once. `a` is zero, NaN or of magnitude 1/4 to 4, and `b` holds an integer
-    /// within ±240 for `f32` and ±2000 for `f64`. Anything else gives an unspecified value.
+    /// `a * 2^b`, rounded once. `b` holds an integer within ±240 for `f32` and ±2000 for `f64`, and
+    /// `a * 2^(b / 2)` loses no digits. Anything else gives an unspecified value.
     Scale,
     /// A float `Add` that may fuse with a `Mul` that it takes.
     ContractedAdd,

@@ -168,8 +168,8 @@ fn math_at_the_edges() {
 #[test]
 fn full_precision_inside_a_large_product() {
     let mut a = Array2::<f32>::zeros((131, 257));
-    a.column_mut(3).fill(1.111_111_1);
-    a.column_mut(200).fill(2.222_222_2);
+    a.column_mut(3).fill(1.111_111);
+    a.column_mut(200).fill(2.222_222);
     case!("a @ a.t()", a)
         .compiled_only()
         .close(Array2::from_elem((131, 131), 6.172_839_f32), 2e-7);

@@ -45,9 +45,9 @@ fn run(seeds: Range<u64>) {
             seed % 2 == 1,
         );
         let fails = |mut choices| {
-            compare(&Program::generate(&mut choices), target, shuffled)
-                .err()
-                .map(|_| choices.made)
+            let problem = compare(&Program::generate(&mut choices), target, shuffled).err()?;
+            println!("fails: {problem}");
+            Some(choices.made)
         };
         let Some(choices) = fails(Choices::seeded(seed)) else {
             continue;
