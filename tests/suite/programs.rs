@@ -128,4 +128,12 @@ macro_rules! files {
         }
     };
 }
-files!(assignment, cases, control, indexing, numbers, planner);
+files!(
+    assignment,
+    cases,
+    conformance,
+    control,
+    indexing,
+    numbers,
+    planner
+);

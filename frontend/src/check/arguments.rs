@@ -31,6 +31,12 @@ fn by_name_only(
             "to compare element by element, write `{name}imum({}, {given})`",
             arguments[0]
         ));
+        let is_number =
+            |expr: &Expr| matches!(expr.kind, ExprKind::Integer { .. } | ExprKind::Float { .. });
+        // Neither `max(0, x)` nor `max(x, 0.0)` can have meant an axis.
+        if is_number(&arguments[0].value) || matches!(given.kind, ExprKind::Float { .. }) {
+            return error;
+        }
     }
     let before: String = arguments[..position]
         .iter()
@@ -57,7 +63,7 @@ impl<'a> Checker<'a> {
         let mut passed = vec![None; arguments.len()];
         let read = self.all(values, |checker, position| {
             passed[position] = Some(Passed {
-                operand: checker.argument(&arguments[position])?,
+                operand: checker.argument(function, &arguments[position])?,
                 place: None,
             });
             Ok(())
@@ -80,26 +86,25 @@ impl<'a> Checker<'a> {
         read.map(|_| passed.into_iter().flatten().collect())
     }
 
-    fn argument(&mut self, Argument { name, value }: &'a Argument) -> Checked<Operand<'a>> {
-        let operand = self.operand(value);
+    fn argument(
+        &mut self,
+        function: &Function,
+        Argument { name, value }: &'a Argument,
+    ) -> Checked<Operand<'a>> {
+        let operand = self.operand(value)?;
         // `mode = edge` means the setting even where a variable is called `edge`.
-        match (
-            name.as_ref().map(|name| &*name.text),
-            value.as_name(),
-            &operand,
-        ) {
-            (
-                Some("mode" | "axis"),
-                Some(word),
-                Ok(Operand {
-                    value: Value::Tensor(tensor),
-                    ..
-                }),
-            ) if WORDS.contains(&&*word.text) && self.rank(*tensor) > 0 => {
-                Ok(Value::Word(&word.text).at(value.span))
+        let is_setting = match (name.as_ref().map(|name| &*name.text), &operand.value) {
+            (_, Value::Word(_)) => false,
+            (Some("mode"), _) if function.name.span.is_library() => true,
+            (Some("mode" | "axis"), &Value::Tensor(tensor)) => self.rank(tensor) > 0,
+            _ => false,
+        };
+        Ok(match value.as_name() {
+            Some(word) if is_setting && WORDS.contains(&&*word.text) => {
+                Value::Word(&word.text).at(value.span)
             }
             _ => operand,
-        }
+        })
     }
 
     fn lent_place(

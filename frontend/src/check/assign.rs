@@ -271,6 +271,16 @@ impl<'a> Checker<'a> {
         };
         let (target, op) = (self.cast(target, ty), combine.map(|combine| combine.op));
         let shape = self.view_shape(target, selections);
+        if selections.is_empty() && shape.is_empty() && self.rank(right) > 0 {
+            let found = self.describe(&right.into());
+            let error =
+                Diagnostic::error(self.span, format!("a scalar variable cannot hold {found}"));
+            return self.fail(
+                error.help(
+                    "a variable keeps its shape; start it as a tensor, such as `zeros([..])`",
+                ),
+            );
+        }
         self.require_broadcast(right, &shape)?;
         mask.iter()
             .try_for_each(|&mask| self.require_broadcast(mask, &shape))?;

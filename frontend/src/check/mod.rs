@@ -27,6 +27,7 @@ mod nest;
 mod notation;
 mod operators;
 mod power;
+mod ragged;
 mod report;
 mod scope;
 mod size;

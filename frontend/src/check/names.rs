@@ -50,7 +50,9 @@ impl<'a> Checker<'a> {
             .chain(["INF", "NAN", "PI", "NewAxis"]);
         let mut error = error.suggest(&name.text, known.chain(WORDS));
         if is_function && error.helps.is_empty() {
-            error = error.help(format!("`{name}` is a function; call it: `{name}(..)`"));
+            error = error.help(format!(
+                "`{name}` is a function; call it, or pass a closure that does: `|..| {name}(..)`"
+            ));
         }
         self.fail(error)
     }

@@ -11,12 +11,25 @@ use crate::source::Span;
 use crate::syntax::ast::*;
 
 /// The right side, checked at one point.
-struct Body<'a> {
-    value: Value<'a>,
-    region: Region,
+pub(super) struct Body<'a> {
+    pub value: Value<'a>,
+    pub region: Region,
     starts: Vec<Index>,
-    extents: Vec<Index>,
-    first: usize,
+    pub extents: Vec<Index>,
+    pub first: usize,
+}
+
+/// What to write instead of `written`, which stands where a range should.
+fn range_help(written: &Expr) -> &'static str {
+    match &written.kind {
+        ExprKind::Range(_) => "write `a..b` or `a..=b`",
+        ExprKind::Call(path, _) if matches!(&*path.name.text, "rev" | "step_by") => {
+            "only `for` takes `.rev()` and `.step_by(n)`; here, compute the index, as in `x[2 * i]`"
+        }
+        _ => {
+            "write `a..b` or `a..=b`; to visit the items of `x`, take `x[i]` for `i in 0..dim(x, 0)`"
+        }
+    }
 }
 
 impl<'a> Checker<'a> {
@@ -32,7 +45,7 @@ impl<'a> Checker<'a> {
             extents,
             first,
             ..
-        } = self.index_body(variables, body, span, |_, value| Ok(value))?;
+        } = self.index_body(variables, body, span, |checker| checker.expr(body))?;
         self.at(body.span);
         self.finish_build(extents, &value, region, first)
     }
@@ -54,6 +67,9 @@ impl<'a> Checker<'a> {
             self.excuse_free_variables(body);
             return self.error(span, format!("`{name}` runs over one variable"));
         }
+        if super::ragged::first_dependent(variables).is_some() {
+            return self.ragged_reduce(reducer, name, variables, body, span);
+        }
         let mut ty = None;
         let Body {
             value,
@@ -61,9 +77,9 @@ impl<'a> Checker<'a> {
             starts,
             extents,
             first,
-        } = self.index_body(variables, body, span, |checker, value| {
-            let term =
-                checker.tensor(&value.at(body.span), reducer.kinds(), &format!("`{name}`"))?;
+        } = self.index_body(variables, body, span, |checker| {
+            let term = checker.operand(body)?;
+            let term = checker.tensor(&term, reducer.kinds(), &format!("`{name}`"))?;
             ty = Some(term.ty);
             let wide = if checker.rank(term) == 0 {
                 checker.wide_type(term.ty)
@@ -92,12 +108,13 @@ impl<'a> Checker<'a> {
         Ok(self.map(&[result], result.ty, shift)?.into())
     }
 
-    fn index_body(
+    /// Declares `variables`, which `body` may index with, and runs `check` at one point.
+    pub fn index_body(
         &mut self,
         variables: &'a [IndexVariable],
         body: &'a Expr,
         span: Span,
-        prepare: impl FnOnce(&mut Self, Value<'a>) -> Checked<Value<'a>>,
+        check: impl FnOnce(&mut Self) -> Checked<Value<'a>>,
     ) -> Checked<Body<'a>> {
         self.at(span);
         self.limit_rank(variables.len())?;
@@ -122,11 +139,7 @@ impl<'a> Checker<'a> {
                     first,
                 );
             }
-            let value = checker.surrounded(
-                |surroundings| surroundings.frozen = outside,
-                |checker| checker.expr(body),
-            )?;
-            let value = prepare(checker, value)?;
+            let value = checker.surrounded(|surroundings| surroundings.frozen = outside, check)?;
             checker.settle(value, body.span)
         });
         let region = self
@@ -180,16 +193,14 @@ impl<'a> Checker<'a> {
             return self.fail(error.help("name each axis once; `diag` makes a diagonal matrix"));
         }
         let Some(range) = range else { return Ok(None) };
-        let mut sibling = None;
-        range
-            .walk(&mut |expr| sibling = sibling.or(expr.as_name().filter(|name| is_earlier(name))));
-        if let Some(sibling) = sibling {
+        if let Some(sibling) = variables[position].depends_on(&variables[..position]) {
             let error = Diagnostic::error(
                 sibling.span,
                 format!("the range of `{name}` cannot depend on `{sibling}` in the same brackets"),
             );
-            return self
-                .fail(error.help("a tensor cannot be ragged; in a reduction, nest two reducers"));
+            return self.fail(error.help(
+                "a tensor cannot be ragged; give it the widest range, and choose with `if`",
+            ));
         }
         let (start, end) = self.range_bounds(range, Self::notation_bound)?;
         let width = self
@@ -258,10 +269,8 @@ impl<'a> Checker<'a> {
             inclusive,
         }) = &range.kind
         else {
-            return self.fail(
-                Diagnostic::error(range.span, "expected a range with both ends")
-                    .help("write `a..b` or `a..=b`"),
-            );
+            let error = Diagnostic::error(range.span, "expected a range with both ends");
+            return self.fail(error.help(range_help(range)));
         };
         let bounds = self.all([start, end], |checker, bound| {
             let operand = checker.operand(bound)?;

@@ -16,6 +16,36 @@ const LARGEST: i128 = 64;
 const NEGATIVE: &str = "an integer is raised to the negative power {}";
 
 impl<'a> Checker<'a> {
+    /// `x ** k as f32` casts the power, not `k`, so the usual advice to cast would puzzle.
+    fn refuse_integer_exponent(
+        &mut self,
+        base: &Operand<'a>,
+        exponent: &Operand<'a>,
+    ) -> Checked<()> {
+        let is = |operand: &Operand<'a>, kinds| {
+            operand
+                .value
+                .ty()
+                .is_some_and(|ty| self.infer.kinds(ty).is_within(kinds))
+        };
+        if !is(exponent, Kinds::INTEGER)
+            || !(is(base, Kinds::FLOAT) || base.value.has_float_literal())
+        {
+            return Ok(());
+        }
+        let message = format!(
+            "the exponent of a float must be a float, but this is {}",
+            self.describe(&exponent.value)
+        );
+        let float = base
+            .value
+            .ty()
+            .map_or(Kinds::FLOAT, |ty| self.infer.kinds(ty))
+            .typical();
+        let help = format!("cast it, in parentheses: `** (.. as {float})`");
+        self.fail(Diagnostic::error(exponent.span, message).help(help))
+    }
+
     pub fn power(&mut self, base: &Operand<'a>, exponent: &Operand<'a>) -> Checked<Value<'a>> {
         self.spend(1)?;
         let literal = match exponent.value {
@@ -40,6 +70,7 @@ impl<'a> Checker<'a> {
                 )
             });
         }
+        self.refuse_integer_exponent(base, exponent)?;
         let operands = [base.clone(), exponent.clone()];
         let ty = self.common_type(&operands, Kinds::NUMBER, "`**`")?;
         if exponent.value.has_float_literal() || literal.is_some_and(|count| count < 0) {

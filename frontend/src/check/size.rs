@@ -70,11 +70,13 @@ impl<'a> Checker<'a> {
             .iter()
             .for_each(|quotient| quotient.is_integer.set(true));
         let formula = self.amount_index(&size.amount, operand.span)?;
-        if size.deferred {
-            self.realise(&formula, &Unknowns::default())
+        let bound = if size.deferred {
+            self.realise(&formula, &Unknowns::default())?
         } else {
-            Ok(formula)
-        }
+            formula
+        };
+        self.require_no_wrap(&bound);
+        Ok(bound)
     }
 
     /// An integer that is to be the length of an axis.

@@ -84,16 +84,18 @@ impl<'a> Checker<'a> {
         } else {
             index
         };
-        self.require_no_wrap(&index);
+        // Inside a nest or a loop a size that is only a number may wrap: a check would cost at every point.
+        if self.builder.depth() <= 1 {
+            self.require_no_wrap(&index);
+        }
         Ok(index)
     }
 
     /// Sums and products of axis lengths stay far from wrapping, but a `usize` parameter can be
-    /// anything. Inside a nest or a loop this is left out, as it would cost at every point.
-    fn require_no_wrap(&mut self, size: &Index) {
+    /// anything.
+    pub fn require_no_wrap(&mut self, size: &Index) {
         let facts = self.builder.facts();
-        if self.builder.depth() > 1
-            || facts.is_exact(size)
+        if facts.is_exact(size)
             || size
                 .atoms()
                 .all(|atom| facts.is_small(&atom.clone().into()))

@@ -282,3 +282,15 @@ impl Expr {
         }
     }
 }
+
+impl IndexVariable {
+    /// The first mention, in this variable's range, of one of `others`.
+    pub fn depends_on(&self, others: &[IndexVariable]) -> Option<&Name> {
+        let is_other = |name: &&Name| others.iter().any(|other| other.name.text == name.text);
+        let mut found = None;
+        self.range
+            .as_ref()?
+            .walk(&mut |expr| found = found.or(expr.as_name().filter(is_other)));
+        found
+    }
+}

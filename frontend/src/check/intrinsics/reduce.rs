@@ -142,6 +142,21 @@ impl<'a> Checker<'a> {
         }
         let split = Split::new(self.shape(x), axes, keepdims);
         self.require_terms(reducer, &split.extents)?;
+        self.fold_split(reducer, x, &split)
+    }
+
+    /// Reduces the first `count` axes. If they are empty, even `max` gives its identity.
+    pub(in crate::check) fn fold_leading(
+        &mut self,
+        reducer: Reducer,
+        x: Tensor,
+        count: usize,
+    ) -> Checked<Tensor> {
+        let split = Split::new(self.shape(x), &Vec::from_iter(0..count), false);
+        self.fold_split(reducer, x, &split)
+    }
+
+    fn fold_split(&mut self, reducer: Reducer, x: Tensor, split: &Split) -> Checked<Tensor> {
         let ty = if reducer.gives_position() {
             Ty::Known(Element::I64)
         } else {

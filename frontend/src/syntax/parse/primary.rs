@@ -96,6 +96,11 @@ impl Parser<'_> {
     fn named(&mut self) -> Fallible<ExprKind> {
         let name = self.name().map_err(|_| self.expected("an expression"))?;
         let path = match self.eat("::") {
+            true if self.sees("<") => {
+                return Diagnostic::error(self.span(), "a call cannot name its types")
+                    .help("they follow from the arguments, or from `let x: f32[N] = ..`")
+                    .fail();
+            }
             true => Path {
                 qualifier: Some(name),
                 name: self.name()?,
