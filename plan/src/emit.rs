@@ -77,6 +77,8 @@ struct Emitter<'k> {
     /// Whether one of the version's clamps holds back some lane of the tile, once that has been tested.
     is_at_edge: Option<bool>,
     ends: rows::Ends,
+    /// Whether a stride that is unknown until the call is likely to be very short.
+    expects_records: bool,
     /// A loop that steps across rows, which the processor cannot foresee, and how far ahead to ask for them.
     lookahead: Option<(Value, Index)>,
     version: Rc<Version>,
@@ -109,6 +111,7 @@ pub fn emit(fused: &Fused, target: Target, options: &Options) -> (Program, Repor
         general_copies: FxHashMap::default(),
         axes: Vec::new(),
         mask: None,
+        expects_records: false,
         lookahead: None,
         is_at_edge: None,
         ends: rows::Ends::default(),

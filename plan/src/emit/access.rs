@@ -65,7 +65,7 @@ impl Emitter<'_> {
                         (Lanes::Likely { first: 1, last: 1 }, first, spread)
                     }
                     // No instruction gathers narrow elements, and they are often the channels of an image.
-                    None if buffer.dtype.bytes() < 4 => {
+                    None if buffer.dtype.bytes() < 4 || self.expects_records => {
                         (Lanes::Likely { first: 2, last: LONGEST_SHUFFLED_STRIDE }, first, spread)
                     }
                     None => (Lanes::Apart, first, spread),

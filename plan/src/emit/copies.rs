@@ -7,7 +7,7 @@ use super::host::STATUS;
 use super::tiles::COUNTER;
 use super::transpose::WIDEST_TRANSPOSE;
 use super::{Emitter, Span};
-use crate::loops::{Compare, DType, Op, Pure, Type, Var};
+use crate::loops::{Compare, DType, Op, Pure, Type, Unary, Var};
 use crate::schedule::Tile;
 
 /// How many columns a copy between unlike layouts takes at a time, so that its lines stay cached.
@@ -135,7 +135,15 @@ impl Emitter<'_> {
                 (is_unit(self, &turned[1], last - 1), is_unit(self, to, last));
             may_turn = self.code.and(reads_along, writes_across);
         }
-        let ([to, from], strip) = (turned, self.code.int(STRIP));
+        let ([to, from], length) = (turned, self.length(block[last]));
+        // Rows that are nearly contiguous on both sides are best read from end to end.
+        let is_near = [&to, &from].iter().fold(self.code.not(may_turn), |is_near, buffer| {
+            let stride = self.uniform(&buffer.strides[last]);
+            let distance = self.code.pure(Pure::Unary(Unary::Abs, stride));
+            let is_own_near = self.code.compare(Compare::Le, distance, 8);
+            self.code.and(is_near, is_own_near)
+        });
+        let strip = self.code.select(is_near, length, STRIP);
         self.pieces(block[last], strip, |emitter, strip| {
             block[last] = strip;
             emitter.either(may_turn, |emitter, turns| {

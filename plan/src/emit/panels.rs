@@ -6,7 +6,8 @@ use super::buffers::Buffer;
 use super::transpose::WIDEST_TRANSPOSE;
 use super::wide::Wide;
 use super::{Emitter, Span};
-use crate::loops::{Binary, Var};
+use crate::cost::LONGEST_SHUFFLED_STRIDE;
+use crate::loops::{Binary, Compare, Var};
 use crate::schedule::{Pack, Tile};
 
 /// How many rows ahead of those being packed to prefetch.
@@ -74,7 +75,33 @@ impl Emitter<'_> {
             };
             emitter.nested_tiles(&loops, &mut |emitter| match turned {
                 Some((along, rows, _)) => {
-                    emitter.transposing((vector, columns), (along, rows), tile.lanes, read, write)
+                    let length = emitter.length(rows);
+                    let is_short =
+                        emitter.code.compare(Compare::Le, length, LONGEST_SHUFFLED_STRIDE);
+                    emitter.either(is_short, |emitter, is_short| {
+                        if !is_short {
+                            emitter.transposing(
+                                (vector, columns),
+                                (along, rows),
+                                tile.lanes,
+                                read,
+                                write,
+                            );
+                            return Vec::new();
+                        }
+                        // A square tile would be mostly empty, and such short rows usually lie end to end.
+                        emitter.expects_records = true;
+                        let loops = [
+                            (along, rows, Tile::SINGLE),
+                            (vector, columns, Tile { copies: 1, ..tile }),
+                        ];
+                        emitter.nested_tiles(&loops, &mut |emitter| {
+                            let elements = read(emitter);
+                            write(emitter, &elements);
+                        });
+                        emitter.expects_records = false;
+                        Vec::new()
+                    });
                 }
                 None => {
                     emitter.lookahead =

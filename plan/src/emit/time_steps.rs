@@ -44,7 +44,8 @@ fn lone_stencil(repeat: &Loop) -> Option<(&Update, i64)> {
         _ => {}
     });
     let counters = &update.nest.region.params;
-    let follows_rows = !(&row - counters[0]).any_value(&mut |value| counters.contains(&value));
+    let follows_rows =
+        !(&row - *counters.first()?).any_value(&mut |value| counters.contains(&value));
     let reach = offsets
         .iter()
         .try_fold(1, |reach: i64, offset| Some(reach.max((*offset)?.checked_abs()?)))?;
@@ -89,6 +90,9 @@ impl Emitter<'_> {
                 if let Some(spare) =
                     spare.as_ref().filter(|_| emitter.loop_facts.alternating.contains(&next))
                 {
+                    emitter
+                        .report
+                        .copy(param, "copied once, to a second buffer that takes turns with it");
                     emitter.copy(spare, home, &kernel.ty(param).shape);
                 }
                 spares.push(spare);

@@ -26,7 +26,7 @@ pub fn inlined_builds(kernel: &Kernel) -> FxHashSet<Value> {
         reads: FxHashMap::default(),
         choices: FxHashMap::default(),
     };
-    chooser.survey.region(kernel, &kernel.body);
+    chooser.survey.region(&kernel.body);
     chooser.region(&kernel.body, &Place::default(), &FxHashMap::default());
     chooser.choices.into_iter().filter_map(|(value, inlined)| inlined.then_some(value)).collect()
 }
@@ -47,7 +47,7 @@ struct Survey {
 }
 
 impl Survey {
-    fn region(&mut self, kernel: &Kernel, region: &Region) {
+    fn region(&mut self, region: &Region) {
         for inst in &region.body {
             let position = self.positions.len();
             self.positions.extend(inst.results.first().map(|&result| (result, position)));
@@ -59,7 +59,7 @@ impl Survey {
             taken
                 .iter()
                 .for_each(|&tensor| self.overwritten.entry(tensor).or_default().push(position));
-            inst.op.regions().into_iter().for_each(|inner| self.region(kernel, inner));
+            inst.op.regions().into_iter().for_each(|inner| self.region(inner));
             if let Op::Build(nest) = &inst.op {
                 let mut sources = FxHashSet::default();
                 nest.region.walk(&mut |inst| {

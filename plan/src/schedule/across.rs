@@ -130,7 +130,7 @@ impl Chooser<'_> {
                 let extent = &outer.nest.extents[outer.nest.extents.len() - 1];
                 version.tiles.insert(
                     outer.last_counter(),
-                    self.tile(extent, if is_roomy { 4 } else { 3 }, 1),
+                    self.tile(extent, if is_roomy { 3 } else { 2 }, 1),
                 );
             }
         }
