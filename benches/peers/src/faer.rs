@@ -14,8 +14,9 @@ bench_harness::export! {
     dense, two_layers, attention, conv_1x1, cholesky,
 }
 
-fn threads() -> Par {
-    if rayon::current_num_threads() == 1 {
+/// Below about a million multiply-adds, faer is faster on one thread.
+fn threads(multiply_adds: usize) -> Par {
+    if rayon::current_num_threads() == 1 || multiply_adds < 1 << 20 {
         Par::Seq
     } else {
         Par::rayon(0)
@@ -42,7 +43,8 @@ fn multiply_into<T: ComplexField>(
 fn product<T: ComplexField + From<u8>>(a: &[T], m: usize, b: &[T]) -> Array2<T> {
     let (a, b) = (matrix(a, m), matrix(b, a.len() / m));
     let mut y = Array2::from_elem((m, b.ncols()), T::from(0));
-    multiply_into(flat_mut(&mut y), a, b, T::from(1), threads());
+    let threads = threads(y.len() * a.ncols());
+    multiply_into(flat_mut(&mut y), a, b, T::from(1), threads);
     y
 }
 
@@ -125,7 +127,7 @@ fn conv_1x1(x: &ArrayRef4<f32>, w: &ArrayRef4<f32>) -> Array4<f32> {
 }
 
 fn cholesky(a: &ArrayRef2<f64>) -> Array2<f64> {
-    faer::set_global_parallelism(threads());
+    faer::set_global_parallelism(threads(a.nrows().pow(3) / 6));
     // The matrix is symmetric, so its transpose gives faer the column-major order that it prefers.
     let factors = matrix(flat(a), a.nrows())
         .transpose()

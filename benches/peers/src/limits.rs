@@ -60,7 +60,9 @@ pub fn peak_multiply_adds() -> f64 {
             let half = black_box(splat(0.5));
             let mut chains = black_box([splat(1.0); CHAINS]);
             for _ in 0..STEPS {
-                chains = chains.map(|chain| fused(chain, half, half));
+                for chain in &mut chains {
+                    *chain = fused(*chain, half, half);
+                }
             }
             black_box(chains);
         }
