@@ -19,9 +19,6 @@ fn main() -> std::io::Result<()> {
             }
         }
     }
-    println!(
-        "cargo::rustc-env=SOURCE_FINGERPRINT={:032x}",
-        hasher.digest128()
-    );
+    println!("cargo::rustc-env=SOURCE_FINGERPRINT={:032x}", hasher.digest128());
     Ok(())
 }

@@ -93,43 +93,21 @@ const RUNS: usize = if cfg!(debug_assertions) { 1 } else { 10 };
 const ROWS: usize = if cfg!(debug_assertions) { 50 } else { 1000 };
 
 fn main() {
-    println!(
-        "{:<28}{:>14}{:>12}{:>10}",
-        "", "tensor-kernel", "ndarray", "speed-up"
-    );
+    println!("{:<28}{:>14}{:>12}{:>10}", "", "tensor-kernel", "ndarray", "speed-up");
 
     let x = numbers((ROWS, 1000), 1);
     let close = |a: &Array2<f32>, b: &Array2<f32>| {
         a.dim() == b.dim() && a.iter().zip(b).all(|(a, b)| (a - b).abs() <= 1e-5 * b)
     };
-    compare(
-        "softmax of rows",
-        || probabilities(&x),
-        || plain_probabilities(&x),
-        close,
-    );
+    compare("softmax of rows", || probabilities(&x), || plain_probabilities(&x), close);
 
-    let (x, w, b) = (
-        numbers((ROWS, 300), 2),
-        numbers((300, 500), 3),
-        numbers(500, 4),
-    );
+    let (x, w, b) = (numbers((ROWS, 300), 2), numbers((300, 500), 3), numbers(500, 4));
     let plain_dense = || (x.dot(&w) + &b).mapv_into(|y| y.max(0.0));
-    compare(
-        "dense layer",
-        || dense(&x, &w, &b),
-        plain_dense,
-        PartialEq::eq,
-    );
+    compare("dense layer", || dense(&x, &w, &b), plain_dense, PartialEq::eq);
 
     let (points, centres) = (numbers((10 * ROWS, 16), 5), numbers((50, 16), 6));
     let plain = || plain_nearest(&points, &centres);
-    compare(
-        "nearest centre",
-        || nearest(&points, &centres),
-        plain,
-        PartialEq::eq,
-    );
+    compare("nearest centre", || nearest(&points, &centres), plain, PartialEq::eq);
 
     let plate = numbers((ROWS / 2, 500), 7).mapv(f64::from);
     let after = |spread: fn(&mut Array2<f64>)| {

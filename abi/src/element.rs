@@ -26,17 +26,13 @@ impl DType {
     /// Every type.
     pub const ALL: [DType; 13] = {
         use DType::*;
-        [
-            Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, BF16, F32, F64,
-        ]
+        [Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, BF16, F32, F64]
     };
 
     /// The name in Rust.
     pub const fn name(self) -> &'static str {
-        [
-            "bool", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "f16", "bf16", "f32",
-            "f64",
-        ][self as usize]
+        ["bool", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "f16", "bf16", "f32", "f64"]
+            [self as usize]
     }
 
     /// The size in memory.
@@ -103,10 +99,7 @@ pub struct Scalar {
 impl Scalar {
     /// The value with these bits; those past the type's width are dropped.
     pub const fn from_bits(dtype: DType, bits: u64) -> Scalar {
-        Scalar {
-            dtype,
-            bits: bits & (u64::MAX >> (64 - dtype.bits())),
-        }
+        Scalar { dtype, bits: bits & (u64::MAX >> (64 - dtype.bits())) }
     }
 
     /// `value as dtype`.

@@ -20,9 +20,7 @@ enum Input {
 pub struct Inputs(BTreeMap<String, Input>);
 
 pub fn has_extension(path: impl AsRef<Path>, extension: &str) -> bool {
-    path.as_ref()
-        .extension()
-        .is_some_and(|found| found.eq_ignore_ascii_case(extension))
+    path.as_ref().extension().is_some_and(|found| found.eq_ignore_ascii_case(extension))
 }
 
 impl Inputs {
@@ -31,48 +29,26 @@ impl Inputs {
         let (mut named, mut archived) = (BTreeMap::new(), BTreeMap::new());
         for word in words {
             let Some((name, value)) = word.split_once('=') else {
-                ensure!(
-                    has_extension(word, "npz"),
-                    "`{word}` should be NAME=VALUE or a .npz file"
-                );
+                ensure!(has_extension(word, "npz"), "`{word}` should be NAME=VALUE or a .npz file");
                 for (name, tensor) in npy::read_npz(word.as_ref(), is_param)? {
-                    archived.insert(
-                        name,
-                        Input::Array {
-                            tensor,
-                            file: word.clone(),
-                        },
-                    );
+                    archived.insert(name, Input::Array { tensor, file: word.clone() });
                 }
                 continue;
             };
             let names = quoted(params.iter().map(|param| &param.name));
-            ensure!(
-                is_param(name),
-                "there is no parameter `{name}`; the kernel has: {names}"
-            );
+            ensure!(is_param(name), "there is no parameter `{name}`; the kernel has: {names}");
             let repeat = named.insert(name.to_owned(), Input::read(name, value)?);
             ensure!(repeat.is_none(), "`{name}` is given twice");
         }
         archived.extend(named);
-        let missing: Vec<_> = params
-            .iter()
-            .filter(|p| !archived.contains_key(&p.name))
-            .collect();
-        ensure!(
-            missing.is_empty(),
-            "give NAME=FILE.npy or NAME=NUMBER for {}",
-            quoted(missing)
-        );
+        let missing: Vec<_> = params.iter().filter(|p| !archived.contains_key(&p.name)).collect();
+        ensure!(missing.is_empty(), "give NAME=FILE.npy or NAME=NUMBER for {}", quoted(missing));
         Ok(Self(archived))
     }
 
     /// The arguments for `params`, if the inputs have their types.
     pub fn arguments(&self, params: &[Param]) -> Result<Vec<Argument>> {
-        params
-            .iter()
-            .map(|param| self.0[&param.name].argument(param))
-            .collect()
+        params.iter().map(|param| self.0[&param.name].argument(param)).collect()
     }
 }
 
@@ -82,16 +58,11 @@ impl Input {
             npy::read_npy(value.as_ref())?
         } else if has_extension(value, "npz") {
             let found = npy::read_npz(value.as_ref(), |array| array == name)?.pop();
-            found
-                .with_context(|| format!("{value} has no array `{name}`"))?
-                .1
+            found.with_context(|| format!("{value} has no array `{name}`"))?.1
         } else {
             return Ok(Self::Text(value.to_owned()));
         };
-        Ok(Self::Array {
-            tensor,
-            file: value.to_owned(),
-        })
+        Ok(Self::Array { tensor, file: value.to_owned() })
     }
 
     fn argument(&self, param: &Param) -> Result<Argument> {
@@ -110,24 +81,16 @@ impl Input {
             }
             Self::Text(text) => {
                 let scalar = parse(text, param.dtype);
-                Ok(
-                    Tensor::from(scalar.ok_or_else(|| anyhow!("`{param}` cannot be `{text}`"))?)
-                        .into(),
-                )
+                Ok(Tensor::from(scalar.ok_or_else(|| anyhow!("`{param}` cannot be `{text}`"))?)
+                    .into())
             }
             Self::Array { tensor, file } => {
                 let (dtype, shape) = (tensor.dtype(), tensor.shape());
                 let is_for_bf16 = (dtype, param.dtype) == (DType::F32, DType::BF16);
                 let fits = (dtype == param.dtype || is_for_bf16) && shape.len() == axes;
-                ensure!(
-                    fits,
-                    "the kernel takes `{param}`, but {file} holds {dtype}{shape:?}"
-                );
-                let tensor = if is_for_bf16 {
-                    npy::convert(tensor, DType::BF16)
-                } else {
-                    tensor.clone()
-                };
+                ensure!(fits, "the kernel takes `{param}`, but {file} holds {dtype}{shape:?}");
+                let tensor =
+                    if is_for_bf16 { npy::convert(tensor, DType::BF16) } else { tensor.clone() };
                 Ok(split(tensor, param.lists))
             }
         }
@@ -169,13 +132,7 @@ fn parse_random(text: &str) -> Option<(Vec<usize>, Option<Range<f64>>)> {
             (shape, Some(low.parse().ok()?..high.parse().ok()?))
         }
     };
-    Some((
-        shape
-            .split('x')
-            .map(|size| size.parse().ok())
-            .collect::<Option<_>>()?,
-        range,
-    ))
+    Some((shape.split('x').map(|size| size.parse().ok()).collect::<Option<_>>()?, range))
 }
 
 /// Uniform elements, which are the same on every run.
@@ -183,37 +140,21 @@ fn random(param: &Param, shape: &[usize], range: Option<Range<f64>>) -> Result<T
     /// The elements repeat after this prime number of them, which no tile or row lines up with.
     const PERIOD: usize = 100_003;
     let dtype = param.dtype;
-    let Range {
-        start: low,
-        end: high,
-    } = range.unwrap_or(match dtype {
+    let Range { start: low, end: high } = range.unwrap_or(match dtype {
         DType::Bool => 0.0..2.0,
         _ if dtype.is_float() => 0.0..1.0,
         _ => 0.0..100.0,
     });
-    let length = shape
-        .iter()
-        .fold(dtype.bytes(), |length, &size| length.saturating_mul(size));
+    let length = shape.iter().fold(dtype.bytes(), |length, &size| length.saturating_mul(size));
     let mut bytes = Vec::new();
-    bytes
-        .try_reserve_exact(length)
-        .with_context(|| format!("cannot allocate {dtype}{shape:?}"))?;
+    bytes.try_reserve_exact(length).with_context(|| format!("cannot allocate {dtype}{shape:?}"))?;
 
-    let seed = param
-        .name
-        .bytes()
-        .fold(0, |seed: u64, byte| seed.rotate_left(8) ^ u64::from(byte));
+    let seed = param.name.bytes().fold(0, |seed: u64, byte| seed.rotate_left(8) ^ u64::from(byte));
     let mut generator = fastrand::Rng::with_seed(seed);
     for _ in 0..PERIOD.min(length / dtype.bytes()) {
         let number = low + (high - low) * generator.f64();
-        let element = Scalar::from_float(
-            dtype,
-            if dtype.is_float() {
-                number
-            } else {
-                number.floor()
-            },
-        );
+        let element =
+            Scalar::from_float(dtype, if dtype.is_float() { number } else { number.floor() });
         bytes.extend(&element.bits().to_le_bytes()[..dtype.bytes()]);
     }
     while bytes.len() < length {

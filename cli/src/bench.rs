@@ -26,9 +26,7 @@ pub struct Bench {
 impl Bench {
     pub fn execute(self) -> Result<()> {
         let threads = self.threads.map_or(0, usize::from);
-        rayon::ThreadPoolBuilder::new()
-            .num_threads(threads)
-            .build_global()?;
+        rayon::ThreadPoolBuilder::new().num_threads(threads).build_global()?;
         let (kernel, arguments) = self.invocation.load()?;
         let start = Instant::now();
         let jit = self.invocation.compile(&kernel)?;

@@ -75,11 +75,7 @@ impl Emit {
             Some(name) => vec![source::kernel(&program, name)?],
             None => program.kernels.iter().collect(),
         };
-        ensure!(
-            !kernels.is_empty(),
-            "{} has no kernels",
-            self.file.display()
-        );
+        ensure!(!kernels.is_empty(), "{} has no kernels", self.file.display());
         let comment = match self.stage {
             Stage::Llvm => ";",
             Stage::Asm => "#",

@@ -13,10 +13,7 @@ pub fn write(path: &Path, contents: &[u8]) -> Result<()> {
 
 fn replace(path: &Path, contents: &[u8]) -> std::io::Result<()> {
     let existing = fs::metadata(path).ok();
-    if existing
-        .as_ref()
-        .is_some_and(|metadata| !metadata.is_file())
-    {
+    if existing.as_ref().is_some_and(|metadata| !metadata.is_file()) {
         // A pipe or a device, which must stay what it is.
         return fs::write(path, contents);
     }
@@ -24,9 +21,7 @@ fn replace(path: &Path, contents: &[u8]) -> std::io::Result<()> {
     let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
     let permissions = existing.map_or(Permissions::from_mode(0o666), |old| old.permissions());
     let folder = path.parent().unwrap_or(&path);
-    let mut file = tempfile::Builder::new()
-        .permissions(permissions)
-        .tempfile_in(folder)?;
+    let mut file = tempfile::Builder::new().permissions(permissions).tempfile_in(folder)?;
     file.write_all(contents)?;
     file.persist(&path)?;
     Ok(())

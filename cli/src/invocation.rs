@@ -56,10 +56,7 @@ impl Invocation {
 
     pub fn compile(&self, kernel: &Kernel) -> Result<Jit> {
         let target = crate::target(self.isa);
-        ensure!(
-            tensor_kernel_jit::targets().contains(&target),
-            "this processor lacks that --isa"
-        );
+        ensure!(tensor_kernel_jit::targets().contains(&target), "this processor lacks that --isa");
         Ok(Jit::compile(kernel, target, &Options::default())?)
     }
 }

@@ -69,10 +69,7 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     };
     // A reader that has seen enough, such as `head`, is no failure.
-    if error
-        .downcast_ref::<std::io::Error>()
-        .is_some_and(|io| io.kind() == ErrorKind::BrokenPipe)
-    {
+    if error.downcast_ref::<std::io::Error>().is_some_and(|io| io.kind() == ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }
     eprintln!("error: {error:#}");

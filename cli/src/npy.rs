@@ -23,11 +23,7 @@ fn type_code(dtype: DType) -> Option<String> {
 }
 
 pub fn convert(tensor: &Tensor, dtype: DType) -> Tensor {
-    Tensor::from_scalars(
-        dtype,
-        tensor.shape(),
-        tensor.scalars().map(|x| scalar::cast(x, dtype)),
-    )
+    Tensor::from_scalars(dtype, tensor.shape(), tensor.scalars().map(|x| scalar::cast(x, dtype)))
 }
 
 pub fn read_npy(path: &Path) -> Result<Tensor> {
@@ -42,9 +38,8 @@ pub fn read_npz(path: &Path, wanted: impl Fn(&str) -> bool) -> Result<Vec<(Strin
         let mut arrays = Vec::new();
         for number in 0..archive.len() {
             let entry = archive.by_index(number)?;
-            let name = String::from_utf8_lossy(entry.name_raw())
-                .trim_end_matches(".npy")
-                .to_owned();
+            let name =
+                String::from_utf8_lossy(entry.name_raw()).trim_end_matches(".npy").to_owned();
             if wanted(&name) {
                 arrays.push((
                     name.clone(),
@@ -63,18 +58,14 @@ fn decode(mut reader: impl Read) -> Result<Tensor> {
         bail!("it holds records, not numbers");
     };
     let code = format!("{}{}", ty.type_char().to_str(), ty.size_field());
-    let dtype = DType::ALL
-        .into_iter()
-        .find(|&dtype| type_code(dtype).as_ref() == Some(&code));
+    let dtype = DType::ALL.into_iter().find(|&dtype| type_code(dtype).as_ref() == Some(&code));
     let dtype = dtype.with_context(|| format!("no kernel takes NumPy's type `{ty}`"))?;
     let shape: Vec<_> = header.shape().iter().map(|&size| size as usize).collect();
 
     let mut bytes = Vec::new();
     reader.read_to_end(&mut bytes)?;
     let (found, width) = (bytes.len(), dtype.bytes());
-    let wanted = shape
-        .iter()
-        .fold(width, |length, &size| length.saturating_mul(size));
+    let wanted = shape.iter().fold(width, |length, &size| length.saturating_mul(size));
     ensure!(
         found >= wanted,
         "it is cut off: {dtype}{shape:?} needs {wanted} bytes, and it has {found}"
@@ -85,9 +76,7 @@ fn decode(mut reader: impl Read) -> Result<Tensor> {
         bytes.chunks_mut(width).for_each(<[u8]>::reverse);
     }
     if dtype == DType::Bool {
-        bytes
-            .iter_mut()
-            .for_each(|byte| *byte = u8::from(*byte != 0));
+        bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
     }
     let stored = Tensor::from_bytes(dtype, &shape, bytes);
     if header.order() == Order::C {
@@ -108,11 +97,7 @@ pub fn encode_npy(tensor: &Tensor) -> Result<Vec<u8>> {
     let Some(code) = type_code(tensor.dtype()) else {
         return encode_npy(&convert(tensor, DType::F32));
     };
-    let order = if tensor.dtype().bytes() == 1 {
-        '|'
-    } else {
-        '<'
-    };
+    let order = if tensor.dtype().bytes() == 1 { '|' } else { '<' };
     let shape: Vec<_> = tensor.shape().iter().map(|&size| size as u64).collect();
     let mut bytes = Vec::new();
     npyz::WriteOptions::new_header_only()

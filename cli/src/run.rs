@@ -50,51 +50,30 @@ impl Run {
             }
             Some(path) => files::write(path, &npy::encode_npz(&names, &results)?),
             None => names.iter().zip(&results).try_for_each(|(name, result)| {
-                let label = if names.len() > 1 {
-                    format!("{name} =\n")
-                } else {
-                    String::new()
-                };
+                let label = if names.len() > 1 { format!("{name} =\n") } else { String::new() };
                 Ok(writeln!(std::io::stdout(), "{label}{}", text(result))?)
             }),
         }
     }
 
     fn check_output(&self, names: &[String]) -> Result<()> {
-        let Some(path) = self
-            .output
-            .as_ref()
-            .filter(|path| !has_extension(path, "npz"))
-        else {
+        let Some(path) = self.output.as_ref().filter(|path| !has_extension(path, "npz")) else {
             return Ok(());
         };
-        ensure!(
-            has_extension(path, "npy"),
-            "{} should end in .npy or .npz",
-            path.display()
-        );
+        ensure!(has_extension(path, "npy"), "{} should end in .npy or .npz", path.display());
         let results = quoted(names);
-        ensure!(
-            names.len() == 1,
-            "a .npy file holds one array; write a .npz for: {results}"
-        );
+        ensure!(names.len() == 1, "a .npy file holds one array; write a .npz for: {results}");
         Ok(())
     }
 }
 
 /// The results, then the `&mut` parameters.
 fn result_names(kernel: &Kernel) -> Vec<String> {
-    let written: Vec<_> = kernel
-        .written()
-        .map(|(param, _)| kernel.params[param].name.clone())
-        .collect();
+    let written: Vec<_> =
+        kernel.written().map(|(param, _)| kernel.params[param].name.clone()).collect();
     let count = kernel.results().len();
     let results = (0..count).map(|number| {
-        let mut name = if count == 1 {
-            "result".to_owned()
-        } else {
-            format!("result_{number}")
-        };
+        let mut name = if count == 1 { "result".to_owned() } else { format!("result_{number}") };
         while written.contains(&name) {
             name.push('_');
         }
@@ -105,11 +84,8 @@ fn result_names(kernel: &Kernel) -> Vec<String> {
 
 fn text(tensor: &Tensor) -> String {
     let shape = tensor.shape();
-    let position = |at: &[usize]| {
-        at.iter()
-            .zip(shape)
-            .fold(0, |sum, (index, size)| sum * size + index)
-    };
+    let position =
+        |at: &[usize]| at.iter().zip(shape).fold(0, |sum, (index, size)| sum * size + index);
     tensor_text(shape, &|at| tensor.get(position(at)))
 }
 
@@ -126,16 +102,8 @@ fn interpret(kernel: &Kernel, arguments: &[Argument]) -> Result<Vec<Tensor>> {
     }
 
     interpret::run(kernel, arguments, &mut Printer).map_err(|stop| {
-        let site = if let Stop::Failure { site, .. } = stop {
-            site.0 as usize
-        } else {
-            0
-        };
+        let site = if let Stop::Failure { site, .. } = stop { site.0 as usize } else { 0 };
         let Site { file, line, .. } = &kernel.sites[site];
-        anyhow!(
-            "kernel `{}` failed at {file}:{line}: {}",
-            kernel.name,
-            stop.message(kernel)
-        )
+        anyhow!("kernel `{}` failed at {file}:{line}: {}", kernel.name, stop.message(kernel))
     })
 }

@@ -10,12 +10,7 @@ pub fn accept(path: &Path, program: Program) -> Result<Program> {
     for diagnostic in &program.diagnostics {
         anstream::eprintln!("{}\n", diagnostic.render(&program.sources, true));
     }
-    match program
-        .diagnostics
-        .iter()
-        .filter(|diagnostic| diagnostic.is_error())
-        .count()
-    {
+    match program.diagnostics.iter().filter(|diagnostic| diagnostic.is_error()).count() {
         0 => Ok(program),
         1 => bail!("{} has 1 error", path.display()),
         count => bail!("{} has {count} errors", path.display()),
@@ -28,11 +23,7 @@ pub fn load(path: &Path) -> Result<Program> {
 
 pub fn quoted<T: std::fmt::Display>(names: impl IntoIterator<Item = T>) -> String {
     let names: Vec<_> = names.into_iter().map(|name| format!("`{name}`")).collect();
-    if names.is_empty() {
-        "none".to_owned()
-    } else {
-        names.join(", ")
-    }
+    if names.is_empty() { "none".to_owned() } else { names.join(", ") }
 }
 
 pub fn kernel<'a>(program: &'a Program, name: &str) -> Result<&'a Kernel> {
@@ -46,16 +37,9 @@ pub fn kernel<'a>(program: &'a Program, name: &str) -> Result<&'a Kernel> {
 pub fn instances<'a>(kernel: &'a Kernel, types: &[String]) -> Result<Vec<&'a Instance>> {
     let fits = |instance: &&Instance| {
         let choices = instance.choices.iter().map(|choice| choice.name());
-        choices
-            .take(types.len())
-            .eq(types.iter().map(String::as_str))
+        choices.take(types.len()).eq(types.iter().map(String::as_str))
     };
     let instances: Vec<_> = kernel.instances.iter().filter(fits).collect();
-    ensure!(
-        !instances.is_empty(),
-        "`{}` is not compiled for {}",
-        kernel.signature,
-        quoted(types)
-    );
+    ensure!(!instances.is_empty(), "`{}` is not compiled for {}", kernel.signature, quoted(types));
     Ok(instances)
 }

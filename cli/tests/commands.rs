@@ -9,11 +9,7 @@ const DOUBLED: &str = "[[0.0, 2.0, 4.0],\n [6.0, 8.0, 10.0]]\n";
 /// Runs a command line in the data folder, and gives its output or its error text.
 fn tkc(line: &str) -> Result<String, String> {
     let mut command = Command::new(env!("CARGO_BIN_EXE_tkc"));
-    let output = command
-        .args(line.split(' '))
-        .current_dir(DATA)
-        .output()
-        .unwrap();
+    let output = command.args(line.split(' ')).current_dir(DATA).output().unwrap();
     match output.status.code() {
         Some(0) => Ok(String::from_utf8(output.stdout).unwrap()),
         Some(1) => Err(String::from_utf8(output.stderr).unwrap()),
@@ -24,12 +20,9 @@ fn tkc(line: &str) -> Result<String, String> {
 #[test]
 fn every_form_of_input_gives_the_same_result() {
     for target in ["cpu", "interp"] {
-        for inputs in [
-            "x=x.npy by=2",
-            "x=fortran.npy by=2.0",
-            "x=big_endian.npy by=all.npz",
-            "all.npz",
-        ] {
+        for inputs in
+            ["x=x.npy by=2", "x=fortran.npy by=2.0", "x=big_endian.npy by=all.npz", "all.npz"]
+        {
             assert_eq!(
                 tkc(&format!("run kernels.tk {inputs} --target {target}")).unwrap(),
                 DOUBLED
@@ -40,10 +33,9 @@ fn every_form_of_input_gives_the_same_result() {
 
 #[test]
 fn both_targets_print_and_fail_alike() {
-    for (arguments, expected) in [
-        ("i=1", "row 1 of [[0.0, 1.0"),
-        ("i=2", "failed at kernels.tk:11"),
-    ] {
+    for (arguments, expected) in
+        [("i=1", "row 1 of [[0.0, 1.0"), ("i=2", "failed at kernels.tk:11")]
+    {
         let line = format!("run kernels.tk --kernel row x=x.npy {arguments}");
         let compiled = tkc(&line);
         assert_eq!(compiled, tkc(&format!("{line} --target interp")));
@@ -57,20 +49,12 @@ fn results_are_written_as_numpy_writes_them() {
     let folder = tempfile::tempdir().unwrap();
     let out = folder.path().display();
     tkc(&format!("run kernels.tk x=fortran.npy by=1 -o {out}/y.npy")).unwrap();
-    let (ours, numpys) = (
-        fs::read(format!("{out}/y.npy")).unwrap(),
-        fs::read(format!("{DATA}/x.npy")).unwrap(),
-    );
+    let (ours, numpys) =
+        (fs::read(format!("{out}/y.npy")).unwrap(), fs::read(format!("{DATA}/x.npy")).unwrap());
     assert_eq!(ours[ours.len() - 24..], numpys[numpys.len() - 24..]);
-    assert_eq!(
-        tkc(&format!("run kernels.tk x={out}/y.npy by=2")).unwrap(),
-        DOUBLED
-    );
+    assert_eq!(tkc(&format!("run kernels.tk x={out}/y.npy by=2")).unwrap(), DOUBLED);
 
-    tkc(&format!(
-        "run kernels.tk --kernel extremes x=doubles.npy -o {out}/y.npz"
-    ))
-    .unwrap();
+    tkc(&format!("run kernels.tk --kernel extremes x=doubles.npy -o {out}/y.npz")).unwrap();
     let reader =
         "pub fn show(result_0: f64, result_1: f64[N]) -> (f64[N], f64) { (result_1, result_0) }";
     fs::write(format!("{out}/show.tk"), reader).unwrap();
@@ -94,10 +78,7 @@ fn bad_input_is_named_and_damages_no_output() {
         ("x=doubles.npy by=2", "doubles.npy holds f64[2, 3]"),
         ("x=absent.npy by=2", "cannot read absent.npy"),
         (&format!("x={out}/cut.npy by=2"), "cut.npy: it is cut off"),
-        (
-            &format!("x={out}/text.npy by=2"),
-            "text.npy: it has no valid .npy header",
-        ),
+        (&format!("x={out}/text.npy by=2"), "text.npy: it has no valid .npy header"),
         ("--kernel row x=x.npy i=256", "cannot be `256`"),
         ("--kernel row x=x.npy i=5", "kernel `row` failed"),
         ("--kernel extremes x=x.npy", "write a .npz"),
@@ -111,15 +92,9 @@ fn bad_input_is_named_and_damages_no_output() {
 
 #[test]
 fn random_arguments_have_their_shape_and_range_and_can_be_timed() {
-    assert_eq!(
-        tkc("run kernels.tk x=1x2:3..3 by=2").unwrap(),
-        "[[6.0, 6.0]]\n"
-    );
+    assert_eq!(tkc("run kernels.tk x=1x2:3..3 by=2").unwrap(), "[[6.0, 6.0]]\n");
     let report = tkc("bench kernels.tk x=30x20 by=2 --threads 3 --milliseconds 0").unwrap();
-    assert!(
-        report.starts_with("main: best ") && report.contains("threads: 3"),
-        "{report}"
-    );
+    assert!(report.starts_with("main: best ") && report.contains("threads: 3"), "{report}");
     let error = tkc("bench kernels.tk --kernel row x=2x2 i=9").unwrap_err();
     assert!(error.contains("kernel `row` failed"), "{error}");
 }
@@ -151,11 +126,7 @@ fn check_shows_the_source_of_each_error_in_a_rust_file() {
                   fn g(x: f32[3]) -> f32[4] { x }\r\n}\r\n";
     fs::write(&path, source).unwrap();
     let report = tkc(&format!("check {}", path.display())).unwrap_err();
-    for expected in [
-        "lib.rs:3:27",
-        "fn g(x: f32[3]) -> f32[4] { x }",
-        "has 2 errors",
-    ] {
+    for expected in ["lib.rs:3:27", "fn g(x: f32[3]) -> f32[4] { x }", "has 2 errors"] {
         assert!(report.contains(expected), "{report}");
     }
 }

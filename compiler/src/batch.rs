@@ -29,10 +29,7 @@ pub fn compile_all(
     }
 
     // The widest targets take longest, so starting with them keeps the threads evenly busy.
-    let mut missing: Vec<_> = variants
-        .iter()
-        .filter(|(.., code)| code.get().is_none())
-        .collect();
+    let mut missing: Vec<_> = variants.iter().filter(|(.., code)| code.get().is_none()).collect();
     missing.sort_by_key(|(_, target, ..)| std::cmp::Reverse(target.vector_bytes()));
     let next = AtomicUsize::new(0);
     let work = || {
@@ -46,19 +43,12 @@ pub fn compile_all(
             }
         }
     };
-    let threads = thread::available_parallelism()
-        .map_or(1, usize::from)
-        .min(missing.len());
+    let threads = thread::available_parallelism().map_or(1, usize::from).min(missing.len());
     thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
 
-    let mut codes = variants
-        .into_iter()
-        .filter_map(|(.., code)| code.into_inner());
+    let mut codes = variants.into_iter().filter_map(|(.., code)| code.into_inner());
     let mut next_kernel = || codes.by_ref().take(targets.len()).collect::<Vec<_>>();
-    kernels
-        .iter()
-        .map(|_| next_kernel().into_iter().collect())
-        .collect()
+    kernels.iter().map(|_| next_kernel().into_iter().collect()).collect()
 }
 
 /// A key for everything that decides a kernel's code, so that moving its source keeps the key.
@@ -69,19 +59,9 @@ fn meaning(kernel: &Kernel) -> Key {
             inst.op.regions_mut().into_iter().for_each(forget_lines);
         }
     }
-    let Kernel {
-        name: _,
-        params,
-        body,
-        types,
-        sites,
-        externs: _,
-    } = kernel;
+    let Kernel { name: _, params, body, types, sites, externs: _ } = kernel;
     let mut body = body.clone();
     forget_lines(&mut body);
-    let messages: Vec<_> = sites
-        .iter()
-        .map(|site| (site.kind, &site.message))
-        .collect();
+    let messages: Vec<_> = sites.iter().map(|site| (site.kind, &site.message)).collect();
     Key::new((params, body, types, messages))
 }

@@ -24,10 +24,7 @@ pub(crate) struct Key(u128);
 impl Key {
     pub(crate) fn new(input: impl Hash) -> Self {
         let mut hasher = Xxh3::new();
-        let compiler = (
-            env!("SOURCE_FINGERPRINT"),
-            inkwell::support::get_llvm_version(),
-        );
+        let compiler = (env!("SOURCE_FINGERPRINT"), inkwell::support::get_llvm_version());
         (compiler, input).hash(&mut hasher);
         Self(hasher.digest128())
     }
@@ -47,10 +44,7 @@ pub struct Cache {
 impl Cache {
     /// A cache in `folder`, which is created when first written to.
     pub fn new(folder: impl Into<PathBuf>) -> Self {
-        Self {
-            folder: folder.into(),
-            capacity: DEFAULT_CAPACITY,
-        }
+        Self { folder: folder.into(), capacity: DEFAULT_CAPACITY }
     }
 
     /// The folder named by `TENSOR_KERNEL_CACHE`, or else `tensor-kernel` in the user's cache
@@ -86,9 +80,7 @@ impl Cache {
     pub(crate) fn store(&self, key: Key, data: &[u8]) -> io::Result<()> {
         let shard = self.shard(key);
         fs::create_dir_all(&shard)?;
-        let mut file = tempfile::Builder::new()
-            .suffix(SUFFIX)
-            .tempfile_in(&shard)?;
+        let mut file = tempfile::Builder::new().suffix(SUFFIX).tempfile_in(&shard)?;
         file.write_all(&key.checksum(data))?;
         file.write_all(data)?;
         file.persist(self.path(key))?;
@@ -145,26 +137,19 @@ mod tests {
     #[test]
     fn the_least_recently_used_entry_goes_and_other_files_stay() {
         let folder = tempfile::tempdir().unwrap();
-        let cache = Cache {
-            folder: folder.path().into(),
-            capacity: SHARDS * 2 * 4096,
-        };
+        let cache = Cache { folder: folder.path().into(), capacity: SHARDS * 2 * 4096 };
         let [used, unused, new] = [1, 2, 3].map(|n| Key(u128::from(n * SHARDS)));
         for (key, age) in [(used, 20), (unused, 10)] {
             cache.store(key, b"code").unwrap();
             let file = File::open(cache.path(key)).unwrap();
-            file.set_modified(SystemTime::now() - Duration::from_secs(age))
-                .unwrap();
+            file.set_modified(SystemTime::now() - Duration::from_secs(age)).unwrap();
         }
         let notes = cache.shard(new).join("notes.txt");
         fs::write(&notes, [0; 20_000]).unwrap();
 
         cache.load(used).unwrap();
         cache.store(new, b"code").unwrap();
-        assert_eq!(
-            [used, unused, new].map(|key| cache.load(key).is_some()),
-            [true, false, true]
-        );
+        assert_eq!([used, unused, new].map(|key| cache.load(key).is_some()), [true, false, true]);
         assert!(notes.exists());
     }
 

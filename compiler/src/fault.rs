@@ -55,10 +55,7 @@ pub(crate) fn isolate<T: Send + 'static>(
         drop(sender.send(result));
     };
     let builder = thread::Builder::new().name("tensor-kernel".into());
-    builder
-        .stack_size(STACK_BYTES)
-        .spawn(run)
-        .map_err(Fault::new)?;
+    builder.stack_size(STACK_BYTES).spawn(run).map_err(Fault::new)?;
     receiver.recv().map_err(Fault::new)?
 }
 

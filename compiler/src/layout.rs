@@ -56,9 +56,7 @@ pub(crate) fn link(object: &[u8], entry: &str) -> Result<Vec<u8>, Fault> {
                     RelocationTarget::Symbol(symbol) => file.symbol_by_index(symbol)?.name()?,
                     _ => "",
                 };
-                return Err(Fault::new(format_args!(
-                    "cannot relocate `{name}`: {relocation:?}"
-                )));
+                return Err(Fault::new(format_args!("cannot relocate `{name}`: {relocation:?}")));
             };
             let place = starts[&section.index()] + offset as usize;
             let target = position(file.symbol_by_index(symbol)?)? + relocation.addend();

@@ -36,9 +36,7 @@ pub fn compile(
         tensor_kernel_kir::verify(&kernel).map_err(Fault::new)?;
         match stage {
             Stage::Fused => Ok(format!("{:#}", plan::fused(&kernel)).into_bytes()),
-            Stage::Plan => Ok(plan::describe(&kernel, target, &options)
-                .to_string()
-                .into_bytes()),
+            Stage::Plan => Ok(plan::describe(&kernel, target, &options).to_string().into_bytes()),
             _ => pipeline::run(&plan::lower(&kernel, target, &options), target, stage),
         }
     })

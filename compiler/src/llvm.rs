@@ -50,10 +50,7 @@ impl Settings {
                 ..tuned
             },
             Target::X86V3 => tuned,
-            Target::X86V4 => Settings {
-                cpu: "x86-64-v4",
-                ..tuned
-            },
+            Target::X86V4 => Settings { cpu: "x86-64-v4", ..tuned },
         }
     }
 }
@@ -116,24 +113,11 @@ pub(crate) struct Machine {
 
 impl Machine {
     pub fn new(target: Target) -> Result<Self, Fault> {
-        let Settings {
-            triple,
-            cpu,
-            features,
-            level,
-            passes,
-        } = Settings::of(target);
+        let Settings { triple, cpu, features, level, passes } = Settings::of(target);
         let triple = TargetTriple::create(triple);
         let machine = targets::Target::from_triple(&triple)
             .map_err(Fault::new)?
-            .create_target_machine(
-                &triple,
-                cpu,
-                features,
-                level,
-                RelocMode::PIC,
-                CodeModel::Small,
-            )
+            .create_target_machine(&triple, cpu, features, level, RelocMode::PIC, CodeModel::Small)
             .ok_or_else(|| Fault::new(format_args!("LLVM does not know {cpu}")))?;
         Ok(Self { machine, passes })
     }
@@ -143,28 +127,20 @@ impl Machine {
         module.set_data_layout(&self.machine.get_target_data().get_data_layout());
         let context = module.get_context();
         let no_unwind = Attribute::get_named_enum_kind_id("nounwind");
-        for function in module
-            .get_functions()
-            .filter(|f| f.count_basic_blocks() > 0)
-        {
+        for function in module.get_functions().filter(|f| f.count_basic_blocks() > 0) {
             let add = |attribute| function.add_attribute(AttributeLoc::Function, attribute);
             add(context.create_enum_attribute(no_unwind, 0));
             for (name, value) in FUNCTION_ATTRIBUTES {
                 add(context.create_string_attribute(name, value));
             }
         }
-        module
-            .verify()
-            .map_err(|error| Fault::new(error.to_string()))?;
+        module.verify().map_err(|error| Fault::new(error.to_string()))?;
         let passes = module.run_passes(self.passes, &self.machine, PassBuilderOptions::create());
         passes.map_err(|error| Fault::new(error.to_string()))
     }
 
     pub fn generate(&self, module: &Module<'_>, kind: FileType) -> Result<Vec<u8>, Fault> {
-        let buffer = self
-            .machine
-            .write_to_memory_buffer(module, kind)
-            .map_err(Fault::new)?;
+        let buffer = self.machine.write_to_memory_buffer(module, kind).map_err(Fault::new)?;
         Ok(buffer.as_slice().to_vec())
     }
 }

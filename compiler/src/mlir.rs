@@ -25,11 +25,7 @@ use self::builder::{integer_attribute, mlir_type, operation, parsed_attribute, s
 use crate::Fault;
 
 pub(crate) fn function_name(number: usize) -> String {
-    if number == 0 {
-        "entry".into()
-    } else {
-        format!("function{number}")
-    }
+    if number == 0 { "entry".into() } else { format!("function{number}") }
 }
 
 fn table_name(number: usize) -> String {
@@ -47,19 +43,12 @@ impl Mlir {
         let context = Context::new_with_threading(false);
         // SAFETY: these give the handles of dialects that are linked in.
         let [math, vector] = unsafe {
-            [
-                mlir_sys::mlirGetDialectHandle__math__(),
-                mlir_sys::mlirGetDialectHandle__vector__(),
-            ]
-            .map(|handle| DialectHandle::from_raw(handle))
+            [mlir_sys::mlirGetDialectHandle__math__(), mlir_sys::mlirGetDialectHandle__vector__()]
+                .map(|handle| DialectHandle::from_raw(handle))
         };
-        for dialect in [
-            DialectHandle::arith(),
-            DialectHandle::cf(),
-            DialectHandle::llvm(),
-            math,
-            vector,
-        ] {
+        for dialect in
+            [DialectHandle::arith(), DialectHandle::cf(), DialectHandle::llvm(), math, vector]
+        {
             dialect.load_dialect(&context);
         }
         melior::utility::register_all_llvm_translations(&context);
@@ -73,10 +62,7 @@ impl Mlir {
     }
 
     fn fault(&self, step: &str) -> Fault {
-        Fault::new(format_args!(
-            "MLIR could not {step}: {}",
-            self.errors.take().join("; ")
-        ))
+        Fault::new(format_args!("MLIR could not {step}: {}", self.errors.take().join("; ")))
     }
 
     /// The program as a verified module.
@@ -88,9 +74,7 @@ impl Mlir {
             .map(|(number, function)| self.function(number, function, target))
             .chain(tables.map(|(number, bytes)| self.table(number, bytes)))
         {
-            module
-                .body()
-                .append_operation(item.build().map_err(Fault::new)?);
+            module.body().append_operation(item.build().map_err(Fault::new)?);
         }
         if !module.as_operation().verify() {
             return Err(self.fault("verify the kernel"));
@@ -101,20 +85,13 @@ impl Mlir {
     fn symbol(&self, name: &str, linkage: &str) -> [(&'static str, Attribute<'_>); 2] {
         [
             ("sym_name", StringAttribute::new(&self.context, name).into()),
-            (
-                "linkage",
-                parsed_attribute(&self.context, &format!("#llvm.linkage<{linkage}>")),
-            ),
+            ("linkage", parsed_attribute(&self.context, &format!("#llvm.linkage<{linkage}>"))),
         ]
     }
 
     fn function(&self, number: usize, function: &Function, target: Target) -> OperationBuilder<'_> {
         let context = &self.context;
-        let params = function
-            .body
-            .params
-            .iter()
-            .map(|var| function.types[var.0 as usize]);
+        let params = function.body.params.iter().map(|var| function.types[var.0 as usize]);
         let params: Vec<_> = params.map(|ty| mlir_type(context, ty)).collect();
         let ty =
             llvm::r#type::function(mlir_type(context, scalar_type(DType::U32)), &params, false);
@@ -135,14 +112,8 @@ impl Mlir {
         attributes.extend([
             ("global_type", TypeAttribute::new(ty).into()),
             ("constant", Attribute::unit(context)),
-            (
-                "value",
-                DenseElementsAttribute::raw_buffer(shape, bytes).into(),
-            ),
-            (
-                "alignment",
-                integer_attribute(context, 64, CODE_ALIGNMENT as i64),
-            ),
+            ("value", DenseElementsAttribute::raw_buffer(shape, bytes).into()),
+            ("alignment", integer_attribute(context, 64, CODE_ALIGNMENT as i64)),
         ]);
         operation(context, "llvm.mlir.global", &attributes).add_regions([Region::new()])
     }
@@ -161,9 +132,7 @@ impl Mlir {
         passes.add_pass(conversion::create_arith_to_llvm());
         passes.add_pass(conversion::create_control_flow_to_llvm());
         passes.add_pass(conversion::create_ub_to_llvm());
-        passes
-            .run(&mut module)
-            .map_err(|_| self.fault("convert the kernel"))?;
+        passes.run(&mut module).map_err(|_| self.fault("convert the kernel"))?;
 
         let operation = module.as_operation().to_raw();
         // SAFETY: the module and the LLVM context are alive, and both bindings wrap one LLVM.

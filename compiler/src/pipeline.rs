@@ -41,9 +41,6 @@ pub(crate) fn run(program: &Program, target: Target, last: Stage) -> Result<Vec<
     match last {
         Stage::Llvm => Ok(module.to_string().into_bytes()),
         Stage::Assembly => machine.generate(&module, FileType::Assembly),
-        _ => layout::link(
-            &machine.generate(&module, FileType::Object)?,
-            &mlir::function_name(0),
-        ),
+        _ => layout::link(&machine.generate(&module, FileType::Object)?, &mlir::function_name(0)),
     }
 }

@@ -62,10 +62,7 @@ impl Diagnostic {
     }
 
     pub(crate) fn warning(span: Span, message: impl Into<String>) -> Self {
-        Diagnostic {
-            severity: Severity::Warning,
-            ..Diagnostic::error(span, message)
-        }
+        Diagnostic { severity: Severity::Warning, ..Diagnostic::error(span, message) }
     }
 
     pub(crate) fn label(mut self, span: Span, message: impl Into<String>) -> Self {
@@ -134,27 +131,17 @@ impl Diagnostic {
             shown.push(span.source);
             let here = marks.iter().filter(|mark| mark.0.source == span.source);
             let annotations = here.map(|&(span, kind, text)| {
-                kind.span(span.range())
-                    .label((!text.is_empty()).then_some(text))
+                kind.span(span.range()).label((!text.is_empty()).then_some(text))
             });
             let snippet = Snippet::source(&file.text).path(&*file.path);
             group = group.element(snippet.annotations(annotations));
         }
-        let unshown = self
-            .labels
-            .iter()
-            .filter(|l| !shown.contains(&l.span.source));
-        let notes = unshown
-            .map(|label| label.in_words(sources))
-            .chain(self.notes.clone());
+        let unshown = self.labels.iter().filter(|l| !shown.contains(&l.span.source));
+        let notes = unshown.map(|label| label.in_words(sources)).chain(self.notes.clone());
         let group = group
             .elements(notes.map(|note| Level::NOTE.message(note)))
             .elements(self.helps.iter().map(|help| Level::HELP.message(help)));
-        let renderer = if colour {
-            Renderer::styled()
-        } else {
-            Renderer::plain()
-        };
+        let renderer = if colour { Renderer::styled() } else { Renderer::plain() };
         renderer.render(&[group])
     }
 
@@ -168,14 +155,9 @@ impl Diagnostic {
             return text.to_owned();
         }
         let labels = self.labels.iter().map(|label| label.in_words(sources));
-        let notes = labels
-            .chain(self.notes.clone())
-            .map(|note| format!("\nnote: {note}"));
+        let notes = labels.chain(self.notes.clone()).map(|note| format!("\nnote: {note}"));
         let helps = self.helps.iter().map(|help| format!("\nhelp: {help}"));
-        std::iter::once(self.message.clone())
-            .chain(notes)
-            .chain(helps)
-            .collect()
+        std::iter::once(self.message.clone()).chain(notes).chain(helps).collect()
     }
 }
 

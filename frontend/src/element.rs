@@ -20,10 +20,7 @@ impl Element {
     pub(crate) const F64: Element = Element::Plain(DType::F64);
 
     pub(crate) fn all() -> impl Iterator<Item = Element> {
-        DType::ALL
-            .into_iter()
-            .map(Element::Plain)
-            .chain([Element::Usize])
+        DType::ALL.into_iter().map(Element::Plain).chain([Element::Usize])
     }
 
     pub(crate) fn named(name: &str) -> Option<Element> {
@@ -111,13 +108,8 @@ impl Kinds {
 
     /// The member that a cast would most likely be to.
     pub fn typical(self) -> Element {
-        let usual = [Element::Plain(DType::I32), Element::F32]
-            .into_iter()
-            .chain(Element::all());
-        usual
-            .into_iter()
-            .find(|&element| self.contains(element))
-            .unwrap_or(Element::F32)
+        let usual = [Element::Plain(DType::I32), Element::F32].into_iter().chain(Element::all());
+        usual.into_iter().find(|&element| self.contains(element)).unwrap_or(Element::F32)
     }
 }
 

@@ -41,10 +41,7 @@ pub fn compile_macro(input: proc_macro2::TokenStream, crate_root: &Path) -> (Pro
 
 /// Checks a `.tk` file, or each `tensor_kernel!` block of a `.rs` file.
 pub fn compile_file(path: &Path) -> Program {
-    load::read(path).map_or_else(
-        |error| unreadable(path, &error),
-        |text| compile_text(path, &text),
-    )
+    load::read(path).map_or_else(|error| unreadable(path, &error), |text| compile_text(path, &text))
 }
 
 /// Checks `text` as if it were the contents of the file `path`.
@@ -71,10 +68,7 @@ pub fn print_text(path: &Path, text: &str) -> (String, Program) {
     let mut printed = String::new();
     let program = isolated(|program| {
         let items = program.parse_text(path, text).into_iter().flatten();
-        printed = items
-            .map(|item| format!("{item}\n"))
-            .collect::<Vec<_>>()
-            .join("\n");
+        printed = items.map(|item| format!("{item}\n")).collect::<Vec<_>>().join("\n");
     });
     (printed, program)
 }
@@ -90,14 +84,12 @@ fn unreadable(path: &Path, error: &std::io::Error) -> Program {
 fn isolated(fill: impl FnOnce(&mut Program) + Send) -> Program {
     let mut program = Program::default();
     let fault = std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new()
-            .name("tensor-kernel".into())
-            .stack_size(STACK_BYTES);
+        let thread =
+            std::thread::Builder::new().name("tensor-kernel".into()).stack_size(STACK_BYTES);
         match thread.spawn_scoped(scope, || fill(&mut program)) {
-            Ok(worker) => worker
-                .join()
-                .err()
-                .map(|_| "the checker panicked; please report this".to_owned()),
+            Ok(worker) => {
+                worker.join().err().map(|_| "the checker panicked; please report this".to_owned())
+            }
             Err(error) => Some(format!("cannot start a thread: {error}")),
         }
     });

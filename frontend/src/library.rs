@@ -43,9 +43,7 @@ impl Entry {
         self.item.get_or_init(|| {
             let tokens = lex_from(self.source, self.text, self.start).expect("the library lexes");
             let mut errors = Vec::new();
-            let item = parse(&tokens, &mut errors)
-                .pop()
-                .filter(|_| errors.is_empty());
+            let item = parse(&tokens, &mut errors).pop().filter(|_| errors.is_empty());
             item.unwrap_or_else(|| panic!("the library does not parse: {errors:?}"))
         })
     }
@@ -55,20 +53,8 @@ static INDEX: LazyLock<FxHashMap<&str, Vec<Entry>>> = LazyLock::new(|| {
     let mut index = FxHashMap::<_, Vec<_>>::default();
     for (number, text) in FILES.into_iter().enumerate() {
         let heads = heads(text);
-        let ends = heads
-            .iter()
-            .skip(1)
-            .map(|head| head.start)
-            .chain([text.len()]);
-        for (
-            &Head {
-                name,
-                start,
-                public,
-            },
-            end,
-        ) in heads.iter().zip(ends)
-        {
+        let ends = heads.iter().skip(1).map(|head| head.start).chain([text.len()]);
+        for (&Head { name, start, public }, end) in heads.iter().zip(ends) {
             let source = SourceId::Library(number as u32);
             let entry = Entry {
                 source,
@@ -100,11 +86,7 @@ fn heads(text: &'static str) -> Vec<Head> {
             let mut words = line.split([' ', '(', '<', ':']);
             let name = words.find(|word| !matches!(*word, "pub" | "extern" | "fn" | "const"));
             let (start, public) = (attribute.take().unwrap_or(offset), line.starts_with("pub "));
-            heads.extend(name.map(|name| Head {
-                name,
-                start,
-                public,
-            }));
+            heads.extend(name.map(|name| Head { name, start, public }));
         }
         offset += line.len();
     }
@@ -113,9 +95,7 @@ fn heads(text: &'static str) -> Vec<Head> {
 
 /// The overloads of `name`. Private ones are seen only from inside the library.
 pub(crate) fn lookup(name: &str, from_inside: bool) -> &'static [Entry] {
-    let entries = INDEX
-        .get(name)
-        .filter(|entries| from_inside || entries[0].public);
+    let entries = INDEX.get(name).filter(|entries| from_inside || entries[0].public);
     entries.map_or(&[], Vec::as_slice)
 }
 
@@ -126,10 +106,7 @@ pub(crate) fn operations(name: &str, from_inside: bool) -> usize {
     };
     *entry.operations.get_or_init(|| {
         let mut total = 0;
-        if let Item::Function(Function {
-            body: Some(body), ..
-        }) = entry.item()
-        {
+        if let Item::Function(Function { body: Some(body), .. }) = entry.item() {
             body.walk(&mut |expr| {
                 total += expr.own_operations();
                 if let ExprKind::Call(path, _) = &expr.kind {
@@ -143,10 +120,7 @@ pub(crate) fn operations(name: &str, from_inside: bool) -> usize {
 
 /// The name of each function that programs can call.
 pub fn public_names<'a>() -> impl Iterator<Item = &'a str> {
-    INDEX
-        .iter()
-        .filter(|(_, entries)| entries[0].public)
-        .map(|(name, _)| *name)
+    INDEX.iter().filter(|(_, entries)| entries[0].public).map(|(name, _)| *name)
 }
 
 #[cfg(test)]

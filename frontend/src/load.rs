@@ -23,14 +23,10 @@ pub(crate) struct Unit {
 
 pub(crate) fn read(path: &Path) -> io::Result<String> {
     let mut bytes = Vec::new();
-    std::fs::File::open(path)?
-        .take(limits::FILE_BYTES + 1)
-        .read_to_end(&mut bytes)?;
+    std::fs::File::open(path)?.take(limits::FILE_BYTES + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > limits::FILE_BYTES {
         let limit = limits::FILE_BYTES >> 20;
-        return Err(io::Error::other(format!(
-            "it is larger than the limit of {limit} MiB"
-        )));
+        return Err(io::Error::other(format!("it is larger than the limit of {limit} MiB")));
     }
     String::from_utf8(bytes).map_err(|_| io::Error::other("it is not UTF-8 text"))
 }
@@ -42,20 +38,14 @@ pub(crate) fn unreadable(path: &Path, error: &io::Error, span: Span) -> Diagnost
 impl Program {
     fn lex_file(&mut self, path: &Path, text: &str, used_at: Span) -> Option<Vec<Token>> {
         let (source, text) = self.sources.add(&path.to_string_lossy(), text, used_at);
-        lex(source, text)
-            .map_err(|error| self.diagnostics.push(*error))
-            .ok()
+        lex(source, text).map_err(|error| self.diagnostics.push(*error)).ok()
     }
 
     /// Parses a `.tk` file, or each macro invocation of a `.rs` file.
     pub(crate) fn parse_text(&mut self, path: &Path, text: &str) -> Vec<Vec<Item>> {
-        let tokens = self
-            .lex_file(path, text, Span::default())
-            .unwrap_or_default();
+        let tokens = self.lex_file(path, text, Span::default()).unwrap_or_default();
         if is_rust(path) {
-            macro_blocks(&tokens)
-                .map(|block| parse(block, &mut self.diagnostics))
-                .collect()
+            macro_blocks(&tokens).map(|block| parse(block, &mut self.diagnostics)).collect()
         } else {
             vec![parse(&tokens, &mut self.diagnostics)]
         }
@@ -69,14 +59,9 @@ impl Program {
         base: &Path,
         origin: Option<&Path>,
     ) -> Unit {
-        let mut unit = Unit {
-            items: Vec::new(),
-            incomplete: false,
-        };
-        let mut seen: FxHashSet<_> = origin
-            .and_then(|path| path.canonicalize().ok())
-            .into_iter()
-            .collect();
+        let mut unit = Unit { items: Vec::new(), incomplete: false };
+        let mut seen: FxHashSet<_> =
+            origin.and_then(|path| path.canonicalize().ok()).into_iter().collect();
         let mut pending = VecDeque::from([(items, base.to_owned())]);
         while let Some((items, base)) = pending.pop_front() {
             for item in items {
@@ -114,10 +99,7 @@ impl Program {
             Ok(Some(text))
         });
         // Relative paths read better, and keep the builder's folders out of run-time messages.
-        let shown = path
-            .strip_prefix(&self.sources.root)
-            .unwrap_or(path)
-            .to_owned();
+        let shown = path.strip_prefix(&self.sources.root).unwrap_or(path).to_owned();
         match found {
             Ok(None) => Some(Vec::new()),
             Ok(Some(text)) => {
@@ -127,8 +109,7 @@ impl Program {
             Err(error) => {
                 let note =
                     "a path starts at the crate's root, or in a `.tk` file, at that file's folder";
-                self.diagnostics
-                    .push(unreadable(&shown, &error, span).note(note));
+                self.diagnostics.push(unreadable(&shown, &error, span).note(note));
                 None
             }
         }

@@ -21,10 +21,7 @@ impl Span {
         if self.source != last.source {
             return self;
         }
-        Span {
-            end: self.end.max(last.end),
-            ..self
-        }
+        Span { end: self.end.max(last.end), ..self }
     }
 
     pub(crate) fn contains(self, inner: Span) -> bool {
@@ -88,10 +85,7 @@ pub struct Sources {
 
 impl Sources {
     pub(crate) fn of_macro(tokens: Vec<Position>) -> Self {
-        Sources {
-            tokens,
-            ..Sources::default()
-        }
+        Sources { tokens, ..Sources::default() }
     }
 
     /// Adds a file, without its byte-order mark and with Unix line ends, as rustc reads one.
@@ -136,11 +130,7 @@ impl Sources {
             }
             None => self.tokens[span.start as usize].column,
         };
-        Some(Position {
-            path: path.clone(),
-            line,
-            column,
-        })
+        Some(Position { path: path.clone(), line, column })
     }
 
     /// `span` itself, or for a span in a file, the outermost `use` that led there.

@@ -27,12 +27,7 @@ impl<W: AsMut<[u64]>> Arguments<W> {
     /// Starts on `words`, which has room for every parameter and scalar result.
     #[inline]
     pub fn new(words: W) -> Self {
-        Self {
-            words,
-            filled: 0,
-            lists: Vec::new(),
-            refusal: None,
-        }
+        Self { words, filled: 0, lists: Vec::new(), refusal: None }
     }
 
     /// Adds a scalar's bits.

@@ -46,21 +46,9 @@ impl<'a, 'o> State<'a, 'o> {
         outputs: &'a mut [Output<'o>],
         lease: Lease<'a>,
     ) -> Self {
-        let context = Context {
-            host: &HOST,
-            slots: std::ptr::null_mut(),
-            slot_count: 0,
-        };
+        let context = Context { host: &HOST, slots: std::ptr::null_mut(), slot_count: 0 };
         let (pool_is_full, has_grown, failure) = (false, false, None);
-        Self {
-            context,
-            kernel,
-            outputs,
-            lease,
-            pool_is_full,
-            has_grown,
-            failure,
-        }
+        Self { context, kernel, outputs, lease, pool_is_full, has_grown, failure }
     }
 
     /// # Safety
@@ -127,11 +115,7 @@ pub unsafe fn call(
     if let Some(workspace) = workspace {
         scratch::give_back(workspace);
     }
-    if status == SUCCEEDED {
-        Ok(())
-    } else {
-        Err(report(failure))
-    }
+    if status == SUCCEEDED { Ok(()) } else { Err(report(failure)) }
 }
 
 #[cold]

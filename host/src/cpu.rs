@@ -39,10 +39,7 @@ impl InstructionSet {
     }
 
     fn allowed() -> Self {
-        match &*std::env::var_os("TENSOR_KERNEL_ISA")
-            .unwrap_or_default()
-            .to_string_lossy()
-        {
+        match &*std::env::var_os("TENSOR_KERNEL_ISA").unwrap_or_default().to_string_lossy() {
             "baseline" => Self::Baseline,
             "v3" => Self::V3,
             "v4" | "" => Self::V4,

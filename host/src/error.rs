@@ -65,13 +65,7 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Details {
-            kernel,
-            file,
-            line,
-            message,
-            ..
-        } = &*self.0;
+        let Details { kernel, file, line, message, .. } = &*self.0;
         write!(f, "kernel `{kernel}` failed at {file}:{line}: {message}")
     }
 }

@@ -105,19 +105,12 @@ impl Output<'_> {
     ) -> Result<*mut u8, (FailureKind, String)> {
         match self {
             Output::Scalar => unreachable!("a scalar result needs no storage"),
-            Output::New {
-                dtype,
-                shape,
-                storage,
-            } => {
+            Output::New { dtype, shape, storage } => {
                 let new = row_major(sizes, dtype.bytes(), strides).ok_or_else(|| {
                     let message = format!("cannot allocate a result of type {dtype}{sizes:?}");
                     (FailureKind::Allocation, message)
                 })?;
-                shape
-                    .iter_mut()
-                    .zip(sizes)
-                    .for_each(|(to, from)| *to = *from);
+                shape.iter_mut().zip(sizes).for_each(|(to, from)| *to = *from);
                 Ok(storage.insert(new).data())
             }
             Output::Given { name, view, .. } => {
@@ -127,10 +120,7 @@ impl Output<'_> {
                         format!("`{name}` has shape {given:?}, but the result has shape {sizes:?}");
                     return Err((FailureKind::Shape, message));
                 }
-                strides
-                    .iter_mut()
-                    .zip(view.strides)
-                    .for_each(|(to, from)| *to = *from);
+                strides.iter_mut().zip(view.strides).for_each(|(to, from)| *to = *from);
                 Ok(view.data)
             }
         }
@@ -144,10 +134,6 @@ fn row_major(sizes: &[usize], element_bytes: usize, strides: &mut [isize]) -> Op
         *stride = count;
         count = count.checked_mul(size.max(1).try_into().ok()?)?;
     }
-    let count = if sizes.contains(&0) {
-        0
-    } else {
-        count as usize
-    };
+    let count = if sizes.contains(&0) { 0 } else { count as usize };
     Storage::allocate(count.checked_mul(element_bytes)?, element_bytes)
 }

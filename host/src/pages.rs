@@ -15,13 +15,7 @@ pub(crate) fn prefer_huge(start: *mut u8, bytes: usize) {
     let whole = (bytes - skipped) / HUGE_PAGE * HUGE_PAGE;
     if whole > 0 {
         // SAFETY: this advice changes no contents and no permissions. Refusal only costs time.
-        unsafe {
-            libc::madvise(
-                start.wrapping_add(skipped).cast(),
-                whole,
-                libc::MADV_HUGEPAGE,
-            )
-        };
+        unsafe { libc::madvise(start.wrapping_add(skipped).cast(), whole, libc::MADV_HUGEPAGE) };
     }
 }
 

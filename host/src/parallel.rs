@@ -21,21 +21,13 @@ struct Captures(*const u8);
 unsafe impl Sync for Captures {}
 
 fn thread_count(state: &State) -> usize {
-    if state.pool_is_full {
-        1
-    } else {
-        rayon::current_num_threads()
-    }
+    if state.pool_is_full { 1 } else { rayon::current_num_threads() }
 }
 
 pub(crate) unsafe extern "C" fn threads(context: *mut Context, work: i64) -> i64 {
     // SAFETY: compiled code passes the context that it was given.
     let threads = thread_count(unsafe { State::of(context) });
-    if threads > 1 && team::is_worth_waking(work) {
-        threads as i64
-    } else {
-        1
-    }
+    if threads > 1 && team::is_worth_waking(work) { threads as i64 } else { 1 }
 }
 
 pub(crate) unsafe extern "C" fn run(

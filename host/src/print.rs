@@ -34,22 +34,12 @@ pub fn tensor_text(shape: &[usize], element: &dyn Fn(&[usize]) -> Scalar) -> Str
             first.chain(["...".to_owned()]).chain(last).collect()
         };
         let is_row = at.len() + 1 == shape.len();
-        let gap = if is_row {
-            ", ".to_owned()
-        } else {
-            format!(",\n {}", " ".repeat(at.len()))
-        };
+        let gap = if is_row { ", ".to_owned() } else { format!(",\n {}", " ".repeat(at.len())) };
         format!("[{}]", items.join(&gap))
     }
 
-    let count = shape
-        .iter()
-        .fold(1_usize, |count, &size| count.saturating_mul(size.max(1)));
-    let ends = if count <= SHOWN_IN_FULL {
-        count
-    } else {
-        SHOWN_AT_EACH_END
-    };
+    let count = shape.iter().fold(1_usize, |count, &size| count.saturating_mul(size.max(1)));
+    let ends = if count <= SHOWN_IN_FULL { count } else { SHOWN_AT_EACH_END };
     nested(shape, &[], ends, element)
 }
 
@@ -76,17 +66,12 @@ unsafe fn value_text(dtype: DType, rank: usize, words: &[u64]) -> String {
     let (sizes, strides) = words[1..].split_at(rank);
     let shape: Vec<_> = sizes.iter().map(|&size| size as usize).collect();
     tensor_text(&shape, &|indices| {
-        let steps = indices
-            .iter()
-            .zip(strides)
-            .map(|(&index, &stride)| index as isize * stride as isize);
+        let steps =
+            indices.iter().zip(strides).map(|(&index, &stride)| index as isize * stride as isize);
         let offset = steps.sum::<isize>() * dtype.bytes() as isize;
         let mut bytes = [0; 8];
         // SAFETY: the indices are in range, so this is one of the tensor's elements.
-        unsafe {
-            data.offset(offset)
-                .copy_to(bytes.as_mut_ptr(), dtype.bytes())
-        };
+        unsafe { data.offset(offset).copy_to(bytes.as_mut_ptr(), dtype.bytes()) };
         Scalar::from_bits(dtype, u64::from_le_bytes(bytes))
     })
 }

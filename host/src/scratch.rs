@@ -29,10 +29,7 @@ unsafe impl Send for Workspace {}
 #[repr(align(128))]
 pub(crate) struct Member(pub Mutex<Workspace>);
 
-const EMPTY: Slot = Slot {
-    data: std::ptr::without_provenance_mut(SCRATCH_ALIGNMENT),
-    capacity: 0,
-};
+const EMPTY: Slot = Slot { data: std::ptr::without_provenance_mut(SCRATCH_ALIGNMENT), capacity: 0 };
 
 impl Workspace {
     /// Makes a slot hold at least `bytes`, unless memory has run out.
@@ -49,16 +46,9 @@ impl Workspace {
         let step = (bytes.checked_next_power_of_two()? / 16).max(SCRATCH_ALIGNMENT as u64);
         let capacity = bytes.next_multiple_of(step);
         let size = usize::try_from(capacity).ok()?;
-        let alignment = if size >= HUGE_PAGE {
-            HUGE_PAGE
-        } else {
-            SCRATCH_ALIGNMENT
-        };
+        let alignment = if size >= HUGE_PAGE { HUGE_PAGE } else { SCRATCH_ALIGNMENT };
         let storage = self.storage[slot].insert(Storage::allocate(size, alignment)?);
-        self.slots[slot] = Slot {
-            data: storage.data(),
-            capacity,
-        };
+        self.slots[slot] = Slot { data: storage.data(), capacity };
         Some(())
     }
 
@@ -70,10 +60,7 @@ impl Workspace {
         for member in crew {
             let slots = &lock(&member.0).slots;
             needs.resize(needs.len().max(slots.len()), 0);
-            needs
-                .iter_mut()
-                .zip(slots)
-                .for_each(|(need, slot)| *need = slot.capacity.max(*need));
+            needs.iter_mut().zip(slots).for_each(|(need, slot)| *need = slot.capacity.max(*need));
         }
         for member in crew {
             for (slot, &bytes) in needs.iter().enumerate() {
@@ -104,11 +91,7 @@ thread_local! {
 }
 
 pub(crate) fn borrow() -> Workspace {
-    SHELF
-        .try_with(|shelf| lock(shelf).pop())
-        .ok()
-        .flatten()
-        .unwrap_or_default()
+    SHELF.try_with(|shelf| lock(shelf).pop()).ok().flatten().unwrap_or_default()
 }
 
 pub(crate) fn give_back(workspace: Workspace) {

@@ -30,11 +30,7 @@ unsafe extern "C" fn scratch(context: *mut Context, slot: u64, bytes: u64, site:
     if reserved.is_some() {
         return SUCCEEDED;
     }
-    let amount = if bytes == u64::MAX {
-        "over 2^64".to_owned()
-    } else {
-        bytes.to_string()
-    };
+    let amount = if bytes == u64::MAX { "over 2^64".to_owned() } else { bytes.to_string() };
     let message = format!("cannot allocate {amount} bytes for an intermediate tensor");
     state.fail(site as usize, FailureKind::Allocation, message)
 }
@@ -70,11 +66,7 @@ unsafe extern "C" fn fail(context: *mut Context, number: u64, values: *const u64
     let site = &state.kernel.sites[number as usize];
     // SAFETY: `values` holds what the site's message shows.
     let message = unsafe { print::message(site, values) };
-    state.fail(
-        number as usize,
-        site.kind.unwrap_or(FailureKind::Assertion),
-        message,
-    )
+    state.fail(number as usize, site.kind.unwrap_or(FailureKind::Assertion), message)
 }
 
 unsafe extern "C" fn print(context: *mut Context, site: u64, values: *const u64) -> Status {
@@ -92,12 +84,7 @@ unsafe extern "C" fn call_extern(context: *mut Context, function: u64, words: *m
     unsafe { State::of(context) }.guard(|state| {
         let function = &state.kernel.externs[function as usize];
         // SAFETY: there is a word for each argument, and always one for the result.
-        unsafe {
-            words.write((function.call)(slice::from_raw_parts(
-                words,
-                function.arity,
-            )))
-        };
+        unsafe { words.write((function.call)(slice::from_raw_parts(words, function.arity))) };
         SUCCEEDED
     })
 }

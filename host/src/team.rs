@@ -71,11 +71,7 @@ pub(crate) fn is_worth_waking(work: i64) -> bool {
 /// Calls `job(member, chunk)` once for each chunk below `chunks`. No two calls at one time have the
 /// same `member`, which is below `rayon::current_num_threads()`. `job` must not unwind.
 pub(crate) fn run(chunks: usize, job: &Job<'_>) {
-    let team = TEAM
-        .try_with(Cell::take)
-        .ok()
-        .flatten()
-        .unwrap_or_else(Team::new);
+    let team = TEAM.try_with(Cell::take).ok().flatten().unwrap_or_else(Team::new);
     team.lead(chunks, job);
     // Fails only while the thread is ending, when there is no next job to keep the team for.
     let _ = TEAM.try_with(|kept| kept.set(Some(team)));
@@ -91,9 +87,7 @@ impl Team {
         Arc::new(Self {
             state: AtomicU64::new(0),
             job: UnsafeCell::new(&|_, _| ()),
-            seats: (0..rayon::current_num_threads())
-                .map(|_| Seat::default())
-                .collect(),
+            seats: (0..rayon::current_num_threads()).map(|_| Seat::default()).collect(),
             caller: thread::current(),
         })
     }
@@ -154,11 +148,8 @@ impl Team {
     fn help(&self, seat: usize) {
         let mut last_job = 0;
         // A thread that the pool had no time for must not hold the pool up now.
-        let mut linger = if thread::current().id() == self.caller.id() {
-            None
-        } else {
-            Some(Duration::ZERO)
-        };
+        let mut linger =
+            if thread::current().id() == self.caller.id() { None } else { Some(Duration::ZERO) };
         let is_new = |state: u64, last_job| state & OPEN != 0 && state / JOB_NUMBER != last_job;
         loop {
             let join = |state| is_new(state, last_job).then_some(state + 1);
@@ -212,10 +203,7 @@ mod tests {
     #[test]
     fn every_chunk_runs_once_and_members_never_overlap() {
         for threads in [1, 2, 5] {
-            let pool = ThreadPoolBuilder::new()
-                .num_threads(threads)
-                .build()
-                .unwrap();
+            let pool = ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
             pool.install(|| {
                 for chunks in (0..40).cycle().take(2000) {
                     let runs: Vec<_> = (0..chunks).map(|_| AtomicUsize::new(0)).collect();
@@ -269,9 +257,7 @@ mod tests {
     #[test]
     fn jobs_nest() {
         let total = AtomicUsize::new(0);
-        run(8, &|_, _| {
-            run(8, &|_, chunk| _ = total.fetch_add(chunk, SeqCst))
-        });
+        run(8, &|_, _| run(8, &|_, chunk| _ = total.fetch_add(chunk, SeqCst)));
         assert_eq!(total.load(SeqCst), 8 * 28);
     }
 }

@@ -25,21 +25,11 @@ impl Dense {
         }
         let mut words = vec![0_u64; bytes.div_ceil(8)];
         bytemuck::cast_slice_mut(&mut words)[..bytes].copy_from_slice(tensor.bytes());
-        Self {
-            dtype: tensor.dtype(),
-            shape,
-            strides,
-            words,
-            bytes,
-        }
+        Self { dtype: tensor.dtype(), shape, strides, words, bytes }
     }
 
     pub fn view(&mut self) -> View<'_> {
-        View {
-            data: self.words.as_mut_ptr().cast(),
-            shape: &self.shape,
-            strides: &self.strides,
-        }
+        View { data: self.words.as_mut_ptr().cast(), shape: &self.shape, strides: &self.strides }
     }
 }
 
@@ -54,12 +44,7 @@ impl Buffer {
         match argument {
             interpret::Argument::Tensor(tensor) => {
                 let given = (tensor.dtype(), tensor.shape().len());
-                assert_eq!(
-                    given,
-                    (param.dtype, param.rank),
-                    "the type of `{}`",
-                    param.name
-                );
+                assert_eq!(given, (param.dtype, param.rank), "the type of `{}`", param.name);
                 Self::Tensor(Dense::new(tensor))
             }
             interpret::Argument::List(items) => {
@@ -76,20 +61,9 @@ impl Buffer {
     }
 
     pub fn tensor(&self) -> Tensor {
-        let Self::Tensor(Dense {
-            dtype,
-            shape,
-            words,
-            bytes,
-            ..
-        }) = self
-        else {
+        let Self::Tensor(Dense { dtype, shape, words, bytes, .. }) = self else {
             unreachable!("a list is never mutable");
         };
-        Tensor::from_bytes(
-            *dtype,
-            shape,
-            bytemuck::cast_slice(words)[..*bytes].to_vec(),
-        )
+        Tensor::from_bytes(*dtype, shape, bytemuck::cast_slice(words)[..*bytes].to_vec())
     }
 }

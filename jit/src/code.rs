@@ -12,9 +12,7 @@ impl Code {
     /// Maps `bytes`, which were compiled for `target`.
     pub fn map(bytes: &[u8], target: Target) -> Result<Self, Fault> {
         if !crate::targets().contains(&target) {
-            return Err(Fault::new(format_args!(
-                "this processor cannot run code for {target:?}"
-            )));
+            return Err(Fault::new(format_args!("this processor cannot run code for {target:?}")));
         }
         let mut memory = MmapMut::map_anon(bytes.len()).map_err(Fault::new)?;
         memory.copy_from_slice(bytes);

@@ -63,19 +63,11 @@ impl Jit {
         let bytes = tensor_kernel_compiler::compile(kernel, target, options, Stage::Code)?;
         let mut extern_params = vec![Vec::new(); kernel.externs.len()];
         kernel.body.walk(&mut |inst| {
-            if let Op::Extern {
-                function,
-                arguments,
-            } = &inst.op
-            {
+            if let Op::Extern { function, arguments } = &inst.op {
                 extern_params[*function] = arguments.iter().map(|&a| kernel.ty(a).dtype).collect();
             }
         });
-        Ok(Self {
-            kernel: kernel.clone(),
-            extern_params,
-            code: Code::map(&bytes, target)?,
-        })
+        Ok(Self { kernel: kernel.clone(), extern_params, code: Code::map(&bytes, target)? })
     }
 
     /// Does what [`interpret::run`] does: gives the results, then the final value of each mutable
@@ -92,12 +84,7 @@ impl Jit {
         let views: Vec<_> = buffers.iter_mut().map(Buffer::argument).collect();
         // SAFETY: each buffer is a separate, aligned copy whose type was checked.
         let mut results = unsafe { self.call(&views, environment) }?;
-        let written = self
-            .kernel
-            .params
-            .iter()
-            .zip(&buffers)
-            .filter(|(param, _)| param.mutable);
+        let written = self.kernel.params.iter().zip(&buffers).filter(|(param, _)| param.mutable);
         results.extend(written.map(|(_, buffer)| buffer.tensor()));
         Ok(results)
     }
@@ -115,10 +102,8 @@ impl Jit {
         let results = self.run(arguments, &())?;
         let mut buffers = self.buffers(arguments);
         let views: Vec<_> = buffers.iter_mut().map(Buffer::argument).collect();
-        let mut storage: Vec<_> = results[..self.kernel.results().len()]
-            .iter()
-            .map(Dense::new)
-            .collect();
+        let mut storage: Vec<_> =
+            results[..self.kernel.results().len()].iter().map(Dense::new).collect();
         let outputs: Vec<_> = storage.iter_mut().map(Dense::view).collect();
         // SAFETY: each buffer is a separate, aligned copy of an argument or a result.
         unsafe { self.invoke(&views, &mut self.given(&outputs), &(), drive) }?;
@@ -126,38 +111,19 @@ impl Jit {
     }
 
     fn buffers(&self, arguments: &[interpret::Argument]) -> Vec<Buffer> {
-        assert_eq!(
-            arguments.len(),
-            self.kernel.params.len(),
-            "the number of arguments"
-        );
-        self.kernel
-            .params
-            .iter()
-            .zip(arguments)
-            .map(|(p, a)| Buffer::new(p, a))
-            .collect()
+        assert_eq!(arguments.len(), self.kernel.params.len(), "the number of arguments");
+        self.kernel.params.iter().zip(arguments).map(|(p, a)| Buffer::new(p, a)).collect()
     }
 
     fn result_types(&self) -> impl Iterator<Item = &Type> {
-        self.kernel
-            .results()
-            .iter()
-            .map(|&result| self.kernel.ty(result))
+        self.kernel.results().iter().map(|&result| self.kernel.ty(result))
     }
 
     fn given<'a>(&self, outputs: &[View<'a>]) -> Vec<Output<'a>> {
-        let given = self
-            .result_types()
-            .zip(outputs)
-            .map(|(ty, &view)| match ty.rank() {
-                0 => Output::Scalar,
-                rank => Output::Given {
-                    name: "out",
-                    rank,
-                    view,
-                },
-            });
+        let given = self.result_types().zip(outputs).map(|(ty, &view)| match ty.rank() {
+            0 => Output::Scalar,
+            rank => Output::Given { name: "out", rank, view },
+        });
         given.collect()
     }
 
@@ -172,35 +138,23 @@ impl Jit {
         environment: &dyn Environment,
     ) -> Result<Vec<Tensor>, Error> {
         let types = self.result_types();
-        let mut results: Vec<_> = types
-            .map(|ty| (ty.dtype, vec![0; ty.rank()], None))
-            .collect();
-        let outputs = results
-            .iter_mut()
-            .map(|(dtype, shape, storage)| match shape.len() {
-                0 => Output::Scalar,
-                _ => Output::New {
-                    dtype: *dtype,
-                    shape,
-                    storage,
-                },
-            });
+        let mut results: Vec<_> = types.map(|ty| (ty.dtype, vec![0; ty.rank()], None)).collect();
+        let outputs = results.iter_mut().map(|(dtype, shape, storage)| match shape.len() {
+            0 => Output::Scalar,
+            _ => Output::New { dtype: *dtype, shape, storage },
+        });
         let mut outputs: Vec<_> = outputs.collect();
         // SAFETY: the caller vouches for the arguments, and the outputs match the results.
         let words = unsafe { self.invoke(arguments, &mut outputs, environment, |call| call()) }?;
         let mut words = words.into_iter();
-        let tensors = results
-            .into_iter()
-            .map(|(dtype, shape, storage)| match storage {
-                Some(storage) => {
-                    // SAFETY: a kernel that succeeds has written every element of its results.
-                    let bytes = unsafe { storage.bytes() };
-                    Tensor::from_bytes(dtype, &shape, bytes.to_vec())
-                }
-                None => {
-                    Scalar::from_bits(dtype, words.next().expect("a word for each scalar")).into()
-                }
-            });
+        let tensors = results.into_iter().map(|(dtype, shape, storage)| match storage {
+            Some(storage) => {
+                // SAFETY: a kernel that succeeds has written every element of its results.
+                let bytes = unsafe { storage.bytes() };
+                Tensor::from_bytes(dtype, &shape, bytes.to_vec())
+            }
+            None => Scalar::from_bits(dtype, words.next().expect("a word for each scalar")).into(),
+        });
         Ok(tensors.collect())
     }
 
@@ -218,11 +172,8 @@ impl Jit {
         let mut given = self.given(outputs);
         // SAFETY: the caller vouches for the arguments and the outputs.
         let words = unsafe { self.invoke(arguments, &mut given, environment, |call| call()) }?;
-        for ((ty, view), word) in self
-            .result_types()
-            .zip(outputs)
-            .filter(|(ty, _)| ty.is_scalar())
-            .zip(words)
+        for ((ty, view), word) in
+            self.result_types().zip(outputs).filter(|(ty, _)| ty.is_scalar()).zip(words)
         {
             // SAFETY: the caller gave a scalar of this type that can be written.
             unsafe { write_scalar(view, ty.dtype, word) };
@@ -239,21 +190,13 @@ impl Jit {
         drive: impl FnOnce(Call<'_>) -> Result<(), Error>,
     ) -> Result<Vec<u64>, Error> {
         let mut end = 0;
-        let params = self
-            .kernel
-            .params
-            .iter()
-            .zip(arguments)
-            .map(|(param, argument)| {
-                let start = end;
-                end += parameter_words(param.rank, param.lists);
-                (param, argument, start)
-            });
+        let params = self.kernel.params.iter().zip(arguments).map(|(param, argument)| {
+            let start = end;
+            end += parameter_words(param.rank, param.lists);
+            (param, argument, start)
+        });
         let params: Vec<_> = params.collect();
-        let scalars = outputs
-            .iter()
-            .filter(|output| matches!(output, Output::Scalar))
-            .count();
+        let scalars = outputs.iter().filter(|output| matches!(output, Output::Scalar)).count();
         let mut words = Arguments::new(vec![0; end + scalars]);
         for &(param, argument, _) in &params {
             // SAFETY: the caller vouches for the arguments.
@@ -272,9 +215,7 @@ impl Jit {
                 unsafe { write_scalar(view, param.dtype, words.word(start)) };
             }
         }
-        Ok((end..end + scalars)
-            .map(|position| words.word(position))
-            .collect())
+        Ok((end..end + scalars).map(|position| words.word(position)).collect())
     }
 
     fn describe<T>(
@@ -288,49 +229,29 @@ impl Jit {
                 Piece::Value { dtype, rank } => Piece::Value { dtype, rank },
             }
         }
-        let Kernel {
-            name,
-            sites,
-            externs,
-            ..
-        } = &self.kernel;
-        let messages: Vec<Vec<_>> = sites
-            .iter()
-            .map(|s| s.message.iter().map(borrowed).collect())
-            .collect();
-        let sites = sites
-            .iter()
-            .zip(&messages)
-            .map(|(site, message)| host::Site {
-                file: &site.file,
-                line: site.line,
-                kind: site.kind,
-                message,
-            });
-        let calls = externs
-            .iter()
-            .zip(&self.extern_params)
-            .map(|(name, params)| {
-                move |words: &[u64]| {
-                    let scalars = params
-                        .iter()
-                        .zip(words)
-                        .map(|(&ty, &bits)| Scalar::from_bits(ty, bits));
-                    environment
-                        .call_extern(name, &scalars.collect::<Vec<_>>())
-                        .map_or(0, Scalar::bits)
-                }
-            });
+        let Kernel { name, sites, externs, .. } = &self.kernel;
+        let messages: Vec<Vec<_>> =
+            sites.iter().map(|s| s.message.iter().map(borrowed).collect()).collect();
+        let sites = sites.iter().zip(&messages).map(|(site, message)| host::Site {
+            file: &site.file,
+            line: site.line,
+            kind: site.kind,
+            message,
+        });
+        let calls = externs.iter().zip(&self.extern_params).map(|(name, params)| {
+            move |words: &[u64]| {
+                let scalars =
+                    params.iter().zip(words).map(|(&ty, &bits)| Scalar::from_bits(ty, bits));
+                environment.call_extern(name, &scalars.collect::<Vec<_>>()).map_or(0, Scalar::bits)
+            }
+        });
         let calls: Vec<_> = calls.collect();
         let externs = calls.iter().zip(&self.extern_params);
         then(&Description {
             name,
             sites: &sites.collect::<Vec<_>>(),
             externs: &externs
-                .map(|(call, params)| Extern {
-                    arity: params.len(),
-                    call,
-                })
+                .map(|(call, params)| Extern { arity: params.len(), call })
                 .collect::<Vec<_>>(),
             print: &|line| environment.print(line),
         })
@@ -360,8 +281,5 @@ unsafe fn add(words: &mut Arguments<Vec<u64>>, param: &Param, lists: usize, argu
 
 unsafe fn write_scalar(view: &View, dtype: DType, word: u64) {
     // SAFETY: the caller says that the view holds a scalar of this type.
-    unsafe {
-        view.data
-            .copy_from(word.to_le_bytes().as_ptr(), dtype.bytes())
-    };
+    unsafe { view.data.copy_from(word.to_le_bytes().as_ptr(), dtype.bytes()) };
 }

@@ -58,27 +58,14 @@ impl Builder {
 
     /// Starts a new body for `kernel`, keeping its parameters, sites and externs.
     pub fn rebuilding(kernel: &Kernel) -> Builder {
-        let Kernel {
-            name,
-            params,
-            sites,
-            externs,
-            ..
-        } = kernel;
+        let Kernel { name, params, sites, externs, .. } = kernel;
         Builder::with_header(name, params.clone(), sites.clone(), externs.clone())
     }
 
     fn with_header(name: &str, params: Vec<Param>, sites: Vec<Site>, externs: Vec<String>) -> Self {
         let (name, body) = (name.to_owned(), Region::default());
         Builder {
-            kernel: Kernel {
-                name,
-                params,
-                body,
-                types: Vec::new(),
-                sites,
-                externs,
-            },
+            kernel: Kernel { name, params, body, types: Vec::new(), sites, externs },
             scopes: vec![Scope::default()],
             definitions: Vec::new(),
             available: FxHashMap::default(),
@@ -152,21 +139,15 @@ impl Builder {
     /// Declares the Rust function of this name and returns its number.
     pub fn add_extern(&mut self, name: &str) -> usize {
         let externs = &mut self.kernel.externs;
-        externs
-            .iter()
-            .position(|other| other == name)
-            .unwrap_or_else(|| {
-                externs.push(name.to_owned());
-                externs.len() - 1
-            })
+        externs.iter().position(|other| other == name).unwrap_or_else(|| {
+            externs.push(name.to_owned());
+            externs.len() - 1
+        })
     }
 
     /// See [`Op::ArgumentSize`].
     pub fn argument_size(&mut self, param: usize, items: Vec<Index>, axis: usize) -> Index {
-        let size = self.shared(
-            Op::ArgumentSize { param, items, axis },
-            Type::scalar(DType::I64),
-        );
+        let size = self.shared(Op::ArgumentSize { param, items, axis }, Type::scalar(DType::I64));
         self.facts.assume(&Condition::Size(size.into()));
         size.into()
     }
@@ -184,11 +165,7 @@ impl Builder {
 
     /// A tensor of literal shape from its scalars in row-major order.
     pub fn literal(&mut self, ty: Type, elements: Vec<Value>) -> Value {
-        match elements
-            .iter()
-            .map(|&value| self.as_constant(value))
-            .collect::<Option<Vec<_>>>()
-        {
+        match elements.iter().map(|&value| self.as_constant(value)).collect::<Option<Vec<_>>>() {
             Some(constants) => self.table(ty, constants),
             None => self.push_one(Op::Literal(elements), ty),
         }
@@ -199,31 +176,21 @@ impl Builder {
         if indices.is_empty() {
             return tensor;
         }
-        match (
-            self.constant_position(tensor, &indices),
-            self.definition(tensor),
-        ) {
+        match (self.constant_position(tensor, &indices), self.definition(tensor)) {
             (Some(position), Some(Op::Literal(elements))) => elements[position],
             (Some(position), Some(Op::Table(elements))) => self.constant(elements[position]),
-            _ => self.shared(
-                Op::Read { tensor, indices },
-                Type::scalar(self.dtype(tensor)),
-            ),
+            _ => self.shared(Op::Read { tensor, indices }, Type::scalar(self.dtype(tensor))),
         }
     }
 
     /// The row-major position of an element, if it is constant and in range.
     fn constant_position(&self, tensor: Value, indices: &[Index]) -> Option<usize> {
-        indices
-            .iter()
-            .zip(&self.ty(tensor).shape)
-            .try_fold(0_usize, |position, (index, size)| {
-                let (index, size) = (index.as_constant()?, size.as_constant()?);
-                let start = position
-                    .checked_mul(size as usize)
-                    .filter(|_| (0..size).contains(&index))?;
-                start.checked_add(index as usize)
-            })
+        indices.iter().zip(&self.ty(tensor).shape).try_fold(0_usize, |position, (index, size)| {
+            let (index, size) = (index.as_constant()?, size.as_constant()?);
+            let start =
+                position.checked_mul(size as usize).filter(|_| (0..size).contains(&index))?;
+            start.checked_add(index as usize)
+        })
     }
 
     /// See [`Op::Build`]. There is at least one extent.
@@ -258,13 +225,7 @@ impl Builder {
             Combiner::Position(_) => vec![Type::scalar(DType::I64)],
             _ => self.stacked_types(&[], &region),
         };
-        self.push(
-            Op::Reduce {
-                nest: Nest { extents, region },
-                combiner,
-            },
-            types,
-        )
+        self.push(Op::Reduce { nest: Nest { extents, region }, combiner }, types)
     }
 
     /// See [`Op::Scan`].
@@ -276,14 +237,7 @@ impl Builder {
         combiner: Combiner,
     ) -> Vec<Value> {
         let types = self.stacked_types(&extents, &region);
-        self.push(
-            Op::Scan {
-                nest: Nest { extents, region },
-                axis,
-                combiner,
-            },
-            types,
-        )
+        self.push(Op::Scan { nest: Nest { extents, region }, axis, combiner }, types)
     }
 
     /// See [`Update`].
@@ -300,14 +254,7 @@ impl Builder {
         result: Option<DType>,
     ) -> Option<Value> {
         let types = result.map(Type::scalar).into_iter().collect();
-        self.push(
-            Op::Extern {
-                function,
-                arguments,
-            },
-            types,
-        )
-        .pop()
+        self.push(Op::Extern { function, arguments }, types).pop()
     }
 
     /// See [`Op::Print`].
@@ -316,21 +263,12 @@ impl Builder {
     }
 
     fn stacked_types(&self, extents: &[Index], region: &Region) -> Vec<Type> {
-        let stack = |ty: &Type| Type {
-            dtype: ty.dtype,
-            shape: [extents, &ty.shape].concat(),
-        };
-        region
-            .results
-            .iter()
-            .map(|&value| stack(self.ty(value)))
-            .collect()
+        let stack = |ty: &Type| Type { dtype: ty.dtype, shape: [extents, &ty.shape].concat() };
+        region.results.iter().map(|&value| stack(self.ty(value))).collect()
     }
 
     fn scope(&mut self) -> &mut Scope {
-        self.scopes
-            .last_mut()
-            .expect("the kernel's own region stays open")
+        self.scopes.last_mut().expect("the kernel's own region stays open")
     }
 
     fn new_value(&mut self, ty: Type) -> Value {
@@ -344,11 +282,7 @@ impl Builder {
         if let (&[value], true) = (results.as_slice(), op.regions().is_empty()) {
             self.definitions[value.0 as usize] = Some(op.clone());
         }
-        let inst = Inst {
-            results: results.clone(),
-            op,
-            line: self.line,
-        };
+        let inst = Inst { results: results.clone(), op, line: self.line };
         self.scope().region.body.push(inst);
         results
     }

@@ -66,14 +66,8 @@ pub fn test(builder: &mut Builder, repeat: &Loop) -> Result<Vec<Sharing>, Confli
             }
         }
         Ok(shared.map_or(Sharing::Disjoint, |op| {
-            let alike = accesses
-                .iter()
-                .all(|access| access.usage == Use::Accumulate(op));
-            if alike {
-                Sharing::Accumulated(op)
-            } else {
-                Sharing::Mixed
-            }
+            let alike = accesses.iter().all(|access| access.usage == Use::Accumulate(op));
+            if alike { Sharing::Accumulated(op) } else { Sharing::Mixed }
         }))
     });
     sharing.collect()

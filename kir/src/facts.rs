@@ -39,10 +39,7 @@ impl Facts {
         let mut unseen = FxHashMap::default();
         let atoms = self.added[mark..].iter().rev();
         let facts = atoms.filter_map(|atom| {
-            unseen
-                .entry(atom)
-                .or_insert_with(|| self.by_atom[atom].iter())
-                .next_back()
+            unseen.entry(atom).or_insert_with(|| self.by_atom[atom].iter()).next_back()
         });
         facts.cloned().collect()
     }
@@ -181,11 +178,7 @@ impl Facts {
         let known = self.by_atom.get(atom).map_or(&[][..], Vec::as_slice);
         // The oldest facts say what range a size or a counter has.
         let (oldest, later) = known.split_at(known.len().min(2));
-        let known = || {
-            oldest
-                .iter()
-                .chain(&later[later.len().saturating_sub(RECENT)..])
-        };
+        let known = || oldest.iter().chain(&later[later.len().saturating_sub(RECENT)..]);
         let differs_by_constant = |fact: &Index| fact.terms().eq(goal.terms());
         if known()
             .any(|fact| differs_by_constant(fact) && goal.constant_term() >= fact.constant_term())
@@ -255,27 +248,20 @@ fn exact_product(a: &Index, b: &Index) -> Option<Index> {
 
 /// Splits `dividend` into `quotient * divisor + rest`, if the divisor is a single term.
 fn split_multiples(dividend: &Index, divisor: &Index) -> (Index, Index) {
-    let (atoms, scale) = match (
-        divisor.as_constant(),
-        divisor.terms().collect::<Vec<_>>().as_slice(),
-    ) {
-        (Some(scale), _) => (&[][..], scale),
-        (None, &[term]) if divisor.constant_term() == 0 => term,
-        _ => (&[][..], 0),
-    };
+    let (atoms, scale) =
+        match (divisor.as_constant(), divisor.terms().collect::<Vec<_>>().as_slice()) {
+            (Some(scale), _) => (&[][..], scale),
+            (None, &[term]) if divisor.constant_term() == 0 => term,
+            _ => (&[][..], 0),
+        };
     if scale <= 0 {
         return (Index::ZERO, dividend.clone());
     }
-    let multiples = atoms
-        .iter()
-        .fold(dividend.clone(), |part, atom| part.factor(atom).0);
-    let whole = multiples
-        .terms()
-        .filter(|(_, coefficient)| coefficient % scale == 0);
-    let quotient = whole.fold(
-        Index::from(multiples.constant_term() / scale),
-        |sum, (atoms, c)| sum + Index::term(atoms, c / scale),
-    );
+    let multiples = atoms.iter().fold(dividend.clone(), |part, atom| part.factor(atom).0);
+    let whole = multiples.terms().filter(|(_, coefficient)| coefficient % scale == 0);
+    let quotient = whole.fold(Index::from(multiples.constant_term() / scale), |sum, (atoms, c)| {
+        sum + Index::term(atoms, c / scale)
+    });
     let rest = dividend - &quotient * divisor;
     (quotient, rest)
 }
@@ -292,10 +278,7 @@ fn rejoin_quotients(mut index: Index) -> Index {
         };
         let (scale, rest) = index.factor(&remainder);
         let quotient = Index::operation(IndexOp::Div, a.clone(), b.clone());
-        if quotient
-            .as_atom()
-            .is_some_and(|atom| rest.factor(atom).0 == &scale * b)
-        {
+        if quotient.as_atom().is_some_and(|atom| rest.factor(atom).0 == &scale * b) {
             index = rest + scale * (a - quotient * b);
         }
     }

@@ -67,10 +67,7 @@ impl Atom {
 }
 
 impl Index {
-    pub const ZERO: Index = Index {
-        terms: Vec::new(),
-        constant: 0,
-    };
+    pub const ZERO: Index = Index { terms: Vec::new(), constant: 0 };
 
     /// `op(a, b)`, simplified only where that needs no facts; see [`crate::Facts::operation`].
     pub fn operation(op: IndexOp, a: Index, b: Index) -> Index {
@@ -86,24 +83,14 @@ impl Index {
         }
         let (a, b) = if symmetric && a < b { (b, a) } else { (a, b) };
         let atoms = || a.atoms().chain(b.atoms());
-        let newest = atoms()
-            .map(|atom| atom.newest)
-            .max()
-            .expect("one side is not constant");
+        let newest = atoms().map(|atom| atom.newest).max().expect("one side is not constant");
         let depth = 1 + atoms().map(|atom| atom.depth).max().unwrap_or(0);
-        Atom {
-            newest,
-            depth,
-            operation: Some(Arc::new((op, a, b))),
-        }
-        .into()
+        Atom { newest, depth, operation: Some(Arc::new((op, a, b))) }.into()
     }
 
     /// The product of `factors`.
     pub fn product<'a>(factors: impl IntoIterator<Item = &'a Index>) -> Index {
-        factors
-            .into_iter()
-            .fold(1.into(), |product, factor| product * factor)
+        factors.into_iter().fold(1.into(), |product, factor| product * factor)
     }
 
     /// `coefficient` times the product of `atoms`, which are in the order that [`Index::terms`] gives.
@@ -111,17 +98,12 @@ impl Index {
         if atoms.is_empty() || coefficient == 0 {
             return coefficient.into();
         }
-        Index {
-            terms: vec![(atoms.to_vec(), coefficient)],
-            constant: 0,
-        }
+        Index { terms: vec![(atoms.to_vec(), coefficient)], constant: 0 }
     }
 
     /// Each product of atoms with its coefficient, oldest first, leaving out the constant.
     pub fn terms(&self) -> impl DoubleEndedIterator<Item = (&[Atom], i64)> {
-        self.terms
-            .iter()
-            .map(|(atoms, coefficient)| (atoms.as_slice(), *coefficient))
+        self.terms.iter().map(|(atoms, coefficient)| (atoms.as_slice(), *coefficient))
     }
 
     pub fn constant_term(&self) -> i64 {
@@ -166,10 +148,8 @@ impl Index {
 
     /// How many atoms it takes to write this out.
     pub fn weight(&self) -> usize {
-        let inner = |atom: &Atom| {
-            atom.as_operation()
-                .map_or(0, |(_, a, b)| a.weight() + b.weight())
-        };
+        let inner =
+            |atom: &Atom| atom.as_operation().map_or(0, |(_, a, b)| a.weight() + b.weight());
         self.atoms().map(|atom| 1 + inner(atom)).sum()
     }
 
@@ -201,12 +181,9 @@ impl Index {
         if let Some(atom) = self.as_atom() {
             return replace(atom);
         }
-        self.terms()
-            .fold(self.constant.into(), |sum, (atoms, coefficient)| {
-                sum + atoms
-                    .iter()
-                    .fold(Index::from(coefficient), |term, atom| term * replace(atom))
-            })
+        self.terms().fold(self.constant.into(), |sum, (atoms, coefficient)| {
+            sum + atoms.iter().fold(Index::from(coefficient), |term, atom| term * replace(atom))
+        })
     }
 
     /// Replaces the values for which `replace` gives something, at any depth.
@@ -223,24 +200,20 @@ impl Index {
     }
 
     pub fn evaluate(&self, value_of: &dyn Fn(Value) -> i64) -> i64 {
-        self.terms()
-            .fold(self.constant, |sum, (atoms, coefficient)| {
-                let factors = atoms.iter().map(|atom| match atom.as_operation() {
-                    Some((op, a, b)) => op.apply(a.evaluate(value_of), b.evaluate(value_of)),
-                    None => value_of(atom.newest),
-                });
-                sum.wrapping_add(factors.fold(coefficient, i64::wrapping_mul))
-            })
+        self.terms().fold(self.constant, |sum, (atoms, coefficient)| {
+            let factors = atoms.iter().map(|atom| match atom.as_operation() {
+                Some((op, a, b)) => op.apply(a.evaluate(value_of), b.evaluate(value_of)),
+                None => value_of(atom.newest),
+            });
+            sum.wrapping_add(factors.fold(coefficient, i64::wrapping_mul))
+        })
     }
 
     /// The sum of the magnitudes of the coefficients. While the bounds of a sum or a product stay
     /// below 2^63, none of its coefficients wraps.
     pub fn coefficient_bound(&self) -> u128 {
         let coefficients = self.terms().map(|(_, coefficient)| coefficient);
-        coefficients
-            .chain([self.constant])
-            .map(|c| u128::from(c.unsigned_abs()))
-            .sum()
+        coefficients.chain([self.constant]).map(|c| u128::from(c.unsigned_abs())).sum()
     }
 
     /// Writes this with the given names for its values.
@@ -274,10 +247,8 @@ impl Index {
             };
             let magnitude = coefficient.unsigned_abs();
             let number = (magnitude != 1 || atoms.is_empty()).then(|| magnitude.to_string());
-            let factors: Vec<_> = number
-                .into_iter()
-                .chain(atoms.iter().rev().map(atom_text))
-                .collect();
+            let factors: Vec<_> =
+                number.into_iter().chain(atoms.iter().rev().map(atom_text)).collect();
             text += &factors.join(" * ");
         }
         text
@@ -305,9 +276,7 @@ impl Index {
         for (atoms, coefficient) in &other.terms {
             self.add_term(atoms.clone(), coefficient.wrapping_mul(scale));
         }
-        self.constant = self
-            .constant
-            .wrapping_add(other.constant.wrapping_mul(scale));
+        self.constant = self.constant.wrapping_add(other.constant.wrapping_mul(scale));
         self
     }
 
@@ -327,29 +296,19 @@ impl Index {
 
 impl From<i64> for Index {
     fn from(constant: i64) -> Index {
-        Index {
-            terms: Vec::new(),
-            constant,
-        }
+        Index { terms: Vec::new(), constant }
     }
 }
 
 impl From<Value> for Atom {
     fn from(value: Value) -> Atom {
-        Atom {
-            newest: value,
-            depth: 0,
-            operation: None,
-        }
+        Atom { newest: value, depth: 0, operation: None }
     }
 }
 
 impl From<Atom> for Index {
     fn from(atom: Atom) -> Index {
-        Index {
-            terms: vec![(vec![atom], 1)],
-            constant: 0,
-        }
+        Index { terms: vec![(vec![atom], 1)], constant: 0 }
     }
 }
 

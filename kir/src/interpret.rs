@@ -45,9 +45,7 @@ impl Stop {
     /// What went wrong, without the place.
     pub fn message(&self, kernel: &Kernel) -> String {
         match self {
-            Stop::Failure {
-                site: SiteId(0), ..
-            } => "out of memory".to_owned(),
+            Stop::Failure { site: SiteId(0), .. } => "out of memory".to_owned(),
             Stop::Failure { site, values } => {
                 let mut values = values.iter().map(Scalar::to_string);
                 let pieces = &kernel.sites[site.0 as usize].message;
@@ -79,9 +77,7 @@ pub fn run(
 ) -> Result<Vec<Tensor>, Stop> {
     if arguments.len() != kernel.params.len() {
         let (wanted, given) = (kernel.params.len(), arguments.len());
-        return Err(Stop::Fault(format!(
-            "{given} arguments for {wanted} parameters"
-        )));
+        return Err(Stop::Fault(format!("{given} arguments for {wanted} parameters")));
     }
     machine::Machine::new(kernel, arguments, host).run()
 }

@@ -18,10 +18,7 @@ pub struct Type {
 
 impl Type {
     pub fn scalar(dtype: DType) -> Type {
-        Type {
-            dtype,
-            shape: Vec::new(),
-        }
+        Type { dtype, shape: Vec::new() }
     }
 
     pub fn rank(&self) -> usize {
@@ -215,10 +212,7 @@ pub enum Combiner {
     /// of the first `Min` or `Max` term, where NaN counts as the extreme.
     Position(Binary),
     /// An associative function of the earlier scalars, then the later ones.
-    Custom {
-        identity: Vec<Value>,
-        function: Region,
-    },
+    Custom { identity: Vec<Value>, function: Region },
 }
 
 /// Writes one element for each point of a nest, which has no extents for a single element. The

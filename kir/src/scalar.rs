@@ -154,11 +154,7 @@ impl Binary {
 
     /// The comparison by which `Min` or `Max` prefers its left side.
     pub fn strict_order(self) -> Compare {
-        if self == Binary::Min {
-            Compare::Lt
-        } else {
-            Compare::Gt
-        }
+        if self == Binary::Min { Compare::Lt } else { Compare::Gt }
     }
 }
 

@@ -10,11 +10,7 @@ use crate::{
 };
 
 fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
-    items
-        .into_iter()
-        .map(|item| item.to_string())
-        .collect::<Vec<_>>()
-        .join(", ")
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }
 
 fn lowercase(name: impl fmt::Debug) -> String {
@@ -49,12 +45,7 @@ impl Display for Param {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let (open, close) = ("[".repeat(self.lists), "]".repeat(self.lists));
         let lent = if self.mutable { "&mut " } else { "" };
-        write!(
-            f,
-            "{}: {lent}{open}{}{close}",
-            self.name,
-            blank_type(self.dtype, self.rank)
-        )
+        write!(f, "{}: {lent}{open}{}{close}", self.name, blank_type(self.dtype, self.rank))
     }
 }
 
@@ -82,18 +73,10 @@ impl Display for Site {
 impl Display for Kernel {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, "kernel {}({})", self.name, list(&self.params))?;
-        Printer {
-            kernel: self,
-            f,
-            depth: 0,
-        }
-        .block(&self.body)?;
+        Printer { kernel: self, f, depth: 0 }.block(&self.body)?;
         writeln!(f)?;
         for (number, site) in self.sites.iter().enumerate() {
-            let values = site
-                .message
-                .iter()
-                .filter(|piece| matches!(piece, Piece::Value { .. }));
+            let values = site.message.iter().filter(|piece| matches!(piece, Piece::Value { .. }));
             match f.alternate() {
                 true => writeln!(f, "site {number}: {site}")?,
                 false => writeln!(f, "site {number}: {} values", values.count())?,
@@ -111,11 +94,7 @@ struct Printer<'a, 'f> {
 
 impl Printer<'_, '_> {
     fn typed(&self, values: &[Value]) -> String {
-        list(
-            values
-                .iter()
-                .map(|&value| format!("{value}: {}", self.kernel.ty(value))),
-        )
+        list(values.iter().map(|&value| format!("{value}: {}", self.kernel.ty(value))))
     }
 
     fn new_line(&mut self) -> fmt::Result {
@@ -161,11 +140,7 @@ impl Printer<'_, '_> {
     fn head(&self, op: &Op) -> String {
         let argument = |param: usize, items: &[_]| {
             let picks: Vec<_> = items.iter().map(|item| format!("[{item}]")).collect();
-            format!(
-                "{param} {}{}",
-                self.kernel.params[param].name,
-                picks.concat()
-            )
+            format!("{param} {}{}", self.kernel.params[param].name, picks.concat())
         };
         let flag = |set: bool, text: &'static str| if set { text } else { "" };
         match op {
@@ -187,75 +162,38 @@ impl Printer<'_, '_> {
             Op::Build(nest) => format!("build {}", points(nest)),
             Op::Read { tensor, indices } => format!("{tensor}[{}]", list(indices)),
             Op::Reduce { nest, combiner } => format!("reduce {} {}", fold(combiner), points(nest)),
-            Op::Scan {
-                nest,
-                axis,
-                combiner,
-            } => {
+            Op::Scan { nest, axis, combiner } => {
                 format!("scan {} along {axis} {}", fold(combiner), points(nest))
             }
             Op::Update(update) => {
-                let by = update
-                    .combine
-                    .map(|op| format!(" by {}", lowercase(op)))
-                    .unwrap_or_default();
+                let by =
+                    update.combine.map(|op| format!(" by {}", lowercase(op))).unwrap_or_default();
                 let distinct = flag(update.distinct, " distinct");
-                format!(
-                    "update {}{by}{distinct} {}",
-                    update.target,
-                    points(&update.nest)
-                )
+                format!("update {}{by}{distinct} {}", update.target, points(&update.nest))
             }
             Op::If { condition, .. } => format!("if {condition}"),
             Op::Loop(repeat) => {
-                let (counter, carried) = repeat
-                    .region
-                    .params
-                    .split_at(repeat.region.params.len().min(1));
-                let extent = repeat
-                    .extent
-                    .as_ref()
-                    .map(ToString::to_string)
-                    .unwrap_or_default();
-                let starts = carried
-                    .iter()
-                    .zip(&repeat.initial)
-                    .map(|(a, b)| format!("{a} = {b}"));
-                let (parallel, exits) = (
-                    flag(repeat.parallel, "parallel "),
-                    flag(repeat.exits, " with exit"),
-                );
+                let (counter, carried) =
+                    repeat.region.params.split_at(repeat.region.params.len().min(1));
+                let extent = repeat.extent.as_ref().map(ToString::to_string).unwrap_or_default();
+                let starts = carried.iter().zip(&repeat.initial).map(|(a, b)| format!("{a} = {b}"));
+                let (parallel, exits) =
+                    (flag(repeat.parallel, "parallel "), flag(repeat.exits, " with exit"));
                 format!(
                     "{parallel}loop {} in 0..{extent} carrying ({}){exits}",
                     list(counter),
                     list(starts)
                 )
             }
-            Op::Check {
-                condition,
-                unless_empty,
-                site,
-                shown,
-            } => {
+            Op::Check { condition, unless_empty, site, shown } => {
                 let unless = match unless_empty.as_slice() {
                     [] => String::new(),
                     extents => format!(" unless empty [{}]", list(extents)),
                 };
-                format!(
-                    "check {condition}{unless} else site {}({})",
-                    site.0,
-                    list(shown)
-                )
+                format!("check {condition}{unless} else site {}({})", site.0, list(shown))
             }
-            Op::Extern {
-                function,
-                arguments,
-            } => {
-                format!(
-                    "extern {function} {}({})",
-                    self.kernel.externs[*function],
-                    list(arguments)
-                )
+            Op::Extern { function, arguments } => {
+                format!("extern {function} {}({})", self.kernel.externs[*function], list(arguments))
             }
             Op::Print { site, values } => format!("print site {}({})", site.0, list(values)),
         }
@@ -264,10 +202,7 @@ impl Printer<'_, '_> {
 
 fn points(nest: &Nest) -> String {
     let ranges = nest.region.params.iter().zip(&nest.extents);
-    format!(
-        "[{}]",
-        list(ranges.map(|(counter, extent)| format!("{counter} in 0..{extent}")))
-    )
+    format!("[{}]", list(ranges.map(|(counter, extent)| format!("{counter} in 0..{extent}"))))
 }
 
 fn fold(combiner: &Combiner) -> String {

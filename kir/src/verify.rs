@@ -32,40 +32,22 @@ const BOOL: Kind = (DType::Bool, 0);
 /// Finds the first rule that `kernel` breaks.
 pub fn verify(kernel: &Kernel) -> Result<(), Malformed> {
     require(!kernel.sites.is_empty(), "site 0 is missing")?;
-    let mut verifier = Verifier {
-        kernel,
-        states: vec![State::Undefined; kernel.types.len()],
-    };
+    let mut verifier = Verifier { kernel, states: vec![State::Undefined; kernel.types.len()] };
     let yielded = verifier.region(&kernel.body, &[])?;
     let mutable: Vec<_> = kernel.params.iter().filter(|param| param.mutable).collect();
-    require(
-        mutable.iter().all(|param| param.lists == 0),
-        "a list is mutable",
-    )?;
-    let written: Vec<_> = mutable
-        .iter()
-        .map(|param| (param.dtype, param.rank))
-        .collect();
-    require(
-        yielded.ends_with(&written),
-        "the kernel does not yield its mutable parameters",
-    )
+    require(mutable.iter().all(|param| param.lists == 0), "a list is mutable")?;
+    let written: Vec<_> = mutable.iter().map(|param| (param.dtype, param.rank)).collect();
+    require(yielded.ends_with(&written), "the kernel does not yield its mutable parameters")
 }
 
 fn require(holds: bool, otherwise: &str) -> Verdict {
-    if holds {
-        Ok(())
-    } else {
-        Err(Malformed(otherwise.to_owned()))
-    }
+    if holds { Ok(()) } else { Err(Malformed(otherwise.to_owned())) }
 }
 
 fn agree(found: &[Kind], wanted: &[Kind]) -> Verdict {
     match found == wanted {
         true => Ok(()),
-        false => Err(Malformed(format!(
-            "found types and ranks {found:?}, not {wanted:?}"
-        ))),
+        false => Err(Malformed(format!("found types and ranks {found:?}, not {wanted:?}"))),
     }
 }
 
@@ -140,11 +122,7 @@ impl Verifier<'_> {
                 State::Undefined,
                 "is defined twice or has no type",
             )?);
-            self.kernel
-                .ty(value)
-                .shape
-                .iter()
-                .try_for_each(|size| self.index(size))?;
+            self.kernel.ty(value).shape.iter().try_for_each(|size| self.index(size))?;
             self.states[value.0 as usize] = State::Visible;
         }
         agree(&found, wanted)
@@ -162,22 +140,14 @@ impl Verifier<'_> {
             })?;
         }
         let yielded = self.kinds(&region.results)?;
-        for value in region
-            .body
-            .iter()
-            .flat_map(|inst| &inst.results)
-            .chain(&region.params)
-        {
+        for value in region.body.iter().flat_map(|inst| &inst.results).chain(&region.params) {
             self.states[value.0 as usize] = State::Closed;
         }
         Ok(yielded)
     }
 
     fn instruction(&mut self, inst: &Inst) -> Verdict {
-        inst.op
-            .indices()
-            .into_iter()
-            .try_for_each(|index| self.index(index))?;
+        inst.op.indices().into_iter().try_for_each(|index| self.index(index))?;
         let mut in_order = true;
         inst.op
             .for_each_operand(&mut |used| in_order &= inst.results.iter().all(|&new| used < new));
@@ -191,26 +161,21 @@ impl Verifier<'_> {
         let scalar = |dtype: DType, allowed: bool| {
             require(allowed, "the operation does not take that type").map(|()| vec![(dtype, 0)])
         };
-        let declared = inst
-            .results
-            .first()
-            .and_then(|value| self.kernel.types.get(value.0 as usize));
+        let declared =
+            inst.results.first().and_then(|value| self.kernel.types.get(value.0 as usize));
         let literal = |elements: Vec<Kind>| {
             let ty = declared.ok_or_else(|| Malformed("a literal has no result".to_owned()))?;
             let count = Index::product(&ty.shape).as_constant();
-            require(
-                count == Some(elements.len() as i64),
-                "a literal does not fill its shape",
-            )?;
+            require(count == Some(elements.len() as i64), "a literal does not fill its shape")?;
             agree(&elements, &vec![(ty.dtype, 0); elements.len()])?;
             Ok(vec![(ty.dtype, ty.rank())])
         };
         match &inst.op {
             Op::Const(constant) => Ok(vec![(constant.dtype(), 0)]),
             Op::Index(_) => Ok(vec![INDEX]),
-            &Op::Unary(op, x) => self
-                .common(&[x])
-                .and_then(|dtype| scalar(dtype, unary_takes(op, dtype))),
+            &Op::Unary(op, x) => {
+                self.common(&[x]).and_then(|dtype| scalar(dtype, unary_takes(op, dtype)))
+            }
             &Op::Binary(op, a, b) => {
                 let dtype = self.common(&[a, b])?;
                 scalar(dtype, binary_takes(op, dtype) && !dtype.is_half())
@@ -225,10 +190,7 @@ impl Verifier<'_> {
             }
             &Op::Cast(to, x) => {
                 let ends = [self.common(&[x])?, to];
-                scalar(
-                    to,
-                    ends.contains(&DType::F32) || !ends.iter().any(|end| end.is_half()),
-                )
+                scalar(to, ends.contains(&DType::F32) || !ends.iter().any(|end| end.is_half()))
             }
             &Op::Bitcast(to, x) => scalar(to, self.common(&[x])?.bits() == to.bits()),
             Op::ArgumentSize { param, items, axis } => {
@@ -252,43 +214,23 @@ impl Verifier<'_> {
             }
             Op::Read { tensor, indices } => {
                 let (dtype, rank) = self.kind(*tensor)?;
-                require(
-                    rank > 0 && rank == indices.len(),
-                    "not one index for each axis",
-                )?;
+                require(rank > 0 && rank == indices.len(), "not one index for each axis")?;
                 Ok(vec![(dtype, 0)])
             }
             Op::Reduce { nest, combiner } => self.fold(nest, combiner),
-            Op::Scan {
-                nest,
-                axis,
-                combiner,
-            } => {
+            Op::Scan { nest, axis, combiner } => {
                 require(*axis < nest.extents.len(), "the scan has no such axis")?;
-                require(
-                    !matches!(combiner, Combiner::Position(_)),
-                    "a scan of positions",
-                )?;
+                require(!matches!(combiner, Combiner::Position(_)), "a scan of positions")?;
                 Ok(stacked(self.fold(nest, combiner)?, nest))
             }
             Op::Update(update) => {
                 let (dtype, rank) = self.kind(update.target)?;
                 require(rank > 0, "a scalar is updated")?;
-                agree(
-                    &self.nest(&update.nest)?,
-                    &[vec![INDEX; rank], vec![(dtype, 0)]].concat(),
-                )?;
-                scalar(
-                    dtype,
-                    update.combine.is_none_or(|op| binary_takes(op, dtype)),
-                )?;
+                agree(&self.nest(&update.nest)?, &[vec![INDEX; rank], vec![(dtype, 0)]].concat())?;
+                scalar(dtype, update.combine.is_none_or(|op| binary_takes(op, dtype)))?;
                 Ok(vec![(dtype, rank)])
             }
-            Op::If {
-                condition,
-                then,
-                otherwise,
-            } => {
+            Op::If { condition, then, otherwise } => {
                 agree(&[self.kind(*condition)?], &[BOOL])?;
                 let yielded = self.region(then, &[])?;
                 agree(&self.region(otherwise, &[])?, &yielded).map(|()| yielded)
@@ -299,26 +241,15 @@ impl Verifier<'_> {
                 let exit = &[BOOL][..usize::from(repeat.exits)];
                 agree(&yielded, &[&carried[..], exit].concat()).map(|()| carried)
             }
-            Op::Check {
-                condition,
-                site,
-                shown,
-                ..
-            } => {
+            Op::Check { condition, site, shown, .. } => {
                 if let Condition::True(value) = condition {
                     agree(&[self.kind(*value)?], &[BOOL])?;
                 }
                 let fits = self.message(*site, true)?.len() == shown.len();
                 require(fits, "not one value for each in the message").map(|()| Vec::new())
             }
-            Op::Extern {
-                function,
-                arguments,
-            } => {
-                require(
-                    *function < self.kernel.externs.len(),
-                    "there is no such extern",
-                )?;
+            Op::Extern { function, arguments } => {
+                require(*function < self.kernel.externs.len(), "there is no such extern")?;
                 let scalars = self.kinds(arguments)?.iter().all(|&(_, rank)| rank == 0);
                 require(scalars, "an extern takes a tensor")?;
                 Ok(declared.map(|ty| (ty.dtype, 0)).into_iter().collect())
@@ -338,11 +269,8 @@ impl Verifier<'_> {
 
     /// The values in the message of a site.
     fn message(&self, site: SiteId, fails: bool) -> Verdict<Vec<Kind>> {
-        let found = self
-            .kernel
-            .sites
-            .get(site.0 as usize)
-            .filter(|site| site.kind.is_some() == fails);
+        let found =
+            self.kernel.sites.get(site.0 as usize).filter(|site| site.kind.is_some() == fails);
         let found = found
             .ok_or_else(|| Malformed(format!("site {} is missing or of another kind", site.0)))?;
         let values = found.message.iter().filter_map(|piece| match *piece {
@@ -358,13 +286,8 @@ impl Verifier<'_> {
 
     fn fold(&mut self, nest: &Nest, combiner: &Combiner) -> Verdict<Vec<Kind>> {
         let terms = self.nest(nest)?;
-        let plain = terms
-            .iter()
-            .all(|&(dtype, rank)| rank == 0 && !dtype.is_half());
-        require(
-            plain && !terms.is_empty(),
-            "terms must be scalars, and not 16-bit floats",
-        )?;
+        let plain = terms.iter().all(|&(dtype, rank)| rank == 0 && !dtype.is_half());
+        require(plain && !terms.is_empty(), "terms must be scalars, and not 16-bit floats")?;
         require(!nest.extents.is_empty(), "a fold has no extent")?;
         match (combiner, terms.as_slice()) {
             (&Combiner::Operator(op), &[(dtype, _)])
@@ -385,8 +308,5 @@ impl Verifier<'_> {
 }
 
 fn stacked(kinds: Vec<Kind>, nest: &Nest) -> Vec<Kind> {
-    kinds
-        .into_iter()
-        .map(|(dtype, rank)| (dtype, rank + nest.extents.len()))
-        .collect()
+    kinds.into_iter().map(|(dtype, rank)| (dtype, rank + nest.extents.len())).collect()
 }

@@ -7,11 +7,7 @@ impl Condition {
     pub fn indices(&self) -> Vec<&Index> {
         match self {
             Condition::True(_) => Vec::new(),
-            Condition::InRange {
-                index: a,
-                length: b,
-            }
-            | Condition::Equal(a, b) => vec![a, b],
+            Condition::InRange { index: a, length: b } | Condition::Equal(a, b) => vec![a, b],
             Condition::Size(size) => vec![size],
         }
     }
@@ -20,10 +16,9 @@ impl Condition {
     pub fn map_indices(&self, replace: &mut dyn FnMut(&Index) -> Index) -> Condition {
         match self {
             Condition::True(value) => Condition::True(*value),
-            Condition::InRange { index, length } => Condition::InRange {
-                index: replace(index),
-                length: replace(length),
-            },
+            Condition::InRange { index, length } => {
+                Condition::InRange { index: replace(index), length: replace(length) }
+            }
             Condition::Equal(a, b) => Condition::Equal(replace(a), replace(b)),
             Condition::Size(size) => Condition::Size(replace(size)),
         }
@@ -43,20 +38,11 @@ impl Op {
     /// The regions directly inside it.
     pub fn regions(&self) -> Vec<&Region> {
         match self {
-            Op::Reduce {
-                nest,
-                combiner: Combiner::Custom { function, .. },
-            }
-            | Op::Scan {
-                nest,
-                combiner: Combiner::Custom { function, .. },
-                ..
-            } => {
+            Op::Reduce { nest, combiner: Combiner::Custom { function, .. } }
+            | Op::Scan { nest, combiner: Combiner::Custom { function, .. }, .. } => {
                 vec![&nest.region, function]
             }
-            Op::If {
-                then, otherwise, ..
-            } => vec![then, otherwise],
+            Op::If { then, otherwise, .. } => vec![then, otherwise],
             Op::Loop(repeat) => vec![&repeat.region],
             _ => self.nest().map(|nest| &nest.region).into_iter().collect(),
         }
@@ -65,24 +51,15 @@ impl Op {
     /// The regions directly inside it, to change.
     pub fn regions_mut(&mut self) -> Vec<&mut Region> {
         match self {
-            Op::Reduce {
-                nest,
-                combiner: Combiner::Custom { function, .. },
-            }
-            | Op::Scan {
-                nest,
-                combiner: Combiner::Custom { function, .. },
-                ..
-            } => {
+            Op::Reduce { nest, combiner: Combiner::Custom { function, .. } }
+            | Op::Scan { nest, combiner: Combiner::Custom { function, .. }, .. } => {
                 vec![&mut nest.region, function]
             }
             Op::Build(nest) | Op::Reduce { nest, .. } | Op::Scan { nest, .. } => {
                 vec![&mut nest.region]
             }
             Op::Update(update) => vec![&mut update.nest.region],
-            Op::If {
-                then, otherwise, ..
-            } => vec![then, otherwise],
+            Op::If { then, otherwise, .. } => vec![then, otherwise],
             Op::Loop(repeat) => vec![&mut repeat.region],
             _ => Vec::new(),
         }
@@ -96,20 +73,10 @@ impl Op {
             | Op::Argument { items: indices, .. }
             | Op::Read { indices, .. } => indices.iter().collect(),
             Op::Loop(repeat) => repeat.extent.iter().collect(),
-            Op::Check {
-                condition,
-                unless_empty,
-                shown,
-                ..
-            } => condition
-                .indices()
-                .into_iter()
-                .chain(unless_empty)
-                .chain(shown)
-                .collect(),
-            _ => self
-                .nest()
-                .map_or(Vec::new(), |nest| nest.extents.iter().collect()),
+            Op::Check { condition, unless_empty, shown, .. } => {
+                condition.indices().into_iter().chain(unless_empty).chain(shown).collect()
+            }
+            _ => self.nest().map_or(Vec::new(), |nest| nest.extents.iter().collect()),
         }
     }
 
@@ -121,45 +88,24 @@ impl Op {
             Op::Fma(a, b, c) | Op::Select(a, b, c) => &[*a, *b, *c],
             Op::Read { tensor: a, .. }
             | Op::If { condition: a, .. }
-            | Op::Check {
-                condition: Condition::True(a),
-                ..
-            } => &[*a],
+            | Op::Check { condition: Condition::True(a), .. } => &[*a],
             Op::Update(update) => &[update.target],
             Op::Loop(repeat) => &repeat.initial,
             Op::Literal(values)
-            | Op::Extern {
-                arguments: values, ..
-            }
+            | Op::Extern { arguments: values, .. }
             | Op::Print { values, .. }
-            | Op::Reduce {
-                combiner:
-                    Combiner::Custom {
-                        identity: values, ..
-                    },
-                ..
-            }
-            | Op::Scan {
-                combiner:
-                    Combiner::Custom {
-                        identity: values, ..
-                    },
-                ..
-            } => values,
+            | Op::Reduce { combiner: Combiner::Custom { identity: values, .. }, .. }
+            | Op::Scan { combiner: Combiner::Custom { identity: values, .. }, .. } => values,
             _ => &[],
         };
         direct.iter().for_each(|&value| visit(value));
-        self.indices()
-            .into_iter()
-            .for_each(|index| index.for_each_value(visit));
+        self.indices().into_iter().for_each(|index| index.for_each_value(visit));
     }
 
     /// Visits every value that it or its regions use, with repeats, those that they define included.
     pub fn for_each_use(&self, visit: &mut dyn FnMut(Value)) {
         self.for_each_operand(visit);
-        self.regions()
-            .into_iter()
-            .for_each(|region| region.for_each_use(visit));
+        self.regions().into_iter().for_each(|region| region.for_each_use(visit));
     }
 
     /// Whether `test` is true of it or of any operation inside it.
@@ -171,9 +117,7 @@ impl Op {
 impl Region {
     /// Visits every value that it uses or yields, at any depth, with repeats.
     pub fn for_each_use(&self, visit: &mut dyn FnMut(Value)) {
-        self.body
-            .iter()
-            .for_each(|inst| inst.op.for_each_use(visit));
+        self.body.iter().for_each(|inst| inst.op.for_each_use(visit));
         self.results.iter().for_each(|&value| visit(value));
     }
 
@@ -181,10 +125,7 @@ impl Region {
     pub fn walk<'a>(&'a self, visit: &mut dyn FnMut(&'a Inst)) {
         for inst in &self.body {
             visit(inst);
-            inst.op
-                .regions()
-                .into_iter()
-                .for_each(|region| region.walk(visit));
+            inst.op.regions().into_iter().for_each(|region| region.walk(visit));
         }
     }
 

@@ -17,11 +17,7 @@ fn triangle() -> (Facts, Vec<[i64; 3]>) {
     facts.assume_counter(ROW, &SIZE.into());
     facts.assume_counter(COLUMN, &(Index::from(ROW) + 1));
     let rows = (1..7).flat_map(|size| (0..size).map(move |row| (size, row)));
-    (
-        facts,
-        rows.flat_map(|(size, row)| (0..=row).map(move |column| [size, row, column]))
-            .collect(),
-    )
+    (facts, rows.flat_map(|(size, row)| (0..=row).map(move |column| [size, row, column])).collect())
 }
 
 fn sample(random: &mut Rng, facts: &Facts, depth: u32) -> Sample {
@@ -29,10 +25,7 @@ fn sample(random: &mut Rng, facts: &Facts, depth: u32) -> Sample {
         let (which, constant) = (random.usize(0..4), random.i64(-3..5));
         return match which {
             3 => (constant.into(), Box::new(move |_| constant)),
-            _ => (
-                Value(which as u32).into(),
-                Box::new(move |point| point[which]),
-            ),
+            _ => (Value(which as u32).into(), Box::new(move |point| point[which])),
         };
     }
     let [(a, left), (b, right)] = [(); 2].map(|()| {
@@ -49,10 +42,7 @@ fn sample(random: &mut Rng, facts: &Facts, depth: u32) -> Sample {
         6 => (a - b, |a, b| a - b),
         _ => (a + b, |a, b| a + b),
     };
-    (
-        index,
-        Box::new(move |point| direct(left(point), right(point))),
-    )
+    (index, Box::new(move |point| direct(left(point), right(point))))
 }
 
 #[test]
@@ -61,19 +51,14 @@ fn simplifying_keeps_values_and_proofs_are_true() {
     let mut proofs = 0;
     for _ in 0..3000 {
         let (index, direct) = sample(&mut random, &facts, 4);
-        let (rewritten, is_proved) = (
-            facts.rewrite(&index, &mut Index::from),
-            facts.is_non_negative(&index),
-        );
+        let (rewritten, is_proved) =
+            (facts.rewrite(&index, &mut Index::from), facts.is_non_negative(&index));
         proofs += usize::from(is_proved);
         for &point in &points {
             let values =
                 [&index, &rewritten].map(|index| index.evaluate(&|value| point[value.0 as usize]));
             assert_eq!(values, [direct(point); 2], "{index} at {point:?}");
-            assert!(
-                !is_proved || values[0] >= 0,
-                "{index} is negative at {point:?}"
-            );
+            assert!(!is_proved || values[0] >= 0, "{index} is negative at {point:?}");
         }
     }
     assert!(proofs > 1000, "only {proofs} proofs were found");
@@ -83,18 +68,9 @@ fn simplifying_keeps_values_and_proofs_are_true() {
 fn flattening_and_unflattening_cancel() {
     let (facts, _) = triangle();
     let (size, flat) = (Index::from(SIZE), Index::from(ROW) * SIZE + COLUMN);
-    assert_eq!(
-        facts.operation(IndexOp::Div, flat.clone(), size.clone()),
-        ROW.into()
-    );
-    assert_eq!(
-        facts.operation(IndexOp::Rem, flat.clone(), size.clone()),
-        COLUMN.into()
-    );
-    assert!(facts.proves(&Condition::InRange {
-        index: flat,
-        length: &size * &size
-    }));
+    assert_eq!(facts.operation(IndexOp::Div, flat.clone(), size.clone()), ROW.into());
+    assert_eq!(facts.operation(IndexOp::Rem, flat.clone(), size.clone()), COLUMN.into());
+    assert!(facts.proves(&Condition::InRange { index: flat, length: &size * &size }));
 
     let [quotient, remainder] =
         [IndexOp::Div, IndexOp::Rem].map(|op| Index::operation(op, ROW.into(), size.clone()));

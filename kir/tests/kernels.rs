@@ -33,11 +33,7 @@ fn sum(line: u32, offset: i64) -> Kernel {
 
 fn run(kernel: &Kernel, x: &[f64]) -> Result<Vec<Tensor>, Stop> {
     verify(kernel).unwrap();
-    interpret::run(
-        kernel,
-        &[Tensor::from_values(&[x.len()], x.iter().copied()).into()],
-        &mut (),
-    )
+    interpret::run(kernel, &[Tensor::from_values(&[x.len()], x.iter().copied()).into()], &mut ())
 }
 
 #[test]
@@ -55,17 +51,10 @@ fn an_unchecked_read_out_of_range_is_a_fault() {
 #[test]
 fn a_tensor_too_large_for_memory_fails_at_site_zero() {
     let huge = kernel(1, |builder, _, _| {
-        builder.build_with(&vec![Index::from(1 << 40); 2], |builder, point| {
-            builder.index(&point[0])
-        })
+        builder
+            .build_with(&vec![Index::from(1 << 40); 2], |builder, point| builder.index(&point[0]))
     });
-    assert_eq!(
-        run(&huge, &[]),
-        Err(Stop::Failure {
-            site: SiteId(0),
-            values: Vec::new()
-        })
-    );
+    assert_eq!(run(&huge, &[]), Err(Stop::Failure { site: SiteId(0), values: Vec::new() }));
 }
 
 #[test]
@@ -80,10 +69,7 @@ fn the_verifier_refuses_wrong_scopes_types_and_arities() {
     assert!(broken(|kernel| kernel.types[4].dtype = DType::F32).contains("F32"));
     assert!(broken(|kernel| kernel.body.body[2].results.clear()).contains("found types"));
     let no_indices = |kernel: &mut Kernel| {
-        kernel.body.body[2].op = Op::Read {
-            tensor: Value(1),
-            indices: Vec::new(),
-        };
+        kernel.body.body[2].op = Op::Read { tensor: Value(1), indices: Vec::new() };
     };
     assert!(broken(no_indices).contains("one index for each axis"));
 }
@@ -110,10 +96,7 @@ site 0: 0 values
 #[test]
 fn the_text_form_tells_constants_apart_by_their_bits() {
     let text = |x: f64| {
-        kernel(1, |builder, _, _| {
-            builder.constant(Scalar::from_float(DType::F64, x))
-        })
-        .to_string()
+        kernel(1, |builder, _, _| builder.constant(Scalar::from_float(DType::F64, x))).to_string()
     };
     assert_ne!(text(0.0), text(-0.0));
     assert_ne!(text(f64::NAN), text(-f64::NAN));

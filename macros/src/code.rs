@@ -27,31 +27,18 @@ pub(crate) fn generate(program: &mut Program) -> Vec<Vec<Variants>> {
         let results: Vec<_> = results.by_ref().take(kernel.instances.len()).collect();
         match results.into_iter().collect() {
             Ok(instances) => code.push(instances),
-            Err(reason) => program
-                .diagnostics
-                .push(Diagnostic::error(kernel.name.span, reason)),
+            Err(reason) => program.diagnostics.push(Diagnostic::error(kernel.name.span, reason)),
         }
     }
-    if program.has_errors() {
-        Vec::new()
-    } else {
-        code
-    }
+    if program.has_errors() { Vec::new() } else { code }
 }
 
 #[cfg(feature = "llvm")]
 fn compile(kernels: &[&kir::Kernel]) -> Vec<Result<Variants, String>> {
     use tensor_kernel_compiler::{Cache, Options, TARGETS, compile_all};
-    let results = compile_all(
-        kernels,
-        &TARGETS,
-        &Options::default(),
-        Cache::from_environment().as_ref(),
-    );
-    results
-        .into_iter()
-        .map(|result| result.map_err(|fault| fault.to_string()))
-        .collect()
+    let results =
+        compile_all(kernels, &TARGETS, &Options::default(), Cache::from_environment().as_ref());
+    results.into_iter().map(|result| result.map_err(|fault| fault.to_string())).collect()
 }
 
 #[cfg(not(feature = "llvm"))]
@@ -82,9 +69,7 @@ impl Expansion {
         let (static_name, name) = (instance_name(number), &kernel.name);
         let sites = kernel.sites.iter().map(|site| site_tokens(&glue, site));
         let externs = kernel.externs.iter().map(|name| self.extern_entry(name));
-        let variants: Vec<_> = (0..code.len())
-            .map(|n| format_ident!("variant_{n}"))
-            .collect();
+        let variants: Vec<_> = (0..code.len()).map(|n| format_ident!("variant_{n}")).collect();
         let assembly = code.iter().map(|bytes| assembly(bytes));
         quote! {
             static #static_name: #glue::Kernel = {
@@ -112,12 +97,7 @@ impl Expansion {
 }
 
 fn site_tokens(glue: &TokenStream, site: &kir::Site) -> TokenStream {
-    let kir::Site {
-        file,
-        line,
-        kind,
-        message,
-    } = site;
+    let kir::Site { file, line, kind, message } = site;
     let kind = kind.map_or(quote!(None), |kind| {
         let variant = format_ident!("{}", format!("{kind:?}"));
         quote!(Some(#glue::FailureKind::#variant))

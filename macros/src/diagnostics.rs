@@ -8,21 +8,15 @@ use crate::Expansion;
 
 impl Expansion {
     pub(crate) fn diagnostic(&self, diagnostic: &Diagnostic) -> TokenStream {
-        if diagnostic.is_error() {
-            self.error(diagnostic)
-        } else {
-            self.warning(diagnostic)
-        }
+        if diagnostic.is_error() { self.error(diagnostic) } else { self.warning(diagnostic) }
     }
 
     /// rustc underlines from the first token of the invocation to its last.
     fn error(&self, diagnostic: &Diagnostic) -> TokenStream {
         let message = diagnostic.macro_message(&self.program.sources);
         let [first, last] = self.spans.resolve(&self.program.sources, diagnostic.span);
-        let (name, body) = (
-            quote_spanned!(first=> ::core::compile_error!),
-            quote_spanned!(last=> { #message }),
-        );
+        let (name, body) =
+            (quote_spanned!(first=> ::core::compile_error!), quote_spanned!(last=> { #message }));
         quote!(#name #body)
     }
 
@@ -32,9 +26,7 @@ impl Expansion {
         let [first, last] = self.spans.resolve(&self.program.sources, diagnostic.span);
         // rustc can point at the variable itself, unless that is in a `use`d file.
         let is_in_macro = |name: &&String| {
-            first
-                .source_text()
-                .is_some_and(|text| text.trim_start_matches("r#") == *name)
+            first.source_text().is_some_and(|text| text.trim_start_matches("r#") == *name)
         };
         if let Some(name) = diagnostic.unused_variable.as_ref().filter(is_in_macro) {
             let name = Ident::new_raw(name, first);
@@ -54,12 +46,8 @@ impl Expansion {
     /// raises another error, it reports no missing name in a module that holds a `compile_error!`, and
     /// it shows a repeated error once.
     pub(crate) fn unknown_type(&self) -> Option<TokenStream> {
-        let error = self.error(
-            self.program
-                .diagnostics
-                .iter()
-                .find(|diagnostic| diagnostic.is_error())?,
-        );
+        let error =
+            self.error(self.program.diagnostics.iter().find(|diagnostic| diagnostic.is_error())?);
         Some(quote!(#error pub type __Unknown = __Missing;))
     }
 }

@@ -9,32 +9,17 @@ use crate::{Expansion, Parts, conditions, docs_and_attributes, is_attribute, loc
 
 impl Expansion {
     pub(crate) fn structure(&self, item: &Struct) -> Parts {
-        let types = Types {
-            expansion: self,
-            generics: &[],
-            module: quote!(self),
-        };
+        let types = Types { expansion: self, generics: &[], module: quote!(self) };
         let fields = item.fields.iter().map(|field| {
             let summary = format!("`{}` in a kernel.", field.name.text);
             let header = docs_and_attributes(&field.header, &summary);
             let (name, ty) = (self.ident(&field.name), types.spell(&field.ty, Role::Field));
             quote!(#header pub #name: #ty)
         });
-        let lifetime = item
-            .fields
-            .iter()
-            .any(|field| self.borrows(&field.ty))
-            .then(|| quote!(<'a>));
-        let copy = item
-            .fields
-            .iter()
-            .all(|field| self.is_copy(&field.ty))
-            .then(|| quote!(Copy));
-        let has_derives = item
-            .header
-            .attributes
-            .iter()
-            .any(|text| is_attribute(text, "derive"));
+        let lifetime =
+            item.fields.iter().any(|field| self.borrows(&field.ty)).then(|| quote!(<'a>));
+        let copy = item.fields.iter().all(|field| self.is_copy(&field.ty)).then(|| quote!(Copy));
+        let has_derives = item.header.attributes.iter().any(|text| is_attribute(text, "derive"));
         let derives = (!has_derives).then(|| quote!(#[derive(Clone, Debug, #copy)]));
         let header = docs_and_attributes(&item.header, "An argument for kernels.");
         let (module, name) = (&self.module, self.ident(&item.name));
@@ -50,16 +35,8 @@ impl Expansion {
             return Parts::default();
         }
         let module = &self.module;
-        let functions = self
-            .program
-            .externs
-            .iter()
-            .map(|function| self.forward(function));
-        let names = self
-            .program
-            .externs
-            .iter()
-            .map(|function| self.ident(&function.name));
+        let functions = self.program.externs.iter().map(|function| self.forward(function));
+        let names = self.program.externs.iter().map(|function| self.ident(&function.name));
         Parts {
             inside: quote!(
                 pub(super) struct __Externs;
@@ -74,30 +51,21 @@ impl Expansion {
 
     /// Calls the user's function from safe code, with the declared types.
     fn forward(&self, function: &Extern) -> TokenStream {
-        let [span, _] = self
-            .spans
-            .resolve(&self.program.sources, function.name.span);
+        let [span, _] = self.spans.resolve(&self.program.sources, function.name.span);
         let (name, mut callee) = (self.ident(&function.name), self.ident(&function.name));
         callee.set_span(span);
         let params: Vec<_> = (0..function.params.len())
             .map(|n| Ident::new(&format!("x{n}"), Span::mixed_site().located_at(span)))
             .collect();
         let types = function.params.iter().map(|&element| self.element(element));
-        let result = function
-            .result
-            .map(|element| self.element(element))
-            .into_iter();
+        let result = function.result.map(|element| self.element(element)).into_iter();
         let call = quote_spanned!(span=> #callee(#(#params),*));
         quote!(#[inline] fn #name(#(#params: #types),*) #(-> #result)* { #call })
     }
 
     /// The `glue::Extern` for the function of this name, as a kernel's module spells it.
     pub(crate) fn extern_entry(&self, name: &str) -> TokenStream {
-        let function = self
-            .program
-            .externs
-            .iter()
-            .find(|function| function.name.text == name);
+        let function = self.program.externs.iter().find(|function| function.name.text == name);
         let function = function.expect("a kernel calls only declared externs");
         let (runtime, name, words) = (&self.runtime, self.ident(&function.name), local("words"));
         let (arity, positions) = (function.params.len(), 0..function.params.len());

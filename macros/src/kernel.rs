@@ -18,33 +18,19 @@ impl Expansion {
         let (conditions, visibility) = (conditions(header), parse(&header.visibility));
         let names = self.param_names(kernel);
 
-        let types = Types {
-            expansion: self,
-            generics: &kernel.generics,
-            module: quote!(#module),
-        };
+        let types = Types { expansion: self, generics: &kernel.generics, module: quote!(#module) };
         let (generics, params) = self.signature(kernel, &types, &quote!(#module::#name));
         let result = (kernel.result != Type::Tuple(Vec::new()))
             .then(|| types.spell(&kernel.result, Role::Result));
         let result = result.into_iter();
-        let type_names = kernel
-            .generics
-            .iter()
-            .map(|generic| self.ident(&generic.name));
-        let signature = kernel
-            .signature
-            .split_whitespace()
-            .collect::<Vec<_>>()
-            .join(" ");
+        let type_names = kernel.generics.iter().map(|generic| self.ident(&generic.name));
+        let signature = kernel.signature.split_whitespace().collect::<Vec<_>>().join(" ");
         let summary = format!(
             "The kernel `` {signature} ``.\n\n# Panics\n\nWhere `{text}::checked` returns an error."
         );
         let docs = docs_and_attributes(header, &summary);
         let unless_given = |name: &str| {
-            let is_given = header
-                .attributes
-                .iter()
-                .any(|text| is_attribute(text, name));
+            let is_given = header.attributes.iter().any(|text| is_attribute(text, name));
             (!is_given).then(|| parse(&format!("#[{name}]")))
         };
         let (inline, track_caller) = (unless_given("inline"), unless_given("track_caller"));
@@ -59,15 +45,8 @@ impl Expansion {
         };
 
         let docs = format!("Other ways to call the kernel `{text}`.");
-        let (bounds, calls) = (
-            self.custom_bounds(kernel),
-            self.calls(kernel, code.is_some()),
-        );
-        let instances = kernel
-            .instances
-            .iter()
-            .zip(code.unwrap_or_default())
-            .enumerate();
+        let (bounds, calls) = (self.custom_bounds(kernel), self.calls(kernel, code.is_some()));
+        let instances = kernel.instances.iter().zip(code.unwrap_or_default()).enumerate();
         let instances =
             instances.map(|(number, (instance, code))| self.instance(number, &instance.kir, code));
         let inside = quote!(#[doc = #docs] #conditions #lints pub mod #name { #bounds #calls #(#instances)* });
@@ -77,11 +56,7 @@ impl Expansion {
     /// `checked` and `into`.
     fn calls(&self, kernel: &Kernel, has_code: bool) -> TokenStream {
         let runtime = &self.runtime;
-        let types = Types {
-            expansion: self,
-            generics: &kernel.generics,
-            module: quote!(super),
-        };
+        let types = Types { expansion: self, generics: &kernel.generics, module: quote!(super) };
         let (generics, params) = self.signature(kernel, &types, &quote!(self));
         let result = types.spell(&kernel.result, Role::Result);
         let outputs = outputs(&kernel.result);
@@ -121,14 +96,8 @@ impl Expansion {
 
     pub(crate) fn param_names(&self, kernel: &Kernel) -> Vec<Ident> {
         let names = kernel.params.iter().enumerate().map(|(number, param)| {
-            let is_repeat = kernel.params[..number]
-                .iter()
-                .any(|p| p.name.text == param.name.text);
-            if is_repeat {
-                local(&format!("argument_{number}"))
-            } else {
-                self.ident(&param.name)
-            }
+            let is_repeat = kernel.params[..number].iter().any(|p| p.name.text == param.name.text);
+            if is_repeat { local(&format!("argument_{number}")) } else { self.ident(&param.name) }
         });
         names.collect()
     }
@@ -148,19 +117,11 @@ impl Expansion {
                 None => quote!(#name: #runtime::Float),
             }
         });
-        let params = kernel
-            .params
-            .iter()
-            .zip(self.param_names(kernel))
-            .map(|(param, name)| {
-                let role = if param.mutable {
-                    Role::MutableParameter
-                } else {
-                    Role::Parameter
-                };
-                let ty = types.spell(&param.ty, role);
-                quote!(#name: #ty)
-            });
+        let params = kernel.params.iter().zip(self.param_names(kernel)).map(|(param, name)| {
+            let role = if param.mutable { Role::MutableParameter } else { Role::Parameter };
+            let ty = types.spell(&param.ty, role);
+            quote!(#name: #ty)
+        });
         (quote!(<#(#generics),*>), params.collect())
     }
 
@@ -175,20 +136,11 @@ impl Expansion {
             else {
                 continue;
             };
-            let names: Vec<_> = generic
-                .choices
-                .iter()
-                .map(|choice| format!("`{choice}`"))
-                .collect();
-            let docs = format!(
-                "A type that this kernel is compiled for: {}.",
-                names.join(", ")
-            );
-            let choices: Vec<_> = generic
-                .choices
-                .iter()
-                .map(|&choice| self.element(choice))
-                .collect();
+            let names: Vec<_> =
+                generic.choices.iter().map(|choice| format!("`{choice}`")).collect();
+            let docs = format!("A type that this kernel is compiled for: {}.", names.join(", "));
+            let choices: Vec<_> =
+                generic.choices.iter().map(|&choice| self.element(choice)).collect();
             sealed.extend(quote!(pub trait #bound {} #(impl #bound for #choices {})*));
             public.extend(quote! {
                 #[doc = #docs]
@@ -197,11 +149,7 @@ impl Expansion {
             });
             defined.push(bound);
         }
-        if defined.is_empty() {
-            public
-        } else {
-            quote!(#public mod sealed { #sealed })
-        }
+        if defined.is_empty() { public } else { quote!(#public mod sealed { #sealed }) }
     }
 }
 
@@ -211,10 +159,6 @@ fn custom_bound(kernel: &Kernel, generic: &Generic) -> Option<Ident> {
     let is_custom = |g: &&Generic| !same(&g.choices, &[DType::F32, DType::F64].map(Element::Plain));
     let generic = Some(generic).filter(is_custom)?;
     let first = kernel.generics.iter().find(is_custom)?;
-    let suffix = if same(&first.choices, &generic.choices) {
-        ""
-    } else {
-        &generic.name.text
-    };
+    let suffix = if same(&first.choices, &generic.choices) { "" } else { &generic.name.text };
     Some(format_ident!("Element{suffix}"))
 }

@@ -32,26 +32,13 @@ pub fn expand(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
     let (mut program, spans) = tensor_kernel_frontend::compile_macro(input.collect(), &crate_root);
     let code = code::generate(&mut program);
     let module = module_name(&program);
-    Expansion {
-        runtime,
-        module,
-        program,
-        spans,
-    }
-    .tokens(&code)
-    .into()
+    Expansion { runtime, module, program, spans }.tokens(&code).into()
 }
 
 /// Differs between any two invocations that can share a scope.
 fn module_name(program: &Program) -> Ident {
-    let kernels = program
-        .kernels
-        .iter()
-        .map(|kernel| (&kernel.name, &kernel.header));
-    let structs = program
-        .structs
-        .iter()
-        .map(|item| (&item.name, &item.header));
+    let kernels = program.kernels.iter().map(|kernel| (&kernel.name, &kernel.header));
+    let structs = program.structs.iter().map(|item| (&item.name, &item.header));
     let mut hasher = DefaultHasher::new();
     for (name, header) in kernels.chain(structs) {
         (&name.text, &header.attributes).hash(&mut hasher);
@@ -77,14 +64,9 @@ struct Parts {
 
 impl Expansion {
     fn tokens(&self, code: &[Vec<code::Variants>]) -> TokenStream {
-        let Self {
-            module, program, ..
-        } = self;
-        let mut tokens: TokenStream = program
-            .diagnostics
-            .iter()
-            .map(|d| self.diagnostic(d))
-            .collect();
+        let Self { module, program, .. } = self;
+        let mut tokens: TokenStream =
+            program.diagnostics.iter().map(|d| self.diagnostic(d)).collect();
         // Including a file is the stable way to have Cargo watch it.
         for path in program.files.iter().filter_map(|path| path.to_str()) {
             tokens.extend(quote!(
@@ -131,18 +113,12 @@ fn parse(text: &str) -> TokenStream {
 
 /// Whether the text of an attribute starts with `name`.
 fn is_attribute(text: &str, name: &str) -> bool {
-    text.split(|c: char| !c.is_alphanumeric() && c != '_')
-        .next()
-        == Some(name)
+    text.split(|c: char| !c.is_alphanumeric() && c != '_').next() == Some(name)
 }
 
 /// The attributes that `wanted` accepts.
 fn attributes(header: &Header, wanted: impl Fn(&str) -> bool) -> TokenStream {
-    let chosen = header
-        .attributes
-        .iter()
-        .filter(|text| wanted(text))
-        .map(|text| parse(text));
+    let chosen = header.attributes.iter().filter(|text| wanted(text)).map(|text| parse(text));
     quote!(#(#[#chosen])*)
 }
 

@@ -20,17 +20,9 @@ pub(crate) fn outputs(result: &Type) -> Vec<(Ident, &Type)> {
     }
     let leaves = leaves(result);
     let name = |n| {
-        if leaves.len() == 1 {
-            local("out")
-        } else {
-            local(&format!("out_{n}"))
-        }
+        if leaves.len() == 1 { local("out") } else { local(&format!("out_{n}")) }
     };
-    leaves
-        .iter()
-        .enumerate()
-        .map(|(number, &ty)| (name(number), ty))
-        .collect()
+    leaves.iter().enumerate().map(|(number, &ty)| (name(number), ty)).collect()
 }
 
 /// The way from a parameter to one of its tensors or scalars: the fields that lead to each list, then
@@ -54,23 +46,11 @@ impl<'a> Marshal<'a> {
         let runtime = &types.expansion.runtime;
         let (fill, write_back, arguments) = (quote!(), quote!(), local("arguments"));
         let glue = quote!(#runtime::glue);
-        let mut this = Self {
-            types,
-            kernel,
-            glue,
-            arguments,
-            fill,
-            write_back,
-            param_words: 0,
-        };
+        let mut this = Self { types, kernel, glue, arguments, fill, write_back, param_words: 0 };
 
         // Every instance has the same parameters, but for their element types.
         let mut leaves = kernel.instances[0].kir.params.iter();
-        for (param, name) in kernel
-            .params
-            .iter()
-            .zip(types.expansion.param_names(kernel))
-        {
+        for (param, name) in kernel.params.iter().zip(types.expansion.param_names(kernel)) {
             for (route, leaf) in this.routes(&param.ty).iter().zip(&mut leaves) {
                 this.fill.extend(this.add(&name, route, leaf));
                 if leaf.mutable && leaf.rank == 0 {
@@ -95,35 +75,24 @@ impl<'a> Marshal<'a> {
         match ty {
             Type::Tensor { .. } | Type::Unknown => vec![vec![quote!()]],
             Type::Tuple(items) => {
-                let positions = (0..)
-                    .map(Literal::usize_unsuffixed)
-                    .map(|number| quote!(#number));
-                positions
-                    .zip(items)
-                    .flat_map(|(step, ty)| through(step, ty))
-                    .collect()
+                let positions = (0..).map(Literal::usize_unsuffixed).map(|number| quote!(#number));
+                positions.zip(items).flat_map(|(step, ty)| through(step, ty)).collect()
             }
             Type::Struct(number) => {
                 let fields = expansion.program.structs[*number].fields.iter();
                 let steps = fields.map(|field| (expansion.ident(&field.name), &field.ty));
-                steps
-                    .flat_map(|(name, ty)| through(quote!(#name), ty))
-                    .collect()
+                steps.flat_map(|(name, ty)| through(quote!(#name), ty)).collect()
             }
             Type::List(number) => {
                 let routes = self.routes(&Type::Struct(*number)).into_iter();
-                routes
-                    .map(|route| [vec![quote!()], route].concat())
-                    .collect()
+                routes.map(|route| [vec![quote!()], route].concat()).collect()
             }
         }
     }
 
     /// Adds to the arguments the `leaf` that `route` leads to from the variable `start`.
     fn add(&self, start: &Ident, route: &[TokenStream], leaf: &kir::Param) -> TokenStream {
-        let Self {
-            glue, arguments, ..
-        } = self;
+        let Self { glue, arguments, .. } = self;
         let (fields, rest, name, rank) = (&route[0], &route[1..], &leaf.name, leaf.rank);
         let place = quote!(#start #fields);
         if !rest.is_empty() {
@@ -141,9 +110,7 @@ impl<'a> Marshal<'a> {
 
     /// The scalar in a word of the arguments.
     fn word(&self, position: usize) -> TokenStream {
-        let Self {
-            glue, arguments, ..
-        } = self;
+        let Self { glue, arguments, .. } = self;
         quote!(#glue::from_word(#arguments.word(#position)))
     }
 
@@ -154,24 +121,12 @@ impl<'a> Marshal<'a> {
             let name = instance_name(0);
             return quote!(#name);
         }
-        let generics = self
-            .kernel
-            .generics
-            .iter()
-            .map(|generic| expansion.ident(&generic.name));
-        let arms = self
-            .kernel
-            .instances
-            .iter()
-            .enumerate()
-            .map(|(number, instance)| {
-                let choices = instance
-                    .choices
-                    .iter()
-                    .map(|choice| dtype_path(glue, choice.dtype()));
-                let name = instance_name(number);
-                quote!((#(#choices,)*) => &#name,)
-            });
+        let generics = self.kernel.generics.iter().map(|generic| expansion.ident(&generic.name));
+        let arms = self.kernel.instances.iter().enumerate().map(|(number, instance)| {
+            let choices = instance.choices.iter().map(|choice| dtype_path(glue, choice.dtype()));
+            let name = instance_name(number);
+            quote!((#(#choices,)*) => &#name,)
+        });
         quote!((match (#(#glue::dtype::<#generics>(),)*) { #(#arms)* _ => ::core::unreachable!() }))
     }
 
@@ -181,20 +136,10 @@ impl<'a> Marshal<'a> {
         &self,
         mut tensor_output: impl FnMut(&Ident, TokenStream, usize) -> TokenStream,
     ) -> (TokenStream, Vec<(Ident, Option<TokenStream>)>) {
-        let Self {
-            glue,
-            arguments,
-            fill,
-            write_back,
-            ..
-        } = self;
+        let Self { glue, arguments, fill, write_back, .. } = self;
         let (mut words, mut places, mut values) = (self.param_words, Vec::new(), Vec::new());
         for (name, ty) in outputs(&self.kernel.result) {
-            if let Type::Tensor {
-                element,
-                rank: rank @ 1..,
-            } = *ty
-            {
+            if let Type::Tensor { element, rank: rank @ 1.. } = *ty {
                 places.push(tensor_output(&name, self.types.element(element), rank));
                 values.push((name, None));
             } else {
@@ -245,9 +190,8 @@ impl<'a> Marshal<'a> {
             let text = name.to_string();
             quote!(#glue::Output::Given { name: #text, rank: #rank, view: #glue::view_mut(#name) })
         });
-        let stores = values
-            .into_iter()
-            .filter_map(|(name, scalar)| scalar.map(|x| quote!(*#name = #x;)));
+        let stores =
+            values.into_iter().filter_map(|(name, scalar)| scalar.map(|x| quote!(*#name = #x;)));
         quote!(#call #(#stores)* ::core::result::Result::Ok(()))
     }
 }

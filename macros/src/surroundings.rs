@@ -42,11 +42,7 @@ mod tests {
             ("rustc --emit=metadata @more", false),
             ("rustc lib.rs", false),
         ] {
-            assert_eq!(
-                emits_metadata_only(line.split(' ').map(String::from)),
-                expected,
-                "{line}"
-            );
+            assert_eq!(emits_metadata_only(line.split(' ').map(String::from)), expected, "{line}");
         }
     }
 }

@@ -40,19 +40,16 @@ impl Expansion {
     pub(crate) fn holds(&self, ty: &Type, test: &dyn Fn(&Type) -> bool) -> bool {
         match ty {
             Type::Tuple(items) => items.iter().any(|item| self.holds(item, test)),
-            Type::Struct(number) => self.program.structs[*number]
-                .fields
-                .iter()
-                .any(|field| self.holds(&field.ty, test)),
+            Type::Struct(number) => {
+                self.program.structs[*number].fields.iter().any(|field| self.holds(&field.ty, test))
+            }
             _ => test(ty),
         }
     }
 
     /// Whether a field of this type needs a lifetime.
     pub(crate) fn borrows(&self, ty: &Type) -> bool {
-        self.holds(ty, &|part| {
-            matches!(part, Type::Tensor { rank: 1.., .. } | Type::List(_))
-        })
+        self.holds(ty, &|part| matches!(part, Type::Tensor { rank: 1.., .. } | Type::List(_)))
     }
 
     pub(crate) fn is_copy(&self, ty: &Type) -> bool {
@@ -79,18 +76,10 @@ impl Types<'_> {
         match *ty {
             Type::Tensor { element, rank: 0 } => {
                 let element = self.element(element);
-                if role == Role::MutableParameter {
-                    quote!(&mut #element)
-                } else {
-                    element
-                }
+                if role == Role::MutableParameter { quote!(&mut #element) } else { element }
             }
             Type::Tensor { element, rank } => {
-                let axes = if rank > HIGHEST_FIXED_RANK {
-                    "Dyn".into()
-                } else {
-                    rank.to_string()
-                };
+                let axes = if rank > HIGHEST_FIXED_RANK { "Dyn".into() } else { rank.to_string() };
                 let (element, axes) = (self.element(element), format_ident!("Ix{axes}"));
                 let arguments = quote!(#element, #runtime::ndarray::#axes);
                 match role {
@@ -106,14 +95,10 @@ impl Types<'_> {
             }
             Type::Struct(number) | Type::List(number) => {
                 let (module, is_field) = (&self.module, role == Role::Field);
-                let name = self
-                    .expansion
-                    .ident(&self.expansion.program.structs[number].name);
+                let name = self.expansion.ident(&self.expansion.program.structs[number].name);
                 let lifetime = if is_field { quote!('a) } else { quote!('_) };
-                let generics = self
-                    .expansion
-                    .borrows(&Type::Struct(number))
-                    .then(|| quote!(<#lifetime>));
+                let generics =
+                    self.expansion.borrows(&Type::Struct(number)).then(|| quote!(<#lifetime>));
                 let path = quote!(#module::#name #generics);
                 match ty {
                     Type::List(_) => quote!(&#lifetime [#path]),

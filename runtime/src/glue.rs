@@ -55,20 +55,12 @@ pub fn from_word<T: Element>(word: u64) -> T {
 
 #[inline]
 pub fn view<T: Element, D: Dimension>(array: &ArrayRef<T, D>) -> View<'_> {
-    View {
-        data: array.as_ptr().cast_mut().cast(),
-        shape: array.shape(),
-        strides: array.strides(),
-    }
+    View { data: array.as_ptr().cast_mut().cast(), shape: array.shape(), strides: array.strides() }
 }
 
 #[inline]
 pub fn view_mut<T: Element, D: Dimension>(array: &mut ArrayRef<T, D>) -> View<'_> {
-    View {
-        data: array.as_mut_ptr().cast(),
-        shape: array.shape(),
-        strides: array.strides(),
-    }
+    View { data: array.as_mut_ptr().cast(), shape: array.shape(), strides: array.strides() }
 }
 
 /// A result that the kernel is yet to allocate and fill.
@@ -81,22 +73,14 @@ pub struct NewArray<T, const RANK: usize> {
 impl<T, const RANK: usize> Default for NewArray<T, RANK> {
     #[inline]
     fn default() -> Self {
-        Self {
-            shape: [0; RANK],
-            storage: None,
-            element: PhantomData,
-        }
+        Self { shape: [0; RANK], storage: None, element: PhantomData }
     }
 }
 
 impl<T: Element, const RANK: usize> NewArray<T, RANK> {
     #[inline]
     pub fn output(&mut self) -> Output<'_> {
-        Output::New {
-            dtype: T::DTYPE,
-            shape: &mut self.shape,
-            storage: &mut self.storage,
-        }
+        Output::New { dtype: T::DTYPE, shape: &mut self.shape, storage: &mut self.storage }
     }
 
     /// # Safety
@@ -105,9 +89,7 @@ impl<T: Element, const RANK: usize> NewArray<T, RANK> {
     pub unsafe fn finish<D: Dimension>(self) -> Array<T, D> {
         let mut shape = D::zeros(RANK);
         (0..RANK).for_each(|axis| shape[axis] = self.shape[axis]);
-        let storage = self
-            .storage
-            .expect("a kernel that succeeds has placed its results");
+        let storage = self.storage.expect("a kernel that succeeds has placed its results");
         // SAFETY: the host allocated `T`s of this shape within ndarray's limits, and the kernel has
         // written them all.
         unsafe { Array::from_shape_vec_unchecked(shape, storage.into_vec()) }

@@ -43,10 +43,7 @@ static ALLOCATOR: Counting = Counting;
 fn bytes(work: impl FnOnce()) -> (usize, usize) {
     let before = (ALLOCATED.load(Relaxed), FREED.load(Relaxed));
     work();
-    (
-        ALLOCATED.load(Relaxed) - before.0,
-        FREED.load(Relaxed) - before.1,
-    )
+    (ALLOCATED.load(Relaxed) - before.0, FREED.load(Relaxed) - before.1)
 }
 
 tensor_kernel! {
@@ -78,9 +75,6 @@ fn scratch_is_kept_until_it_is_released() {
     let (points, centres) = (Array2::zeros((20_000, 8)), Array2::zeros((1000, 8)));
     let mut labels = Array1::ones(20_000);
     let (cold, _) = bytes(|| nearest::into(&points, &centres, &mut labels).unwrap());
-    assert!(
-        cold < 20_000 * 1000 * 4 / 10,
-        "{cold} bytes look like a table of distances"
-    );
+    assert!(cold < 20_000 * 1000 * 4 / 10, "{cold} bytes look like a table of distances");
     assert_eq!(labels.sum(), 0);
 }

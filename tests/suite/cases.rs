@@ -34,12 +34,8 @@ fn mixed_layouts_under_a_reduction() {
     let both = &a.t() + &b;
     let places = both.map_axis(Axis(1), first_maximum);
     let spreads = both.map_axis(Axis(1), |row| variance(row, 0.0));
-    case!(
-        "let c = a.t() + b; (argmax(c, axis = 1), var(c, axis = 1))",
-        a,
-        b
-    )
-    .close((places, spreads), 1e-13);
+    case!("let c = a.t() + b; (argmax(c, axis = 1), var(c, axis = 1))", a, b)
+        .close((places, spreads), 1e-13);
 }
 
 #[test]
@@ -131,9 +127,7 @@ fn long_sums() {
         .close((3921.57_f32, 3921.57_f32, 3921.57_f32), bound);
     let one = 1.0_f32;
     let means = "(mean(full([20000000, 2], one), axis = 0), mean(full([100000000], one)))";
-    case!(means, one)
-        .compiled_only()
-        .exact((Array1::from_elem(2, one), one));
+    case!(means, one).compiled_only().exact((Array1::from_elem(2, one), one));
 }
 
 #[test]
@@ -170,9 +164,7 @@ fn full_precision_inside_a_large_product() {
     let mut a = Array2::<f32>::zeros((131, 257));
     a.column_mut(3).fill(1.111_111);
     a.column_mut(200).fill(2.222_222);
-    case!("a @ a.t()", a)
-        .compiled_only()
-        .close(Array2::from_elem((131, 131), 6.172_839_f32), 2e-7);
+    case!("a @ a.t()", a).compiled_only().close(Array2::from_elem((131, 131), 6.172_839_f32), 2e-7);
 }
 
 #[test]
@@ -195,15 +187,10 @@ fn integer_corners() {
 
 #[test]
 fn axes_swapped() {
-    let (x, w) = (
-        Array4::<f32>::ones((1, 1, 28, 31)),
-        Array4::<f32>::ones((1, 1, 3, 5)),
-    );
+    let (x, w) = (Array4::<f32>::ones((1, 1, 28, 31)), Array4::<f32>::ones((1, 1, 3, 5)));
     let taps = |at: usize, reach: i64, step: usize, length: i64| {
         let offsets = (-reach..=reach).step_by(step);
-        offsets
-            .filter(|offset| (0..length).contains(&(at as i64 + offset)))
-            .count()
+        offsets.filter(|offset| (0..length).contains(&(at as i64 + offset))).count()
     };
     let expected = Array4::from_shape_fn((1, 1, 28, 31), |(_, _, i, j)| {
         (taps(i, 2, 2, 28) * taps(j, 6, 3, 31)) as f32

@@ -15,10 +15,7 @@ fn refusals(body: &str) -> Vec<String> {
             x[0] = total + count as f32 + small as f32;
         }}"
     );
-    errors(&tensor_kernel_frontend::compile_text(
-        Path::new("loop.tk"),
-        &source,
-    ))
+    errors(&tensor_kernel_frontend::compile_text(Path::new("loop.tk"), &source))
 }
 
 #[test]
@@ -105,9 +102,6 @@ fn conflicts_are_refused() {
         "let before = x[0]; x[0] = before + 1; a[i] = before;",
     ] {
         let refusals = refusals(body);
-        assert!(
-            refusals.iter().any(|text| text.contains("parallel")),
-            "{body}: {refusals:?}"
-        );
+        assert!(refusals.iter().any(|text| text.contains("parallel")), "{body}: {refusals:?}");
     }
 }

@@ -8,11 +8,7 @@ use crate::harness::compile;
 
 fn report(source: &str) -> Report {
     let program = compile(Path::new("case.tk"), &format!("pub fn main{source}"));
-    describe(
-        &program.kernels[0].instances[0].kir,
-        Target::X86V4,
-        &Options::default(),
-    )
+    describe(&program.kernels[0].instances[0].kir, Target::X86V4, &Options::default())
 }
 
 #[test]

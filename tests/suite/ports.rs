@@ -24,9 +24,7 @@ fn lu_with_row_swaps() {
     let a = floats((37, 37), 1);
     let (mut lu, mut order) = (a.clone(), Array1::from_iter(0..37_i64));
     for k in 0..37 {
-        let pivot = (k..37)
-            .max_by(|&i, &j| lu[[i, k]].abs().total_cmp(&lu[[j, k]].abs()))
-            .unwrap();
+        let pivot = (k..37).max_by(|&i, &j| lu[[i, k]].abs().total_cmp(&lu[[j, k]].abs())).unwrap();
         order.swap(k, pivot);
         (0..37).for_each(|j| lu.swap([k, j], [pivot, j]));
         for i in k + 1..37 {
@@ -130,9 +128,8 @@ fn leapfrog_with_rotating_buffers() {
     let start = floats(131, 1);
     let (mut before, mut now) = (start.clone(), start.clone());
     for _ in 0..7 {
-        let next = Array1::from_shape_fn(131, |i| {
-            now[(i + 130) % 131] + now[(i + 1) % 131] - before[i]
-        });
+        let next =
+            Array1::from_shape_fn(131, |i| now[(i + 130) % 131] + now[(i + 1) % 131] - before[i]);
         before = std::mem::replace(&mut now, next);
     }
     let body = "
@@ -213,14 +210,8 @@ fn ragged_rows() {
         "sum[p in starts[r]..starts[r + 1]](value[p] * x[column[p]])",
         "dot(value[starts[r]..starts[r + 1]], x[column[starts[r]..starts[r + 1]]])",
     ] {
-        case!(
-            format!("[r in 0..dim(starts, 0) - 1] => {row}"),
-            starts,
-            value,
-            column,
-            x
-        )
-        .exact(&expected);
+        case!(format!("[r in 0..dim(starts, 0) - 1] => {row}"), starts, value, column, x)
+            .exact(&expected);
     }
 }
 
@@ -292,11 +283,7 @@ fn mandelbrot() {
 
 #[test]
 fn causal_attention() {
-    let (q, k, v) = (
-        floats((37, 19), 1),
-        floats((37, 19), 2),
-        floats((37, 21), 3),
-    );
+    let (q, k, v) = (floats((37, 19), 1), floats((37, 19), 2), floats((37, 21), 3));
     let weights = (q.dot(&k.t()) / 19.0_f64.sqrt()).exp().tril(0);
     let expected = weights.dot(&v) / weights.sum_axis(Axis(1)).insert_axis(Axis(1));
     let body = "

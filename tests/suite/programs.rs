@@ -60,9 +60,7 @@ fn tensor(value: &Expr, element: DType) -> Tensor {
 }
 
 fn run_file(name: &str) {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR"))
-        .join("programs")
-        .join(name);
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("programs").join(name);
     let source = std::fs::read_to_string(&path).unwrap();
     let program = compile(&path, &source);
     let mut subjects = HashMap::new();
@@ -83,11 +81,7 @@ fn run_file(name: &str) {
             .or_insert_with_key(|kernel| Subject::new(&program, kernel, true));
         let tensors = |values: Vec<&Expr>, elements: Vec<DType>| -> Vec<Tensor> {
             assert_eq!(values.len(), elements.len(), "{name}:{number}");
-            values
-                .into_iter()
-                .zip(elements)
-                .map(|(v, e)| tensor(v, e))
-                .collect()
+            values.into_iter().zip(elements).map(|(v, e)| tensor(v, e)).collect()
         };
         let values = |tolerance| {
             let values = match &*check.right {
@@ -107,11 +101,7 @@ fn run_file(name: &str) {
         }
     }
     assert!(problems.is_empty(), "{}", problems.join("\n"));
-    assert_eq!(
-        subjects.len(),
-        program.kernels.len(),
-        "a kernel has no check"
-    );
+    assert_eq!(subjects.len(), program.kernels.len(), "a kernel has no check");
 }
 
 macro_rules! files {
@@ -128,12 +118,4 @@ macro_rules! files {
         }
     };
 }
-files!(
-    assignment,
-    cases,
-    conformance,
-    control,
-    indexing,
-    numbers,
-    planner
-);
+files!(assignment, cases, conformance, control, indexing, numbers, planner);

@@ -38,9 +38,7 @@ fn a_result_too_large_for_memory_is_an_error() {
     let subject = Subject::from_text("pub fn main(n: usize) -> f32[n, n] { ones([n, n]) }", true);
     for n in [17_011_u64, 1 << 40] {
         let expected = Expected::Failure(String::new());
-        subject
-            .check(&[Tensor::from_values(&[], [n])], &expected)
-            .unwrap();
+        subject.check(&[Tensor::from_values(&[], [n])], &expected).unwrap();
     }
 }
 
@@ -54,11 +52,7 @@ fn a_broadcast_that_is_reduced_is_never_stored() {
         "pub fn main(x: f32[M], y: f32[N]) -> f32[M] { sum(abs(x[.., NewAxis] - y), axis = 1) }";
     for compiled in Subject::from_text(source, false).variants() {
         let sums = compiled.jit.run(&inputs, &()).unwrap();
-        assert!(
-            sums[0]
-                .values::<f32>()
-                .eq(x.iter().map(|v| by_value[(v + 8.0) as usize]))
-        );
+        assert!(sums[0].values::<f32>().eq(x.iter().map(|v| by_value[(v + 8.0) as usize])));
     }
 }
 
@@ -98,19 +92,12 @@ fn offsets_past_32_bits() {
     let last_row: Vec<u8> = (0..1000).map(|j| (j % 251 + 1) as u8).collect();
     let data = table.as_mut_ptr::<u8>();
     // SAFETY: the last row lies inside the allocation.
-    unsafe {
-        data.add((ROWS - 1) * 1000)
-            .copy_from(last_row.as_ptr(), 1000)
-    };
+    unsafe { data.add((ROWS - 1) * 1000).copy_from(last_row.as_ptr(), 1000) };
     let source = "pub fn main(table: u8[R, C]) -> (u8[C], u8[C]) {
         let rows = full([C], R as u32 - 1);
         (table[-1], [j] => table[rows[j], j])
     }";
-    let view = View {
-        data,
-        shape: &[ROWS, 1000],
-        strides: &[1000, 1],
-    };
+    let view = View { data, shape: &[ROWS, 1000], strides: &[1000, 1] };
     for compiled in Subject::from_text(source, false).variants() {
         // SAFETY: the view holds bytes, and covers the allocation.
         let rows = unsafe { compiled.jit.call(&[Argument::View(view)], &()) }.unwrap();

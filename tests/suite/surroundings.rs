@@ -43,9 +43,8 @@ fn observe(source: &str, arguments: &[Argument]) -> Observed {
     let kernel = &program.kernel("main").unwrap().instances[0].kir;
     let first = |results: Vec<Tensor>| results[0].values().collect();
     let mut caller = Caller::default();
-    let outcome = interpret::run(kernel, arguments, &mut caller)
-        .map(first)
-        .map_err(|stop| match stop {
+    let outcome =
+        interpret::run(kernel, arguments, &mut caller).map(first).map_err(|stop| match stop {
             Stop::Failure { site, .. } => {
                 (kernel.sites[site.0 as usize].line, stop.message(kernel))
             }
@@ -56,12 +55,7 @@ fn observe(source: &str, arguments: &[Argument]) -> Observed {
         let caller = Caller::default();
         let outcome = compiled.jit.run(arguments, &caller).map(first);
         let outcome = outcome.map_err(|error| (error.line(), error.message().to_owned()));
-        assert_eq!(
-            (outcome, caller.0.into_inner().unwrap()),
-            interpreted,
-            "{}",
-            compiled.name
-        );
+        assert_eq!((outcome, caller.0.into_inner().unwrap()), interpreted, "{}", compiled.name);
     }
     interpreted
 }
@@ -98,10 +92,7 @@ fn prints_keep_their_order_around_externs() {
         }";
     let (result, printed) = observe(source, &[vector(&Vec::from_iter(0..70_001))]);
     assert_eq!(result, Ok(Vec::from_iter((0..140_001).step_by(2))));
-    assert_eq!(
-        printed,
-        Vec::from_iter((0..140_001).step_by(1000).map(|n| n.to_string()))
-    );
+    assert_eq!(printed, Vec::from_iter((0..140_001).step_by(1000).map(|n| n.to_string())));
 }
 
 #[test]
@@ -113,9 +104,7 @@ fn one_bad_index_among_many_is_reported_with_its_line_and_value() {
     for (position, key) in [(0, 3), (150_001, -77), (200_002, 1 << 32)] {
         let mut keys = vec![1; 200_003];
         keys[position] = key;
-        let (line, message) = observe(source, &[vector(&[1, 2, 3]), vector(&keys)])
-            .0
-            .unwrap_err();
+        let (line, message) = observe(source, &[vector(&[1, 2, 3]), vector(&keys)]).0.unwrap_err();
         assert_eq!(line, 3);
         assert!(message.contains(&key.to_string()), "{message}");
     }

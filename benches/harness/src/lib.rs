@@ -34,11 +34,7 @@ impl<'py> Request<'py> {
             }
             start.elapsed().as_secs_f64()
         };
-        let seconds = if self.in_pool {
-            rayon::scope(|_| time())
-        } else {
-            time()
-        };
+        let seconds = if self.in_pool { rayon::scope(|_| time()) } else { time() };
         seconds.into_bound_py_any(py)
     }
 }

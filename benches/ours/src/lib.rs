@@ -75,11 +75,7 @@ mod rust_contestants {
         calls: Option<u64>,
     ) -> Answer<'py> {
         let (_, run, in_pool) = contestant(name)?;
-        let request = Request {
-            arguments,
-            calls,
-            in_pool,
-        };
+        let request = Request { arguments, calls, in_pool };
         catch_unwind(AssertUnwindSafe(|| run(function, &request)))
             .map_err(|_| PyRuntimeError::new_err("a panic"))?
             .unwrap_or_else(|| Err(PyKeyError::new_err(function.to_owned())))

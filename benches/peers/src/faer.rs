@@ -75,9 +75,7 @@ fn layer(
     activation: impl Fn(f32) -> f32 + Sync,
 ) -> Array2<f32> {
     let mut y = matmul_f32(x, w);
-    let rows = flat_mut(&mut y)
-        .par_chunks_mut(b.len())
-        .with_min_len(GRAIN.div_ceil(b.len()));
+    let rows = flat_mut(&mut y).par_chunks_mut(b.len()).with_min_len(GRAIN.div_ceil(b.len()));
     rows.for_each(|y| update(y, flat(b), |y, b| activation(y + b)));
     y
 }
@@ -101,13 +99,7 @@ fn attention(q: &ArrayRef3<f32>, k: &ArrayRef3<f32>, v: &ArrayRef3<f32>) -> Arra
     fill(q.dim(), length * depth, length, |head, y| {
         let [q, k, v] = [q, k, v].map(|x| matrix(row(flat(x), length * depth, head), length));
         let mut scores = vec![0.0; length * length];
-        multiply_into(
-            &mut scores,
-            q,
-            k.transpose(),
-            (depth as f32).sqrt().recip(),
-            Par::Seq,
-        );
+        multiply_into(&mut scores, q, k.transpose(), (depth as f32).sqrt().recip(), Par::Seq);
         scores.chunks_exact_mut(length).for_each(softmax_in_place);
         multiply_into(y, matrix(&scores, length), v, 1.0, Par::Seq);
     })
@@ -115,24 +107,17 @@ fn attention(q: &ArrayRef3<f32>, k: &ArrayRef3<f32>, v: &ArrayRef3<f32>) -> Arra
 
 fn conv_1x1(x: &ArrayRef4<f32>, w: &ArrayRef4<f32>) -> Array4<f32> {
     let ((images, channels, height, width), outputs) = (x.dim(), w.dim().0);
-    fill(
-        (images, outputs, height, width),
-        outputs * height * width,
-        channels,
-        |image, y| {
-            let image = matrix(row(flat(x), channels * height * width, image), channels);
-            multiply_into(y, matrix(flat(w), outputs), image, 1.0, Par::Seq);
-        },
-    )
+    fill((images, outputs, height, width), outputs * height * width, channels, |image, y| {
+        let image = matrix(row(flat(x), channels * height * width, image), channels);
+        multiply_into(y, matrix(flat(w), outputs), image, 1.0, Par::Seq);
+    })
 }
 
 fn cholesky(a: &ArrayRef2<f64>) -> Array2<f64> {
     faer::set_global_parallelism(threads(a.nrows().pow(3) / 6));
     // The matrix is symmetric, so its transpose gives faer the column-major order that it prefers.
-    let factors = matrix(flat(a), a.nrows())
-        .transpose()
-        .llt(Side::Lower)
-        .expect("positive definite");
+    let factors =
+        matrix(flat(a), a.nrows()).transpose().llt(Side::Lower).expect("positive definite");
     let l = factors.L();
     let mut y = Array2::zeros(a.dim().f());
     MatMut::from_column_major_slice_mut(

@@ -11,11 +11,7 @@ fn on_all_threads(work: impl Fn(usize) + Sync) -> f64 {
         (start, Instant::now())
     };
     let (starts, ends): (Vec<_>, Vec<_>) = rayon::broadcast(timed).into_iter().unzip();
-    let (start, end) = starts
-        .into_iter()
-        .min()
-        .zip(ends.into_iter().max())
-        .expect("a thread");
+    let (start, end) = starts.into_iter().min().zip(ends.into_iter().max()).expect("a thread");
     (end - start).as_secs_f64()
 }
 
@@ -25,10 +21,7 @@ pub fn copy_bandwidth(memory: &mut [u8]) -> f64 {
     const BYTES_TO_MOVE: usize = 100_000_000;
     let (bytes, repeats) = (memory.len(), BYTES_TO_MOVE.div_ceil(memory.len()));
     let share = bytes.div_ceil(rayon::current_num_threads());
-    let shares: Vec<_> = memory
-        .chunks_mut(share)
-        .map(std::sync::Mutex::new)
-        .collect();
+    let shares: Vec<_> = memory.chunks_mut(share).map(std::sync::Mutex::new).collect();
     let seconds = on_all_threads(|thread| {
         let mut share = shares[thread].lock().expect("each share has one thread");
         let half = share.len() / 128 * 64;
@@ -50,10 +43,7 @@ pub fn peak_multiply_adds() -> f64 {
     // Enough independent chains to hide the latency, and few enough for 16 registers.
     const CHAINS: usize = 12;
     const STEPS: usize = 500_000;
-    assert!(
-        is_x86_feature_detected!("fma"),
-        "the benchmark needs AVX2 and FMA"
-    );
+    assert!(is_x86_feature_detected!("fma"), "the benchmark needs AVX2 and FMA");
     let seconds = on_all_threads(|_| {
         // SAFETY: FMA was detected above, and AVX-512 is used only if the whole build assumes it.
         unsafe {

@@ -11,11 +11,7 @@ use super::builder::{Builder, Value, integer_attribute, scalar_type};
 
 /// How many bits of an `f32` or `f64` follow the binary point.
 pub(super) fn fraction_bits(dtype: DType) -> u32 {
-    (if dtype == DType::F32 {
-        f32::MANTISSA_DIGITS
-    } else {
-        f64::MANTISSA_DIGITS
-    }) - 1
+    (if dtype == DType::F32 { f32::MANTISSA_DIGITS } else { f64::MANTISSA_DIGITS }) - 1
 }
 
 impl<'c> Builder<'c> {
@@ -53,11 +49,7 @@ impl<'c> Builder<'c> {
     fn round_by_adding(&self, op: Unary, x: Value<'c>) -> Value<'c> {
         let large = self.float(x, 2f64.powi(fraction_bits(x.dtype()) as i32));
         let magnitude = self.unary(Unary::Abs, x);
-        let nearest = self.binary(
-            Binary::Sub,
-            self.binary(Binary::Add, magnitude, large),
-            large,
-        );
+        let nearest = self.binary(Binary::Sub, self.binary(Binary::Add, magnitude, large), large);
         let signed = self.binary(Binary::CopySign, nearest, x);
         let step_if = |order, rounded, exact, step| {
             let stepped = self.binary(Binary::Add, rounded, self.float(x, step));
@@ -79,11 +71,7 @@ impl<'c> Builder<'c> {
             let [a, b] = [a, b].map(|x| self.cast(x, DType::F32));
             return self.cast(self.binary(op, a, b), dtype);
         }
-        if dtype.is_float() {
-            self.float_binary(op, a, b)
-        } else {
-            self.integer_binary(op, a, b)
-        }
+        if dtype.is_float() { self.float_binary(op, a, b) } else { self.integer_binary(op, a, b) }
     }
 
     fn float_binary(&self, op: Binary, a: Value<'c>, b: Value<'c>) -> Value<'c> {
@@ -95,11 +83,7 @@ impl<'c> Builder<'c> {
             Binary::CopySign => "math.copysign",
             Binary::Rem => {
                 let is_single = a.dtype() == DType::F32;
-                let operation = if is_single {
-                    Arithmetic::RemF32
-                } else {
-                    Arithmetic::RemF64
-                };
+                let operation = if is_single { Arithmetic::RemF32 } else { Arithmetic::RemF64 };
                 return self.on_host(operation, &[a, b], a.dtype());
             }
             Binary::Min | Binary::Max => return self.float_extreme(op.strict_order(), a, b),
@@ -134,29 +118,20 @@ impl<'c> Builder<'c> {
         let dtype = a.dtype();
         // The sum's low bits hold `b` plus twice the exponent's bias; each half makes one factor.
         let shift = fraction_bits(dtype);
-        let bias = if dtype == DType::F32 {
-            f32::MAX_EXP
-        } else {
-            f64::MAX_EXP
-        } - 1;
+        let bias = if dtype == DType::F32 { f32::MAX_EXP } else { f64::MAX_EXP } - 1;
         let offset = 1.5 * 2f64.powi(shift as i32) + f64::from(2 * bias);
         let sum = self.binary(Binary::Add, b, self.float(b, offset));
         let whole = self.bitcast(sum, b.with(dtype.unsigned()));
         let half = self.binary(Binary::Shr, whole, self.int(whole, 1));
-        [half, self.binary(Binary::Sub, whole, half)]
-            .into_iter()
-            .fold(a, |product, exponent| {
-                let factor = self.binary(Binary::Shl, exponent, self.int(whole, shift.into()));
-                self.binary(Binary::Mul, product, self.bitcast(factor, a.ty))
-            })
+        [half, self.binary(Binary::Sub, whole, half)].into_iter().fold(a, |product, exponent| {
+            let factor = self.binary(Binary::Shl, exponent, self.int(whole, shift.into()));
+            self.binary(Binary::Mul, product, self.bitcast(factor, a.ty))
+        })
     }
 
     fn integer_binary(&self, op: Binary, a: Value<'c>, mut b: Value<'c>) -> Value<'c> {
         if let Binary::Shl | Binary::Shr = op {
-            b = self.op(
-                "arith.andi",
-                &[b, self.int(b, (a.dtype().bits() - 1).into())],
-            );
+            b = self.op("arith.andi", &[b, self.int(b, (a.dtype().bits() - 1).into())]);
         }
         let name = match (op, a.dtype().is_signed()) {
             (Binary::Add, _) => "arith.addi",
@@ -185,32 +160,20 @@ impl<'c> Builder<'c> {
         }
         let mut traps = self.compare(Compare::Eq, b, self.int(b, 0));
         if a.dtype().is_signed() {
-            traps = self.binary(
-                Binary::Or,
-                traps,
-                self.compare(Compare::Eq, b, self.int(b, -1)),
-            );
+            traps = self.binary(Binary::Or, traps, self.compare(Compare::Eq, b, self.int(b, -1)));
         }
         let result = self.divide_unguarded(op, a, self.select(traps, self.int(b, 1), b));
         if op == Binary::Rem {
             return result;
         }
-        self.select(
-            traps,
-            self.binary(Binary::And, self.unary(Unary::Neg, a), b),
-            result,
-        )
+        self.select(traps, self.binary(Binary::And, self.unary(Unary::Neg, a), b), result)
     }
 
     fn divide_unguarded(&self, op: Binary, a: Value<'c>, b: Value<'c>) -> Value<'c> {
         let dtype = a.dtype();
         if a.lanes() > 1 && dtype.bits() <= 32 && b.constant.is_none() {
             // Vectors divide only floats. With this many spare digits, truncating is exact.
-            let float = if dtype.bits() <= 16 {
-                DType::F32
-            } else {
-                DType::F64
-            };
+            let float = if dtype.bits() <= 16 { DType::F32 } else { DType::F64 };
             let ratio = self.binary(Binary::Div, self.cast(a, float), self.cast(b, float));
             let quotient = self.truncate_in_range(ratio, dtype);
             return match op {
@@ -260,16 +223,8 @@ impl<'c> Builder<'c> {
 
     /// Has the runtime compute each lane, where LLVM would call a library.
     pub fn on_host(&self, operation: Arithmetic, operands: &[Value<'c>], to: DType) -> Value<'c> {
-        let raw = self
-            .entry
-            .argument(0)
-            .expect("a function takes a context")
-            .into();
-        let context = Value {
-            raw,
-            ty: Type::Address,
-            constant: None,
-        };
+        let raw = self.entry.argument(0).expect("a function takes a context").into();
+        let context = Value { raw, ty: Type::Address, constant: None };
         let host = self.load_field(context, offset_of!(Context, host));
         let function = self.load_field(host, offset_of!(Host, arithmetic));
         let operation = self.constant(&[Scalar::from_bits(DType::U32, operation as u64)]);

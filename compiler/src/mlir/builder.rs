@@ -36,10 +36,7 @@ impl Value<'_> {
 
     /// The type with as many lanes as this value, of `dtype`.
     pub fn with(self, dtype: DType) -> Type {
-        Type::Data {
-            dtype,
-            lanes: self.lanes(),
-        }
+        Type::Data { dtype, lanes: self.lanes() }
     }
 }
 
@@ -72,11 +69,7 @@ pub(super) fn append<'c>(
     block: Label<'c>,
     operation: OperationBuilder<'c>,
 ) -> ir::OperationRef<'c, 'c> {
-    block.append_operation(
-        operation
-            .build()
-            .expect("no result type is left to inference"),
-    )
+    block.append_operation(operation.build().expect("no result type is left to inference"))
 }
 
 pub(super) fn integer_attribute(context: &Context, bits: u32, value: i64) -> Attribute<'_> {
@@ -101,11 +94,7 @@ pub(super) fn mlir_type(context: &Context, ty: Type) -> ir::Type<'_> {
 }
 
 pub(super) fn with_lanes(element: ir::Type<'_>, lanes: usize) -> ir::Type<'_> {
-    if lanes == 1 {
-        element
-    } else {
-        ir::Type::vector(&[lanes as u64], element)
-    }
+    if lanes == 1 { element } else { ir::Type::vector(&[lanes as u64], element) }
 }
 
 pub(super) struct Builder<'c> {
@@ -121,13 +110,7 @@ impl<'c> Builder<'c> {
     pub fn new(context: &'c Context, target: Target) -> Self {
         let region = ir::Region::new();
         let entry = region.append_block(ir::Block::new(&[]));
-        Self {
-            context,
-            target,
-            entry,
-            region,
-            block: Cell::new(entry),
-        }
+        Self { context, target, entry, region, block: Cell::new(entry) }
     }
 
     pub fn finish(self) -> ir::Region<'c> {
@@ -144,11 +127,7 @@ impl<'c> Builder<'c> {
 
     pub fn add_parameter(&self, block: Label<'c>, ty: Type) -> Value<'c> {
         let raw = block.add_argument(self.ty(ty), Location::unknown(self.context));
-        Value {
-            raw,
-            ty,
-            constant: None,
-        }
+        Value { raw, ty, constant: None }
     }
 
     /// Makes `block` the one that is appended to, and gives the one that was.
@@ -166,10 +145,7 @@ impl<'c> Builder<'c> {
     ) -> ir::Value<'c, 'c> {
         let operation = operation(self.context, name, attributes).add_operands(operands);
         let operation = append(self.block.get(), operation.add_results(&[result]));
-        operation
-            .result(0)
-            .expect("the operation has a result")
-            .into()
+        operation.result(0).expect("the operation has a result").into()
     }
 
     pub fn op_with(
@@ -180,11 +156,7 @@ impl<'c> Builder<'c> {
         ty: Type,
     ) -> Value<'c> {
         let raw = self.raw(name, &raw_values(operands), attributes, self.ty(ty));
-        Value {
-            raw,
-            ty,
-            constant: None,
-        }
+        Value { raw, ty, constant: None }
     }
 
     /// An operation whose result has the type of its first operand.
@@ -199,10 +171,7 @@ impl<'c> Builder<'c> {
         operands: &[ir::Value<'c, 'c>],
         attributes: Attributes<'_, 'c>,
     ) {
-        append(
-            self.block.get(),
-            operation(self.context, name, attributes).add_operands(operands),
-        );
+        append(self.block.get(), operation(self.context, name, attributes).add_operands(operands));
     }
 
     pub fn jump(&self, to: Label<'c>, arguments: &[Value<'c>]) {
@@ -224,10 +193,7 @@ impl<'c> Builder<'c> {
         }
         let operands = raw_values(&[&[condition], then.1, otherwise.1].concat());
         let branch = operation(self.context, "cf.cond_br", &attributes).add_operands(&operands);
-        append(
-            self.block.get(),
-            branch.add_successors(&[&then.0, &otherwise.0]),
-        );
+        append(self.block.get(), branch.add_successors(&[&then.0, &otherwise.0]));
     }
 
     /// Calls the function or intrinsic that `callee` names, or else the first operand.
@@ -238,10 +204,7 @@ impl<'c> Builder<'c> {
         operands: &[Value<'c>],
         ty: Type,
     ) -> Value<'c> {
-        let shape = [
-            self.segments(&[operands.len(), 0]),
-            ("op_bundle_sizes", self.i32_array(&[])),
-        ];
+        let shape = [self.segments(&[operands.len(), 0]), ("op_bundle_sizes", self.i32_array(&[]))];
         self.op_with(name, operands, &[callee, &shape].concat(), ty)
     }
 
@@ -257,10 +220,7 @@ impl<'c> Builder<'c> {
     /// A constant with one scalar per lane.
     pub fn constant(&self, lanes: &[Scalar]) -> Value<'c> {
         let (first, dtype) = (lanes[0], lanes[0].dtype());
-        let ty = Type::Data {
-            dtype,
-            lanes: lanes.len(),
-        };
+        let ty = Type::Data { dtype, lanes: lanes.len() };
         let value = match (lanes.len(), dtype) {
             (1, DType::F32 | DType::F64) if first.to_float().is_nan() => {
                 let bits = self.constant(&[Scalar::from_bits(dtype.unsigned(), first.bits())]);
@@ -287,10 +247,7 @@ impl<'c> Builder<'c> {
             }
         };
         let constant = lanes.iter().all(|&lane| lane == first).then_some(first);
-        Value {
-            constant,
-            ..self.op_with("arith.constant", &[], &[("value", value)], ty)
-        }
+        Value { constant, ..self.op_with("arith.constant", &[], &[("value", value)], ty) }
     }
 
     /// A number in every lane of `like`'s type.
@@ -313,11 +270,7 @@ impl<'c> Builder<'c> {
 
     pub fn bitcast(&self, value: Value<'c>, ty: Type) -> Value<'c> {
         if self.ty(ty) == self.ty(value.ty) {
-            return Value {
-                raw: value.raw,
-                ty,
-                constant: None,
-            };
+            return Value { raw: value.raw, ty, constant: None };
         }
         self.op_with("llvm.bitcast", &[value], &[], ty)
     }
@@ -330,14 +283,8 @@ impl<'c> Builder<'c> {
         if lanes == 1 {
             return value;
         }
-        let ty = Type::Data {
-            dtype: value.dtype(),
-            lanes,
-        };
-        Value {
-            constant: value.constant,
-            ..self.op_with("vector.broadcast", &[value], &[], ty)
-        }
+        let ty = Type::Data { dtype: value.dtype(), lanes };
+        Value { constant: value.constant, ..self.op_with("vector.broadcast", &[value], &[], ty) }
     }
 
     pub fn shuffle(
@@ -348,10 +295,7 @@ impl<'c> Builder<'c> {
     ) -> Value<'c> {
         let lanes: Vec<_> = lanes.into_iter().map(|lane| lane as i64).collect();
         let mask = DenseI64ArrayAttribute::new(self.context, &lanes).into();
-        let ty = Type::Data {
-            dtype: first.dtype(),
-            lanes: lanes.len(),
-        };
+        let ty = Type::Data { dtype: first.dtype(), lanes: lanes.len() };
         self.op_with("vector.shuffle", &[first, second], &[("mask", mask)], ty)
     }
 
@@ -359,12 +303,7 @@ impl<'c> Builder<'c> {
         if vector.lanes() == 1 {
             return vector;
         }
-        self.op_with(
-            "llvm.extractelement",
-            &[vector, lane],
-            &[],
-            scalar_type(vector.dtype()),
-        )
+        self.op_with("llvm.extractelement", &[vector, lane], &[], scalar_type(vector.dtype()))
     }
 
     pub fn insert(&self, vector: Value<'c>, lane: Value<'c>, value: Value<'c>) -> Value<'c> {

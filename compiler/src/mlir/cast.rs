@@ -19,11 +19,7 @@ impl<'c> Builder<'c> {
             return self.cast(self.widen_half(x), to);
         } else if to.is_half() {
             assert_eq!(from, DType::F32, "a 16-bit float is made from an f32 only");
-            return if to == DType::F16 {
-                self.narrow_to_f16(x)
-            } else {
-                self.narrow_to_bf16(x)
-            };
+            return if to == DType::F16 { self.narrow_to_f16(x) } else { self.narrow_to_bf16(x) };
         } else if to == DType::Bool {
             return self.compare(Compare::Ne, x, self.int(x, 0));
         }
@@ -64,11 +60,7 @@ impl<'c> Builder<'c> {
     /// A float as an integer. A lane that is out of range must not be used.
     pub fn truncate_in_range(&self, x: Value<'c>, to: DType) -> Value<'c> {
         let wide = if to.bits() < 32 { DType::I32 } else { to };
-        let name = if wide.is_signed() {
-            "arith.fptosi"
-        } else {
-            "arith.fptoui"
-        };
+        let name = if wide.is_signed() { "arith.fptosi" } else { "arith.fptoui" };
         self.cast(self.op_with(name, &[x], &[], x.with(wide)), to)
     }
 
@@ -85,11 +77,7 @@ impl<'c> Builder<'c> {
             return self.on_host(Arithmetic::F16ToF32, &[x], DType::F32);
         }
         let half = self.raw("llvm.bitcast", &[x.raw], &[], self.f16_type(x));
-        Value {
-            raw: self.raw("arith.extf", &[half], &[], self.ty(ty)),
-            ty,
-            constant: None,
-        }
+        Value { raw: self.raw("arith.extf", &[half], &[], self.ty(ty)), ty, constant: None }
     }
 
     fn narrow_to_f16(&self, x: Value<'c>) -> Value<'c> {
@@ -98,11 +86,7 @@ impl<'c> Builder<'c> {
         }
         let ty = x.with(DType::F16);
         let half = self.raw("arith.truncf", &[x.raw], &[], self.f16_type(x));
-        Value {
-            raw: self.raw("llvm.bitcast", &[half], &[], self.ty(ty)),
-            ty,
-            constant: None,
-        }
+        Value { raw: self.raw("llvm.bitcast", &[half], &[], self.ty(ty)), ty, constant: None }
     }
 
     /// Keeps the upper half, rounded to nearest even. A NaN is made quiet, so that it stays one.
@@ -112,9 +96,6 @@ impl<'c> Builder<'c> {
         let is_odd = with(Binary::And, with(Binary::Shr, bits, 16), 1);
         let rounded = self.binary(Binary::Add, with(Binary::Add, bits, 0x7fff), is_odd);
         let wide = self.select(self.is_nan(x), with(Binary::Or, bits, 1 << 22), rounded);
-        self.bitcast(
-            self.cast(with(Binary::Shr, wide, 16), DType::U16),
-            x.with(DType::BF16),
-        )
+        self.bitcast(self.cast(with(Binary::Shr, wide, 16), DType::U16), x.with(DType::BF16))
     }
 }

@@ -42,9 +42,7 @@ impl<'c> Emitter<'c, '_> {
     /// Defines `vars` as the parameters of `label`.
     fn receive(&mut self, label: Label<'c>, vars: &[Var]) {
         for var in vars {
-            let value = self
-                .builder
-                .add_parameter(label, self.types[var.0 as usize]);
+            let value = self.builder.add_parameter(label, self.types[var.0 as usize]);
             self.values[var.0 as usize] = Some(value);
         }
     }
@@ -73,29 +71,17 @@ impl<'c> Emitter<'c, '_> {
 
     fn inst(&mut self, inst: &Inst) {
         match &inst.op {
-            Op::If {
-                condition,
-                then,
-                otherwise,
-                rare,
-            } => {
+            Op::If { condition, then, otherwise, rare } => {
                 self.control(&inst.results, |this, first, after| {
                     let second = this.builder.new_block();
-                    this.builder
-                        .branch(this.get(*condition), (first, &[]), (second, &[]), *rare);
+                    this.builder.branch(this.get(*condition), (first, &[]), (second, &[]), *rare);
                     for (label, block) in [(first, then), (second, otherwise)] {
                         let results = this.block(label, block);
                         this.builder.jump(after, &results);
                     }
                 });
             }
-            Op::For {
-                start,
-                end,
-                step,
-                initial,
-                body,
-            } => {
+            Op::For { start, end, step, initial, body } => {
                 let [start, end, step] = [start, end, step].map(|&var| self.get(var));
                 self.control(&inst.results, |this, head, after| {
                     let go_on = |builder: &Builder<'c>, counter, carried: &[Value<'c>]| {
@@ -115,28 +101,16 @@ impl<'c> Emitter<'c, '_> {
                 this.receive(head, &body.params);
                 let results = this.block(head, body);
                 let (again, carried) = results.split_last().expect("a loop yields its condition");
-                this.builder
-                    .branch(*again, (head, carried), (after, carried), false);
+                this.builder.branch(*again, (head, carried), (after, carried), false);
             }),
             Op::ReturnIf { condition, exit } => self.control(&[], |this, leave, after| {
-                this.builder
-                    .branch(this.get(*condition), (leave, &[]), (after, &[]), true);
+                this.builder.branch(this.get(*condition), (leave, &[]), (after, &[]), true);
                 this.returning(leave, exit);
             }),
-            Op::Store {
-                address,
-                value,
-                mask,
-            } => {
-                self.builder
-                    .store(self.get(*address), self.get(*value), self.mask(*mask));
+            Op::Store { address, value, mask } => {
+                self.builder.store(self.get(*address), self.get(*value), self.mask(*mask));
             }
-            Op::Scatter {
-                base,
-                offsets,
-                value,
-                mask,
-            } => {
+            Op::Scatter { base, offsets, value, mask } => {
                 let [base, offsets, value] = [base, offsets, value].map(|&var| self.get(var));
                 self.builder.scatter(base, offsets, value, self.mask(*mask));
             }
@@ -145,22 +119,13 @@ impl<'c> Emitter<'c, '_> {
             Op::Load { address, mask } => self.define(inst, |this, ty| {
                 this.builder.load(this.get(*address), this.mask(*mask), ty)
             }),
-            Op::Gather {
-                base,
-                offsets,
-                mask,
-            } => self.define(inst, |this, ty| {
-                this.builder
-                    .gather(this.get(*base), this.get(*offsets), this.mask(*mask), ty)
+            Op::Gather { base, offsets, mask } => self.define(inst, |this, ty| {
+                this.builder.gather(this.get(*base), this.get(*offsets), this.mask(*mask), ty)
             }),
             Op::Stack(bytes) => self.define(inst, |this, _| this.builder.stack(*bytes)),
-            Op::Call {
-                function,
-                arguments,
-            } => self.define(inst, |this, ty| {
+            Op::Call { function, arguments } => self.define(inst, |this, ty| {
                 let callee = [("callee", this.symbol(&function_name(*function)))];
-                this.builder
-                    .call("llvm.call", &callee, &this.get_all(arguments), ty)
+                this.builder.call("llvm.call", &callee, &this.get_all(arguments), ty)
             }),
             Op::CallAddress { address, arguments } => self.define(inst, |this, ty| {
                 let operands = this.get_all(&[&[*address], &arguments[..]].concat());
@@ -184,12 +149,7 @@ impl<'c> Emitter<'c, '_> {
     /// A counter never wraps, and LLVM simplifies addresses better for knowing it.
     fn step(&self, counter: Value<'c>, step: Value<'c>) -> Value<'c> {
         let flags = parsed_attribute(self.builder.context, "#arith.overflow<nsw>");
-        self.builder.op_with(
-            "arith.addi",
-            &[counter, step],
-            &[("overflowFlags", flags)],
-            step.ty,
-        )
+        self.builder.op_with("arith.addi", &[counter, step], &[("overflowFlags", flags)], step.ty)
     }
 
     fn symbol(&self, name: &str) -> Attribute<'c> {
@@ -198,8 +158,7 @@ impl<'c> Emitter<'c, '_> {
 
     fn address_of(&self, name: &str) -> Value<'c> {
         let symbol = [("global_name", self.symbol(name))];
-        self.builder
-            .op_with("llvm.mlir.addressof", &[], &symbol, Type::Address)
+        self.builder.op_with("llvm.mlir.addressof", &[], &symbol, Type::Address)
     }
 
     fn pure(&self, pure: &Pure) -> Value<'c> {
@@ -221,24 +180,13 @@ impl<'c> Emitter<'c, '_> {
             Pure::Insert(vector, lane, x) => builder.insert(get(vector), get(lane), get(x)),
             Pure::Any(mask) if get(mask).lanes() == 1 => get(mask),
             Pure::Any(mask) => {
-                let kind = [(
-                    "kind",
-                    parsed_attribute(builder.context, "#vector.kind<or>"),
-                )];
-                builder.op_with(
-                    "vector.reduction",
-                    &[get(mask)],
-                    &kind,
-                    scalar_type(DType::Bool),
-                )
+                let kind = [("kind", parsed_attribute(builder.context, "#vector.kind<or>"))];
+                builder.op_with("vector.reduction", &[get(mask)], &kind, scalar_type(DType::Bool))
             }
             Pure::Offset(base, count, bytes) => builder.offset(get(base), get(count), bytes),
-            Pure::AddressBits(address) => builder.op_with(
-                "llvm.ptrtoint",
-                &[get(address)],
-                &[],
-                scalar_type(DType::U64),
-            ),
+            Pure::AddressBits(address) => {
+                builder.op_with("llvm.ptrtoint", &[get(address)], &[], scalar_type(DType::U64))
+            }
             Pure::TableAddress(table) => self.address_of(&table_name(table)),
             Pure::FunctionAddress(function) => self.address_of(&function_name(function)),
         }

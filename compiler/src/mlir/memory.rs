@@ -18,12 +18,7 @@ impl<'c> Builder<'c> {
             ("elem_type", TypeAttribute::new(unit).into()),
         ];
         let result = with_lanes(self.ty(Type::Address), count.lanes());
-        self.raw(
-            "llvm.getelementptr",
-            &[base.raw, count.raw],
-            &attributes,
-            result,
-        )
+        self.raw("llvm.getelementptr", &[base.raw, count.raw], &attributes, result)
     }
 
     fn byte_type(&self) -> ir::Type<'c> {
@@ -31,24 +26,13 @@ impl<'c> Builder<'c> {
     }
 
     pub fn offset(&self, base: Value<'c>, count: Value<'c>, bytes: usize) -> Value<'c> {
-        Value {
-            raw: self.addresses(base, count, bytes),
-            ty: Type::Address,
-            constant: None,
-        }
+        Value { raw: self.addresses(base, count, bytes), ty: Type::Address, constant: None }
     }
 
     /// MLIR's plain accesses take a 64-bit attribute, and its masked ones a 32-bit one.
     fn alignment(&self, ty: Type, attribute_bits: u32) -> [(&'static str, Attribute<'c>); 1] {
-        let bytes = if ty == Type::Address {
-            8
-        } else {
-            data_type(ty).0.bytes()
-        };
-        [(
-            "alignment",
-            integer_attribute(self.context, attribute_bits, bytes as i64),
-        )]
+        let bytes = if ty == Type::Address { 8 } else { data_type(ty).0.bytes() };
+        [("alignment", integer_attribute(self.context, attribute_bits, bytes as i64))]
     }
 
     pub fn load(&self, address: Value<'c>, mask: Option<Value<'c>>, ty: Type) -> Value<'c> {
@@ -56,12 +40,7 @@ impl<'c> Builder<'c> {
             return self.op_with("llvm.load", &[address], &self.alignment(ty, 64), ty);
         };
         let operands = [address, mask, self.zero(ty)];
-        self.op_with(
-            "llvm.intr.masked.load",
-            &operands,
-            &self.alignment(ty, 32),
-            ty,
-        )
+        self.op_with("llvm.intr.masked.load", &operands, &self.alignment(ty, 32), ty)
     }
 
     pub fn store(&self, address: Value<'c>, value: Value<'c>, mask: Option<Value<'c>>) {
@@ -70,16 +49,11 @@ impl<'c> Builder<'c> {
             return self.effect("llvm.store", &[value.raw, address.raw], &alignment);
         };
         let operands = [value.raw, address.raw, mask.raw];
-        self.effect(
-            "llvm.intr.masked.store",
-            &operands,
-            &self.alignment(value.ty, 32),
-        );
+        self.effect("llvm.intr.masked.store", &operands, &self.alignment(value.ty, 32));
     }
 
     fn mask_or_all(&self, mask: Option<Value<'c>>, lanes: usize) -> ir::Value<'c, 'c> {
-        mask.unwrap_or_else(|| self.constant(&vec![Scalar::from(true); lanes]))
-            .raw
+        mask.unwrap_or_else(|| self.constant(&vec![Scalar::from(true); lanes])).raw
     }
 
     pub fn gather(
@@ -90,23 +64,10 @@ impl<'c> Builder<'c> {
         ty: Type,
     ) -> Value<'c> {
         let addresses = self.addresses(base, offsets, data_type(ty).0.bytes());
-        let operands = [
-            addresses,
-            self.mask_or_all(mask, offsets.lanes()),
-            self.zero(ty).raw,
-        ];
+        let operands = [addresses, self.mask_or_all(mask, offsets.lanes()), self.zero(ty).raw];
         let alignment = self.alignment(ty, 32);
-        let raw = self.raw(
-            "llvm.intr.masked.gather",
-            &operands,
-            &alignment,
-            self.ty(ty),
-        );
-        Value {
-            raw,
-            ty,
-            constant: None,
-        }
+        let raw = self.raw("llvm.intr.masked.gather", &operands, &alignment, self.ty(ty));
+        Value { raw, ty, constant: None }
     }
 
     pub fn scatter(
@@ -117,16 +78,8 @@ impl<'c> Builder<'c> {
         mask: Option<Value<'c>>,
     ) {
         let addresses = self.addresses(base, offsets, value.dtype().bytes());
-        let operands = [
-            value.raw,
-            addresses,
-            self.mask_or_all(mask, offsets.lanes()),
-        ];
-        self.effect(
-            "llvm.intr.masked.scatter",
-            &operands,
-            &self.alignment(value.ty, 32),
-        );
+        let operands = [value.raw, addresses, self.mask_or_all(mask, offsets.lanes())];
+        self.effect("llvm.intr.masked.scatter", &operands, &self.alignment(value.ty, 32));
     }
 
     /// Fetches data, for reading, into every level of cache.
@@ -140,27 +93,15 @@ impl<'c> Builder<'c> {
         let resume = self.switch_to(self.entry);
         let attributes = [
             ("elem_type", TypeAttribute::new(self.byte_type()).into()),
-            (
-                "alignment",
-                integer_attribute(self.context, 64, if bytes >= 64 { 64 } else { 8 }),
-            ),
+            ("alignment", integer_attribute(self.context, 64, if bytes >= 64 { 64 } else { 8 })),
         ];
-        let address = self.op_with(
-            "llvm.alloca",
-            &[self.index(bytes)],
-            &attributes,
-            Type::Address,
-        );
+        let address = self.op_with("llvm.alloca", &[self.index(bytes)], &attributes, Type::Address);
         self.switch_to(resume);
         address
     }
 
     /// The address that is stored `offset` bytes into a structure.
     pub fn load_field(&self, structure: Value<'c>, offset: usize) -> Value<'c> {
-        self.load(
-            self.offset(structure, self.index(offset), 1),
-            None,
-            Type::Address,
-        )
+        self.load(self.offset(structure, self.index(offset), 1), None, Type::Address)
     }
 }

@@ -75,12 +75,7 @@ impl<'c> Builder<'c> {
             operands.push(self.constant(&[Scalar::from_int(DType::I32, CURRENT_ROUNDING)]));
         }
         let name = StringAttribute::new(self.context, &format!("llvm.x86.{name}"));
-        self.call(
-            "llvm.call_intrinsic",
-            &[("intrin", name.into())],
-            &operands,
-            ty,
-        )
+        self.call("llvm.call_intrinsic", &[("intrin", name.into())], &operands, ty)
     }
 }
 
@@ -90,9 +85,5 @@ fn width(vector: Value<'_>) -> usize {
 }
 
 fn precision(vector: Value<'_>) -> &'static str {
-    if vector.dtype() == DType::F32 {
-        "ps"
-    } else {
-        "pd"
-    }
+    if vector.dtype() == DType::F32 { "ps" } else { "pd" }
 }

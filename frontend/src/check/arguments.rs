@@ -22,10 +22,8 @@ fn by_name_only(
     position: usize,
 ) -> Diagnostic {
     let (name, given) = (&function.name, &arguments[position].value);
-    let mut error = Diagnostic::error(
-        given.span,
-        format!("`{name}` takes `{}` by name only", param.name),
-    );
+    let mut error =
+        Diagnostic::error(given.span, format!("`{name}` takes `{}` by name only", param.name));
     if matches!(&*name.text, "max" | "min") {
         error = error.help(format!(
             "to compare element by element, write `{name}imum({}, {given})`",
@@ -38,14 +36,9 @@ fn by_name_only(
             return error;
         }
     }
-    let before: String = arguments[..position]
-        .iter()
-        .map(|argument| format!("{argument}, "))
-        .collect();
-    error.help(format!(
-        "to give `{0}`, write `{name}({before}{0} = {given})`",
-        param.name
-    ))
+    let before: String =
+        arguments[..position].iter().map(|argument| format!("{argument}, ")).collect();
+    error.help(format!("to give `{0}`, write `{name}({before}{0} = {given})`", param.name))
 }
 
 impl<'a> Checker<'a> {
@@ -77,10 +70,8 @@ impl<'a> Checker<'a> {
                 return checker.fail(error.label(earlier, "it is first lent"));
             }
             taken.push((place.slot, span));
-            passed[position] = Some(Passed {
-                operand: checker.read_place(&place)?.at(span),
-                place: Some(place),
-            });
+            passed[position] =
+                Some(Passed { operand: checker.read_place(&place)?.at(span), place: Some(place) });
             Ok(())
         })?;
         read.map(|_| passed.into_iter().flatten().collect())
@@ -146,10 +137,7 @@ impl<'a> Checker<'a> {
             }
         };
         if place.selections.iter().any(Selection::gathers) {
-            return self.error(
-                value.span,
-                "elements picked by a tensor index cannot be lent",
-            );
+            return self.error(value.span, "elements picked by a tensor index cannot be lent");
         }
         Ok(place)
     }
@@ -165,10 +153,7 @@ impl<'a> Checker<'a> {
         let signature = || format!("it is `{}`", function.signature());
         let mut order = vec![None; params.len()];
         for (position, argument) in arguments.iter().enumerate() {
-            let at = argument
-                .name
-                .as_ref()
-                .map_or(argument.value.span, |name| name.span);
+            let at = argument.name.as_ref().map_or(argument.value.span, |name| name.span);
             let number = function
                 .param_for(position, argument)
                 .and_then(|found| params.iter().position(|param| std::ptr::eq(param, found)));
@@ -215,11 +200,8 @@ impl<'a> Checker<'a> {
             .find(|(param, position)| position.is_none() && param.default.is_none())
         {
             Some((param, _)) => self.fail(
-                Diagnostic::error(
-                    span,
-                    format!("`{name}` needs the argument `{}`", param.name),
-                )
-                .note(signature()),
+                Diagnostic::error(span, format!("`{name}` needs the argument `{}`", param.name))
+                    .note(signature()),
             ),
             None => Ok(order),
         }
@@ -233,10 +215,7 @@ impl<'a> Checker<'a> {
         let Some(default) = param.default.as_ref().filter(|_| passed.is_none()) else {
             return passed.map(|passed| passed.operand).ok_or(Reported);
         };
-        let context = Context {
-            library: default.span.is_library(),
-            ..Default::default()
-        };
+        let context = Context { library: default.span.is_library(), ..Default::default() };
         self.in_frame(context, self.span, |checker| checker.operand(default))
     }
 }

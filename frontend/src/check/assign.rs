@@ -84,38 +84,16 @@ impl<'a> Checker<'a> {
             "minimum" => (Binary::Min, "minimum"),
             _ => return None,
         };
-        let [
-            Argument {
-                name: None,
-                value: first,
-            },
-            Argument {
-                name: None,
-                value: second,
-            },
-        ] = &arguments[..]
+        let [Argument { name: None, value: first }, Argument { name: None, value: second }] =
+            &arguments[..]
         else {
             return None;
         };
         let is_ours = qualifier.is_some() || self.items.find(Namespace::Function, symbol).is_none();
-        let written = place
-            .root()
-            .filter(|_| is_ours)
-            .map(|_| place.to_string())?;
+        let written = place.root().filter(|_| is_ours).map(|_| place.to_string())?;
         let is_place = |expr: &Expr| expr.root().is_some() && expr.to_string() == written;
-        let term = if is_place(first) {
-            second
-        } else {
-            is_place(second).then_some(first)?
-        };
-        Some((
-            Some(Combine {
-                op,
-                kinds: Kinds::NUMBER,
-                symbol,
-            }),
-            term,
-        ))
+        let term = if is_place(first) { second } else { is_place(second).then_some(first)? };
+        Some((Some(Combine { op, kinds: Kinds::NUMBER, symbol }), term))
     }
 
     fn assign(
@@ -150,9 +128,9 @@ impl<'a> Checker<'a> {
         self.at(span);
         let holder = self.holder(&place).clone();
         let new = match (&holder, combine) {
-            (&Value::Tensor(tensor), _) => self
-                .write(tensor, &place.selections, mask, combine, right)?
-                .into(),
+            (&Value::Tensor(tensor), _) => {
+                self.write(tensor, &place.selections, mask, combine, right)?.into()
+            }
             (_, None) => self.settle_like(right, &holder, "the variable and its new value")?,
             (_, Some(_)) => return self.expected(target.span, "a tensor or a scalar", &holder),
         };
@@ -173,18 +151,13 @@ impl<'a> Checker<'a> {
             Role::Mutable | Role::Lent if place.slot >= self.surroundings.frozen => {
                 return Ok(place);
             }
-            Role::Mutable | Role::Lent => (
-                "is declared outside the index notation",
-                "write a `for` loop".into(),
-            ),
-            Role::Captured => (
-                "is declared outside the closure",
-                "give the new value as the result".into(),
-            ),
-            Role::Immutable => (
-                "is not mutable",
-                format!("declare it with `let mut {name}`"),
-            ),
+            Role::Mutable | Role::Lent => {
+                ("is declared outside the index notation", "write a `for` loop".into())
+            }
+            Role::Captured => {
+                ("is declared outside the closure", "give the new value as the result".into())
+            }
+            Role::Immutable => ("is not mutable", format!("declare it with `let mut {name}`")),
             Role::Parameter => (
                 "is a parameter that is not `&mut`",
                 format!(
@@ -193,17 +166,12 @@ impl<'a> Checker<'a> {
                 ),
             ),
             Role::Size => ("is a size", "copy it to a `let mut` variable".into()),
-            Role::Counter | Role::Free(_) => (
-                "is a loop or index variable",
-                "copy it to a `let mut` variable".into(),
-            ),
+            Role::Counter | Role::Free(_) => {
+                ("is a loop or index variable", "copy it to a `let mut` variable".into())
+            }
         };
         let error = Diagnostic::error(name.span, format!("cannot change `{name}`, which {reason}"));
-        self.fail(
-            error
-                .label(span, format!("`{name}` is declared"))
-                .help(help),
-        )
+        self.fail(error.label(span, format!("`{name}` is declared")).help(help))
     }
 
     /// The place that `expr` names, which can be written to.
@@ -216,10 +184,7 @@ impl<'a> Checker<'a> {
 
     fn masked_place(&mut self, expr: &'a Expr) -> Checked<(Place, Option<Tensor>)> {
         match &expr.kind {
-            ExprKind::Name(Path {
-                qualifier: None,
-                name,
-            }) => Ok((self.writable(name)?, None)),
+            ExprKind::Name(Path { qualifier: None, name }) => Ok((self.writable(name)?, None)),
             ExprKind::Field(base, name) => {
                 let mut place = self.place(base)?;
                 let holder = self.holder(&place).clone();
@@ -238,10 +203,7 @@ impl<'a> Checker<'a> {
                 }
                 Ok((place, None))
             }
-            _ => self.error(
-                expr.span,
-                "only a variable, or a part of one, can be changed",
-            ),
+            _ => self.error(expr.span, "only a variable, or a part of one, can be changed"),
         }
     }
 
@@ -257,11 +219,7 @@ impl<'a> Checker<'a> {
         let ty = target.ty;
         let mut is_shift = false;
         if let Some(Combine { op, kinds, symbol }) = combine {
-            self.common_type(
-                &[Value::from(target).at(self.span)],
-                kinds,
-                &format!("`{symbol}`"),
-            )?;
+            self.common_type(&[Value::from(target).at(self.span)], kinds, &format!("`{symbol}`"))?;
             is_shift = matches!(op, Binary::Shl | Binary::Shr);
         }
         let right = if is_shift {
@@ -282,8 +240,7 @@ impl<'a> Checker<'a> {
             );
         }
         self.require_broadcast(right, &shape)?;
-        mask.iter()
-            .try_for_each(|&mask| self.require_broadcast(mask, &shape))?;
+        mask.iter().try_for_each(|&mask| self.require_broadcast(mask, &shape))?;
 
         let distinct = !selections.iter().any(Selection::gathers);
         // An accumulation is kept as one where iterations or points may meet, or it could be in place.
@@ -323,15 +280,9 @@ impl<'a> Checker<'a> {
         let point = self.builder.open_nest(&shape);
         let position = self.locate(selections, &point);
         let new = element(self, &point, &position);
-        let mut results: Vec<_> = position
-            .iter()
-            .map(|index| self.builder.index(index))
-            .collect();
+        let mut results: Vec<_> = position.iter().map(|index| self.builder.index(index)).collect();
         results.push(new);
-        let nest = Nest {
-            extents: shape,
-            region: self.builder.close(results),
-        };
+        let nest = Nest { extents: shape, region: self.builder.close(results) };
         Ok(Tensor {
             id: self.builder.update(Update {
                 target: target.id,

@@ -24,11 +24,9 @@ impl<'a> Checker<'a> {
             ExprKind::Block(block) => {
                 return self.deeper(expr.span, |checker| checker.block(block, returns));
             }
-            ExprKind::If {
-                condition,
-                then,
-                otherwise,
-            } => return self.conditional(condition, then, otherwise.as_deref(), returns),
+            ExprKind::If { condition, then, otherwise } => {
+                return self.conditional(condition, then, otherwise.as_deref(), returns);
+            }
             ExprKind::Loop(looped) => {
                 self.deeper(expr.span, |checker| checker.looped(looped, expr))?
             }
@@ -44,11 +42,7 @@ impl<'a> Checker<'a> {
     }
 
     fn conclude(&mut self, operand: Operand<'a>, returns: bool) -> Checked<Value<'a>> {
-        if returns {
-            self.leave(0, Jump::Return, Some(operand))
-        } else {
-            Ok(operand.value)
-        }
+        if returns { self.leave(0, Jump::Return, Some(operand)) } else { Ok(operand.value) }
     }
 
     pub fn block(&mut self, block: &'a Block, returns: bool) -> Checked<Value<'a>> {
@@ -62,12 +56,7 @@ impl<'a> Checker<'a> {
             let rest = |checker: &mut Self| checker.statements(block, number + 1, returns);
             // After `if c { ..; return }` the rest is the other side, and knows that `c` is false.
             if let Statement::Expr(Expr {
-                kind:
-                    ExprKind::If {
-                        condition,
-                        then,
-                        otherwise: None,
-                    },
+                kind: ExprKind::If { condition, then, otherwise: None },
                 ..
             }) = statement
                 && then.always_jumps()
@@ -77,11 +66,7 @@ impl<'a> Checker<'a> {
                     continue;
                 };
                 let side = |checker: &mut Self, taken| {
-                    if taken {
-                        checker.block(then, false)
-                    } else {
-                        rest(checker)
-                    }
+                    if taken { checker.block(then, false) } else { rest(checker) }
                 };
                 return self.branch(condition, [then.span, value_span(block)], side);
             }
@@ -125,10 +110,7 @@ impl<'a> Checker<'a> {
         if matches!(expr.kind, ExprKind::If { .. } | ExprKind::Block(_)) {
             let error = Diagnostic::error(
                 expr.span,
-                format!(
-                    "this statement gives {}, which is lost",
-                    self.describe(value)
-                ),
+                format!("this statement gives {}, which is lost", self.describe(value)),
             );
             return self.fail(error.help("to go on computing with it, put it in parentheses"));
         }
@@ -155,10 +137,9 @@ impl<'a> Checker<'a> {
                     .items
                     .find(Namespace::Function, &path.name.text)
                     .is_some_and(|item| match &self.items.all[item] {
-                        Item::Function(function) => function
-                            .params
-                            .iter()
-                            .any(|param| param.passing == Passing::Lent),
+                        Item::Function(function) => {
+                            function.params.iter().any(|param| param.passing == Passing::Lent)
+                        }
                         _ => true,
                     }),
                 kind => matches!(kind, ExprKind::Lend(_) | ExprKind::Assign { .. }),
@@ -173,10 +154,7 @@ impl<'a> Checker<'a> {
         ty: Option<&'a Type>,
         value: &'a Expr,
     ) -> Checked<bool> {
-        let (operand, layout) = (
-            self.flow(value, false),
-            ty.map(|ty| self.layout(ty)).transpose(),
-        );
+        let (operand, layout) = (self.flow(value, false), ty.map(|ty| self.layout(ty)).transpose());
         let checked = match (operand, layout) {
             (Ok(Value::Never), _) => return Ok(true),
             (Ok(operand), Ok(Some(layout))) => {
@@ -202,17 +180,8 @@ impl<'a> Checker<'a> {
                     _ if *mutable => self.settle(value, span),
                     _ => self.keep(name, value, span),
                 };
-                let role = if *mutable {
-                    Role::Mutable
-                } else {
-                    Role::Immutable
-                };
-                self.declare(
-                    &name.text,
-                    name.span,
-                    kept.clone().unwrap_or(Value::Error),
-                    role,
-                );
+                let role = if *mutable { Role::Mutable } else { Role::Immutable };
+                self.declare(&name.text, name.span, kept.clone().unwrap_or(Value::Error), role);
                 kept.map(drop)
             }
             (Pattern::Tuple { items, .. }, Value::Tuple(group))
@@ -225,9 +194,7 @@ impl<'a> Checker<'a> {
                 .map(drop)
             }
             (Pattern::Tuple { items, .. }, _) => {
-                self.all(items, |checker, item| {
-                    checker.bind_pattern(item, Value::Error, span)
-                })?;
+                self.all(items, |checker, item| checker.bind_pattern(item, Value::Error, span))?;
                 match value {
                     Value::Error => Err(Reported),
                     _ => self.expected(
@@ -271,9 +238,7 @@ impl<'a> Checker<'a> {
     }
 
     fn has_non_integers(&self, list: &Value<'a>) -> bool {
-        list.tensors()
-            .iter()
-            .any(|tensor| !self.infer.kinds(tensor.ty).is_within(Kinds::INTEGER))
+        list.tensors().iter().any(|tensor| !self.infer.kinds(tensor.ty).is_within(Kinds::INTEGER))
     }
 
     /// The scalar `bool` that `what` tests.
@@ -304,10 +269,7 @@ impl<'a> Checker<'a> {
                 if !value.is_unit() && !matches!(value, Value::Never) {
                     let error = Diagnostic::error(
                         value_span(then),
-                        format!(
-                            "an `if` with no `else` cannot give {}",
-                            checker.describe(&value)
-                        ),
+                        format!("an `if` with no `else` cannot give {}", checker.describe(&value)),
                     );
                     return checker.fail(
                         error.help("add an `else`, or write `return ..;` to leave the function"),
@@ -320,10 +282,7 @@ impl<'a> Checker<'a> {
             }
         };
         let other_span = match otherwise {
-            Some(Expr {
-                kind: ExprKind::Block(block),
-                ..
-            }) => value_span(block),
+            Some(Expr { kind: ExprKind::Block(block), .. }) => value_span(block),
             _ => otherwise.map_or(then.span, |otherwise| otherwise.span),
         };
         match self.test(condition, "`if`") {

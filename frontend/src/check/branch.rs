@@ -34,12 +34,8 @@ impl<'a> Checker<'a> {
         let then = self.side(condition, true, spans[0], None, &mut side);
         let otherwise = self.side(condition, false, spans[1], Some(&then), &mut side);
         self.at(span);
-        let slots: BTreeSet<usize> = then
-            .changes
-            .keys()
-            .chain(otherwise.changes.keys())
-            .copied()
-            .collect();
+        let slots: BTreeSet<usize> =
+            then.changes.keys().chain(otherwise.changes.keys()).copied().collect();
         let mut pairs = vec![[then.value?, otherwise.value?]];
         for slot in &slots {
             pairs.push(
@@ -54,13 +50,10 @@ impl<'a> Checker<'a> {
                 }
             }
         }
-        let ids: Vec<_> = pairs
-            .iter()
-            .flat_map(|[a, b]| a.ids().into_iter().zip(b.ids()))
-            .collect();
-        let mut merged = self
-            .merge(condition, [then.region, otherwise.region], &ids, first)
-            .into_iter();
+        let ids: Vec<_> =
+            pairs.iter().flat_map(|[a, b]| a.ids().into_iter().zip(b.ids())).collect();
+        let mut merged =
+            self.merge(condition, [then.region, otherwise.region], &ids, first).into_iter();
         let value = pairs[0][0].with_ids(&mut merged);
         for (&slot, [like, _]) in slots.iter().zip(&pairs[1..]) {
             self.set_slot(slot, like.with_ids(&mut merged));
@@ -76,11 +69,8 @@ impl<'a> Checker<'a> {
         other: Option<&Side<'a>>,
         check: &mut impl FnMut(&mut Self, bool) -> Checked<Value<'a>>,
     ) -> Side<'a> {
-        let (mark, outside, first) = (
-            self.journal.len(),
-            self.slots.len(),
-            self.builder.value_count(),
-        );
+        let (mark, outside, first) =
+            (self.journal.len(), self.slots.len(), self.builder.value_count());
         self.builder.open_branch(condition, truth);
         let value = self.deeper(span, |checker| check(checker, truth));
         let mut changes = self.undo(mark, outside);
@@ -100,18 +90,9 @@ impl<'a> Checker<'a> {
                     "the results",
                 )?;
             }
-            align(
-                self,
-                value,
-                other.and_then(|other| other.value.as_ref().ok()),
-                SIDES,
-            )
+            align(self, value, other.and_then(|other| other.value.as_ref().ok()), SIDES)
         });
-        Side {
-            value,
-            changes,
-            region: self.builder.close(Vec::new()),
-        }
+        Side { value, changes, region: self.builder.close(Vec::new()) }
     }
 
     /// Emits the `If`, and gives one value for each pair. Scalars that neither side computes are selected.
@@ -129,9 +110,7 @@ impl<'a> Checker<'a> {
                 Some(constant) => Some(self.builder.constant(constant)),
                 None => ((id.0 as usize) < first).then_some(id),
             });
-            let Some((a, b)) = a
-                .zip(b)
-                .filter(|&(a, b)| a == b || self.builder.ty(a).is_scalar())
+            let Some((a, b)) = a.zip(b).filter(|&(a, b)| a == b || self.builder.ty(a).is_scalar())
             else {
                 yielded.push(pair);
                 continue;
@@ -142,20 +121,12 @@ impl<'a> Checker<'a> {
             };
             merged.insert(pair, selected);
         }
-        let does_work = |region: &Region| {
-            region
-                .body
-                .iter()
-                .any(|inst| !matches!(inst.op, Op::Const(_)))
-        };
+        let does_work =
+            |region: &Region| region.body.iter().any(|inst| !matches!(inst.op, Op::Const(_)));
         if !yielded.is_empty() || regions.iter().any(does_work) {
             (regions[0].results, regions[1].results) = yielded.iter().copied().unzip();
             let [then, otherwise] = regions;
-            merged.extend(
-                yielded
-                    .into_iter()
-                    .zip(self.builder.branch(condition, then, otherwise)),
-            );
+            merged.extend(yielded.into_iter().zip(self.builder.branch(condition, then, otherwise)));
         }
         pairs.iter().map(|pair| merged[pair]).collect()
     }
@@ -165,9 +136,8 @@ impl<'a> Checker<'a> {
         self.export_shapes(like, first, self.span, SHAPE_RULE)?;
         let zeros = like.ids().into_iter().map(|id| {
             let kir::Type { dtype, shape } = self.builder.ty(id).clone();
-            self.builder.build_with(&shape, |builder, _| {
-                builder.constant(Scalar::from_int(dtype, 0))
-            })
+            self.builder
+                .build_with(&shape, |builder, _| builder.constant(Scalar::from_int(dtype, 0)))
         });
         Ok(like.with_ids(&mut zeros.collect::<Vec<_>>().into_iter()))
     }
@@ -182,9 +152,7 @@ impl<'a> Checker<'a> {
         if self.in_library() {
             return side(self, truth);
         }
-        let dead = self
-            .dead_branch(|checker| side(checker, !truth))
-            .unwrap_or(Value::Never);
+        let dead = self.dead_branch(|checker| side(checker, !truth)).unwrap_or(Value::Never);
         let live = side(self, truth)?;
         self.share_types(live, &dead, spans[usize::from(!truth)])
     }
@@ -196,10 +164,8 @@ impl<'a> Checker<'a> {
     ) -> Checked<Value<'a>> {
         let (mark, outside) = (self.journal.len(), self.slots.len());
         self.builder.open();
-        let value = self.surrounded(
-            |surroundings| surroundings.dead = true,
-            |checker| checker.scoped(check),
-        );
+        let value = self
+            .surrounded(|surroundings| surroundings.dead = true, |checker| checker.scoped(check));
         self.undo(mark, outside);
         self.builder.close(Vec::new());
         value
@@ -216,17 +182,13 @@ impl<'a> Checker<'a> {
             }
             (Value::Tuple(_), _) | (_, Value::Tuple(_)) => self.error(
                 span,
-                format!(
-                    "{SIDES} differ: {} and {}",
-                    self.describe(dead),
-                    self.describe(&live)
-                ),
+                format!("{SIDES} differ: {} and {}", self.describe(dead), self.describe(&live)),
             ),
             _ => match dead.ty() {
                 Some(ty) => Ok(self.tensor_as(&live.at(span), ty)?.into()),
-                None if dead.has_float_literal() => Ok(self
-                    .tensor(&live.at(span), Kinds::FLOAT, "the other side")?
-                    .into()),
+                None if dead.has_float_literal() => {
+                    Ok(self.tensor(&live.at(span), Kinds::FLOAT, "the other side")?.into())
+                }
                 None => Ok(live),
             },
         }

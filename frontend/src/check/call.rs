@@ -46,10 +46,7 @@ fn definitions(name: &str, from_inside: bool) -> Vec<&'static Function> {
         Item::Function(function) => Some(function),
         _ => None,
     };
-    library::lookup(name, from_inside)
-        .iter()
-        .filter_map(function)
-        .collect()
+    library::lookup(name, from_inside).iter().filter_map(function).collect()
 }
 
 impl<'a> Checker<'a> {
@@ -79,17 +76,14 @@ impl<'a> Checker<'a> {
             }
             Callee::Library(overloads) => overloads[0],
             Callee::Closure(closure) => {
-                let operands = self.all(arguments, |checker, argument| {
-                    checker.operand(&argument.value)
-                })?;
+                let operands =
+                    self.all(arguments, |checker, argument| checker.operand(&argument.value))?;
                 self.at(span);
                 return self.apply(closure, &operands, span);
             }
         };
-        let (passed, order) = (
-            self.arguments(function, arguments),
-            self.match_arguments(function, arguments, span),
-        );
+        let (passed, order) =
+            (self.arguments(function, arguments), self.match_arguments(function, arguments, span));
         let (passed, order) = (passed?, order?);
         let passed: Vec<_> = order
             .into_iter()
@@ -99,10 +93,10 @@ impl<'a> Checker<'a> {
         match &callee {
             Callee::Library(overloads) => self.call_overloaded(overloads, passed, span),
             Callee::Intrinsic(_) | Callee::Extern(_) => {
-                let operands = self.all(
-                    function.params.iter().zip(passed),
-                    |checker, (param, passed)| checker.or_default(param, passed),
-                )?;
+                let operands = self
+                    .all(function.params.iter().zip(passed), |checker, (param, passed)| {
+                        checker.or_default(param, passed)
+                    })?;
                 match callee {
                     Callee::Extern(_) => self.call_extern(function, &operands),
                     _ => self.intrinsic(&function.name.text, &operands),
@@ -119,9 +113,11 @@ impl<'a> Checker<'a> {
             Some(qualifier) if qualifier.text != "std" => {
                 let error =
                     Diagnostic::error(qualifier.span, format!("`{qualifier}` has no functions"));
-                return self.fail(error.help(format!(
-                    "write `{name}(..)`, or `std::{name}(..)` for the library's"
-                )));
+                return self.fail(
+                    error.help(format!(
+                        "write `{name}(..)`, or `std::{name}(..)` for the library's"
+                    )),
+                );
             }
             None if !inside => match self.usable_item(Namespace::Function, &name.text)? {
                 Some(Item::Function(function)) => return Ok(Some(Callee::User(function))),
@@ -130,10 +126,7 @@ impl<'a> Checker<'a> {
             },
             _ => {}
         }
-        match library::lookup(&name.text, inside)
-            .first()
-            .map(library::Entry::item)
-        {
+        match library::lookup(&name.text, inside).first().map(library::Entry::item) {
             Some(Item::Extern(function)) => return Ok(Some(Callee::Intrinsic(function))),
             Some(Item::Function(_)) => {
                 return Ok(Some(Callee::Library(definitions(&name.text, inside))));
@@ -141,10 +134,7 @@ impl<'a> Checker<'a> {
             _ if matches!(&*name.text, "print" | "assert") => return Ok(None),
             _ => {}
         }
-        match self
-            .binding(&name.text)
-            .map(|binding| self.holder(&binding.place))
-        {
+        match self.binding(&name.text).map(|binding| self.holder(&binding.place)) {
             Some(Value::Closure(closure)) => Ok(Some(Callee::Closure(closure.clone()))),
             Some(Value::Error) => Err(Reported),
             _ if self.items.incomplete => self.fail_silently(),
@@ -153,17 +143,15 @@ impl<'a> Checker<'a> {
                     Diagnostic::error(path.span(), format!("cannot find the function `{path}`"));
                 let error = match OTHER_NAMES.iter().find(|(other, _)| *other == name.text) {
                     Some((_, ours)) => error.help(format!("here it is called `{ours}`")),
-                    None if variable.is_some() => error.help(format!(
-                        "`{name}` is a variable; index it with `{name}[..]`"
-                    )),
+                    None if variable.is_some() => {
+                        error.help(format!("`{name}` is a variable; index it with `{name}[..]`"))
+                    }
                     None if Element::named(&name.text).is_some() => {
                         error.help(format!("a cast is written `.. as {name}`"))
                     }
                     None => error.suggest(
                         &name.text,
-                        self.items
-                            .names(Namespace::Function)
-                            .chain(library::public_names()),
+                        self.items.names(Namespace::Function).chain(library::public_names()),
                     ),
                 };
                 self.fail(error)
@@ -173,12 +161,7 @@ impl<'a> Checker<'a> {
 
     /// Calls a function that is written in the library.
     pub fn call_library(&mut self, name: &str, operands: Vec<Operand<'a>>) -> Checked<Value<'a>> {
-        let passed = operands.into_iter().map(|operand| {
-            Some(Passed {
-                operand,
-                place: None,
-            })
-        });
+        let passed = operands.into_iter().map(|operand| Some(Passed { operand, place: None }));
         self.call_overloaded(&definitions(name, true), passed.collect(), self.span)
     }
 
@@ -189,11 +172,8 @@ impl<'a> Checker<'a> {
         span: Span,
     ) -> Checked<Value<'a>> {
         if overloads[0].elementwise {
-            let operands: Vec<_> = passed
-                .into_iter()
-                .flatten()
-                .map(|passed| passed.operand)
-                .collect();
+            let operands: Vec<_> =
+                passed.into_iter().flatten().map(|passed| passed.operand).collect();
             return self.call_per_element(overloads, &operands, span);
         }
         if overloads.len() > 1 {
@@ -214,11 +194,7 @@ impl<'a> Checker<'a> {
         operands: &[Operand<'a>],
         span: Span,
     ) -> Checked<Value<'a>> {
-        let kinds = if overloads[0].is_kernel() {
-            Kinds::FLOAT
-        } else {
-            Kinds::NUMBER
-        };
+        let kinds = if overloads[0].is_kernel() { Kinds::FLOAT } else { Kinds::NUMBER };
         let tensors = self.alike(operands, kinds, &format!("`{}`", overloads[0].name))?;
         let (shape, ty) = (self.joint_shape_of(&tensors)?, tensors[0].ty);
         let wide = self.wide_type(ty);
@@ -253,13 +229,9 @@ fn choose_overload<'a>(overloads: &[&'a Function], passed: &[Option<Passed<'a>>]
     let takes = |function: &&&'a Function| match typed
         .map(|(position, ty)| (&function.params[position].ty, ty))
     {
-        Some((
-            Some(Type {
-                kind: TypeKind::Named { name, .. },
-                ..
-            }),
-            Ty::Known(element),
-        )) => name.text == element.name(),
+        Some((Some(Type { kind: TypeKind::Named { name, .. }, .. }), Ty::Known(element))) => {
+            name.text == element.name()
+        }
         _ => false,
     };
     overloads.iter().find(takes).unwrap_or(&overloads[0])

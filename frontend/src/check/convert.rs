@@ -46,11 +46,7 @@ impl<'a> Checker<'a> {
 
     /// The type that `ty` is computed with: `f32` for a half.
     pub fn wide_type(&mut self, ty: Ty) -> Ty {
-        if self.dtype(ty).is_half() {
-            Ty::Known(Element::F32)
-        } else {
-            ty
-        }
+        if self.dtype(ty).is_half() { Ty::Known(Element::F32) } else { ty }
     }
 
     /// The type that `operands` are to share, which `what` needs to be one of `kinds`.
@@ -60,9 +56,7 @@ impl<'a> Checker<'a> {
         kinds: Kinds,
         what: &str,
     ) -> Checked<Ty> {
-        let typed = operands
-            .iter()
-            .find_map(|operand| Some((operand.value.ty()?, operand)));
+        let typed = operands.iter().find_map(|operand| Some((operand.value.ty()?, operand)));
         let Some((ty, operand)) = typed else {
             let span = operands.first().map_or(self.span, |operand| operand.span);
             return Ok(self.open_type(span, kinds, false));
@@ -70,10 +64,8 @@ impl<'a> Checker<'a> {
         if self.infer.restrict(ty, kinds) {
             return Ok(ty);
         }
-        let message = format!(
-            "{what} takes {kinds}, but this is {}",
-            self.describe(&operand.value)
-        );
+        let message =
+            format!("{what} takes {kinds}, but this is {}", self.describe(&operand.value));
         let help = match kinds {
             Kinds::BOOL => "compare it, as in `.. != 0`".into(),
             _ => format!("cast it: `.. as {}`", kinds.typical()),
@@ -90,10 +82,7 @@ impl<'a> Checker<'a> {
     ) -> Checked<Vec<Tensor>> {
         let ty = self.common_type(operands, kinds, what)?;
         // Narrowing first spares a wrong guess at an integer literal that comes before.
-        if operands
-            .iter()
-            .any(|operand| operand.value.has_float_literal())
-        {
+        if operands.iter().any(|operand| operand.value.has_float_literal()) {
             self.infer.restrict(ty, Kinds::FLOAT);
         }
         self.all(operands, |checker, operand| checker.tensor_as(operand, ty))
@@ -127,12 +116,11 @@ impl<'a> Checker<'a> {
                 return Ok(self.cast(*tensor, ty));
             }
             Value::List(group) => return self.list_as(group, ty, operand.span),
-            Value::Size(
-                size @ Size {
-                    amount: Amount::Symbolic(_),
-                    ..
-                },
-            ) if self.infer.restrict(ty, Kinds::NUMBER) => self.size_as(size, ty, operand.span)?,
+            Value::Size(size @ Size { amount: Amount::Symbolic(_), .. })
+                if self.infer.restrict(ty, Kinds::NUMBER) =>
+            {
+                self.size_as(size, ty, operand.span)?
+            }
             Value::Never | Value::Error => return Err(Reported),
             value => {
                 let constant = self.literal_as(value, ty, operand.span)?;
@@ -221,11 +209,7 @@ impl<'a> Checker<'a> {
         }
         self.error(
             operand.span,
-            format!(
-                "{what} differ: {} and {}",
-                self.describe(like),
-                self.describe(&operand.value)
-            ),
+            format!("{what} differ: {} and {}", self.describe(like), self.describe(&operand.value)),
         )
     }
 

@@ -42,9 +42,8 @@ impl<'a> Checker<'a> {
     /// Declares the parameters and sizes, and gives the slots of the `&mut` parameters.
     fn enter_kernel(&mut self, function: &'a Function) -> Checked<Vec<usize>> {
         let mut unknowns = Unknowns::of_signature(&function.params);
-        let mut layouts = self.all(&function.params, |checker, param| {
-            checker.param_layout(param, &mut unknowns)
-        })?;
+        let mut layouts = self
+            .all(&function.params, |checker, param| checker.param_layout(param, &mut unknowns))?;
         let mut axes = Vec::new();
         let mut lent = vec![None; layouts.len()];
         for ((param, layout), lent) in function.params.iter().zip(&mut layouts).zip(&mut lent) {
@@ -60,12 +59,8 @@ impl<'a> Checker<'a> {
         let sources = self.solve_arguments(&mut unknowns, axes.iter().flatten())?;
         self.name_sizes(&unknowns, &sources);
         self.declare_sizes(&unknowns);
-        for (((param, layout), axes), lent) in function
-            .params
-            .iter()
-            .zip(&mut layouts)
-            .zip(&axes)
-            .zip(&mut lent)
+        for (((param, layout), axes), lent) in
+            function.params.iter().zip(&mut layouts).zip(&axes).zip(&mut lent)
         {
             if !axes.is_empty() {
                 self.at(param.name.span);
@@ -96,10 +91,8 @@ impl<'a> Checker<'a> {
             );
         }
         if param.passing == Passing::Lent && !matches!(layout, Layout::Tensor { .. }) {
-            return self.error(
-                ty.span,
-                "only a tensor or a scalar can be a `&mut` parameter of a kernel",
-            );
+            return self
+                .error(ty.span, "only a tensor or a scalar can be a `&mut` parameter of a kernel");
         }
         Ok(layout)
     }
@@ -198,16 +191,10 @@ impl<'a> Checker<'a> {
         let length = self.builder.argument_size(axis.param, items, 0);
         let occupied = self.compare_indices(Compare::Gt, &length, &Index::ZERO);
         let size = self.choose(occupied, |checker, occupied| {
-            let size = if occupied {
-                checker.first_size(axis, depth + 1)
-            } else {
-                Index::ZERO
-            };
+            let size = if occupied { checker.first_size(axis, depth + 1) } else { Index::ZERO };
             checker.builder.index(&size)
         });
-        self.builder
-            .facts_mut()
-            .assume(&Condition::Size(size.into()));
+        self.builder.facts_mut().assume(&Condition::Size(size.into()));
         size.into()
     }
 
@@ -217,9 +204,7 @@ impl<'a> Checker<'a> {
             let (Some(value), Some(source)) = (&unknown.value, unknown.source) else {
                 continue;
             };
-            names
-                .signature
-                .push((unknown.name, value.clone(), sources[source].what.clone()));
+            names.signature.push((unknown.name, value.clone(), sources[source].what.clone()));
             names.values.extend(
                 value
                     .as_value()
@@ -229,10 +214,9 @@ impl<'a> Checker<'a> {
             // With `R` solved as `size - 1`, the size is to be shown as `R + 1`.
             if let (None, Some((atoms @ [atom], 1))) = (value.as_value(), value.terms().next_back())
             {
-                names.solved.push((
-                    atom.clone(),
-                    &unknown.symbol - (value - Index::term(atoms, 1)),
-                ));
+                names
+                    .solved
+                    .push((atom.clone(), &unknown.symbol - (value - Index::term(atoms, 1))));
             }
         }
     }
@@ -241,18 +225,15 @@ impl<'a> Checker<'a> {
         let formula = axis.formula.clone().unwrap_or_default();
         let mut message = match formula.as_constant() {
             Some(_) => format!("{} has size {{}}, but should have {{}}", axis.what),
-            None => format!(
-                "{} has size {{}}, but `{}` is {{}}",
-                axis.what,
-                unknowns.text(&formula)
-            ),
+            None => {
+                format!("{} has size {{}}, but `{}` is {{}}", axis.what, unknowns.text(&formula))
+            }
         };
         for unknown in &unknowns.names {
-            if let Some(source) = unknown.source.filter(|_| {
-                unknown
-                    .symbol
-                    .any_value(&mut |symbol| formula.mentions(symbol))
-            }) {
+            if let Some(source) = unknown
+                .source
+                .filter(|_| unknown.symbol.any_value(&mut |symbol| formula.mentions(symbol)))
+            {
                 message += &format!("; `{}` comes from {}", unknown.name, sources[source].what);
             }
         }
@@ -262,9 +243,7 @@ impl<'a> Checker<'a> {
     /// Checks that `axis` has `size` in every item of the lists that `items` does not yet pick from.
     fn check_axis(&mut self, axis: &Axis, size: &Index, message: &str, items: &mut Vec<Index>) {
         if items.len() == axis.lists {
-            let actual = self
-                .builder
-                .argument_size(axis.param, items.clone(), axis.axis);
+            let actual = self.builder.argument_size(axis.param, items.clone(), axis.axis);
             return self.require(
                 Condition::Equal(actual.clone(), size.clone()),
                 FailureKind::Shape,

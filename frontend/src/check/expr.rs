@@ -62,14 +62,10 @@ impl<'a> Checker<'a> {
             }
             ExprKind::Bool(truth) => Ok(self.boolean(*truth).into()),
             ExprKind::Text(text) => Ok(Value::Text(text)),
-            ExprKind::Name(Path {
-                qualifier: None,
-                name,
-            }) => self.name(name),
-            ExprKind::Name(Path {
-                qualifier: Some(ty),
-                name,
-            }) => self.associated_constant(ty, name),
+            ExprKind::Name(Path { qualifier: None, name }) => self.name(name),
+            ExprKind::Name(Path { qualifier: Some(ty), name }) => {
+                self.associated_constant(ty, name)
+            }
             _ => self.deeper(expr.span, |checker| checker.compound(expr)),
         }
     }
@@ -133,22 +129,15 @@ impl<'a> Checker<'a> {
             return Ok(literal);
         };
         match Element::named(suffix) {
-            Some(element) => Ok(self
-                .tensor_as(&literal.at(span), Ty::Known(element))?
-                .into()),
+            Some(element) => Ok(self.tensor_as(&literal.at(span), Ty::Known(element))?.into()),
             None => self.error(span, format!("`{suffix}` is not a number type")),
         }
     }
 
     fn prefixed(&mut self, op: UnaryOp, inner: &'a Expr, span: Span) -> Checked<Value<'a>> {
         // `-128i8` fits, though `128i8` does not.
-        if let (
-            UnaryOp::Negate,
-            ExprKind::Integer {
-                value: value @ 1..,
-                suffix,
-            },
-        ) = (op, &inner.kind)
+        if let (UnaryOp::Negate, ExprKind::Integer { value: value @ 1.., suffix }) =
+            (op, &inner.kind)
         {
             return self.suffixed(Amount::Literal(-i128::from(*value)).into(), suffix, span);
         }
@@ -164,10 +153,7 @@ impl<'a> Checker<'a> {
             Value::Size(size) => match &size.amount {
                 Amount::Literal(literal) => {
                     let constant = Scalar::from_int(self.dtype(ty), *literal);
-                    return Ok(Tensor {
-                        id: self.builder.constant(constant),
-                        ty,
-                    });
+                    return Ok(Tensor { id: self.builder.constant(constant), ty });
                 }
                 Amount::Symbolic(_) => {
                     let index = self.size_value(size, operand.span)?;
@@ -204,25 +190,16 @@ impl<'a> Checker<'a> {
     }
 
     pub fn field_position(&mut self, base: &Value<'a>, name: &Name) -> Checked<usize> {
-        let mut error = Diagnostic::error(
-            name.span,
-            format!("{} has no field `{name}`", self.describe(base)),
-        );
+        let mut error =
+            Diagnostic::error(name.span, format!("{} has no field `{name}`", self.describe(base)));
         let position = match base {
-            Value::Tuple(group) => name
-                .text
-                .parse()
-                .ok()
-                .filter(|&position: &usize| position < group.items.len()),
+            Value::Tuple(group) => {
+                name.text.parse().ok().filter(|&position: &usize| position < group.items.len())
+            }
             Value::Struct(definition, _) => {
-                error = error.suggest(
-                    &name.text,
-                    definition.fields.iter().map(|field| &*field.name.text),
-                );
-                definition
-                    .fields
-                    .iter()
-                    .position(|field| field.name.text == name.text)
+                error = error
+                    .suggest(&name.text, definition.fields.iter().map(|field| &*field.name.text));
+                definition.fields.iter().position(|field| field.name.text == name.text)
             }
             Value::Error => return Err(Reported),
             _ => {
@@ -257,10 +234,8 @@ impl<'a> Checker<'a> {
                 .fail(Diagnostic::error(span, message).help("pass the data as an argument"));
         }
         if group.depth > limits::NESTING {
-            return self.error(
-                span,
-                format!("nesting is deeper than the limit of {}", limits::NESTING),
-            );
+            return self
+                .error(span, format!("nesting is deeper than the limit of {}", limits::NESTING));
         }
         Ok(())
     }

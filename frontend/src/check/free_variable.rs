@@ -29,11 +29,9 @@ impl<'a> Checker<'a> {
         first: usize,
     ) -> Index {
         let lengths = Vec::from_iter(self.foreseen_use(name, body, siblings));
-        let counter = self.builder.add_counter(
-            lengths
-                .first()
-                .map_or(&MAX_SIZE.into(), |(length, _)| length),
-        );
+        let counter = self
+            .builder
+            .add_counter(lengths.first().map_or(&MAX_SIZE.into(), |(length, _)| length));
         self.free_variables.push(FreeVariable {
             counter: counter.clone(),
             first,
@@ -60,33 +58,21 @@ impl<'a> Checker<'a> {
                 scope.find(base).is_none()
                     && siblings.iter().all(|other| other.name.text != base.text)
             };
-            let Some(binding) = base
-                .as_name()
-                .filter(is_outer)
-                .and_then(|base| self.binding(&base.text))
+            let Some(binding) =
+                base.as_name().filter(is_outer).and_then(|base| self.binding(&base.text))
             else {
                 return;
             };
-            let mut indices = subscripts
-                .iter()
-                .filter(|subscript| !is_new_axis(subscript))
-                .enumerate();
+            let mut indices =
+                subscripts.iter().filter(|subscript| !is_new_axis(subscript)).enumerate();
             let found = indices.find(|(_, index)| {
-                index
-                    .value
-                    .as_name()
-                    .is_some_and(|index| index.text == name.text)
+                index.value.as_name().is_some_and(|index| index.text == name.text)
             });
-            if let (None, Some((axis, index)), &Value::Tensor(tensor), None) = (
-                &extent,
-                found,
-                self.holder(&binding.place),
-                scope.find(name),
-            ) {
+            if let (None, Some((axis, index)), &Value::Tensor(tensor), None) =
+                (&extent, found, self.holder(&binding.place), scope.find(name))
+            {
                 let shape = self.view_shape(tensor, &binding.place.selections);
-                extent = shape
-                    .get(axis)
-                    .map(|length| (length.clone(), index.value.span));
+                extent = shape.get(axis).map(|length| (length.clone(), index.value.span));
             }
         });
         extent
@@ -117,9 +103,7 @@ impl<'a> Checker<'a> {
         }
         variable.lengths.push((length.clone(), index.span));
         let counter = variable.counter.clone();
-        self.builder
-            .facts_mut()
-            .assume_at_most(&counter, &(length - 1));
+        self.builder.facts_mut().assume_at_most(&counter, &(length - 1));
         Ok(true)
     }
 

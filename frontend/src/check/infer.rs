@@ -52,13 +52,7 @@ impl Inference {
     }
 
     pub fn open(&mut self, site: Site, kinds: Kinds, prefers_float: bool) -> Ty {
-        let (link, hint) = (
-            Link::Root {
-                kinds,
-                prefers_float,
-            },
-            self.hints.get(&site).copied(),
-        );
+        let (link, hint) = (Link::Root { kinds, prefers_float }, self.hints.get(&site).copied());
         self.variables.push(Variable { link, site, hint });
         Ty::Open(self.variables.len() as u32 - 1)
     }
@@ -76,10 +70,7 @@ impl Inference {
         match ty {
             Ty::Known(element) => (Kinds::only(element), false),
             Ty::Open(index) => match self.variables[index as usize].link {
-                Link::Root {
-                    kinds,
-                    prefers_float,
-                } => (kinds, prefers_float),
+                Link::Root { kinds, prefers_float } => (kinds, prefers_float),
                 Link::To(_) => self.constraints(self.root(ty)),
             },
         }
@@ -95,10 +86,7 @@ impl Inference {
         let (current, prefers_float) = self.constraints(ty);
         let kinds = current.and(kinds);
         if let (Ty::Open(index), false) = (self.root(ty), kinds.is_empty()) {
-            self.variables[index as usize].link = Link::Root {
-                kinds,
-                prefers_float,
-            };
+            self.variables[index as usize].link = Link::Root { kinds, prefers_float };
         }
         !kinds.is_empty()
     }
@@ -113,10 +101,8 @@ impl Inference {
             (Ty::Open(a), Ty::Open(b)) if a != b => {
                 // Linking to the older keeps the chains of a long sum short.
                 let (older, newer) = (a.min(b), a.max(b));
-                self.variables[older as usize].link = Link::Root {
-                    kinds,
-                    prefers_float: a_float || b_float,
-                };
+                self.variables[older as usize].link =
+                    Link::Root { kinds, prefers_float: a_float || b_float };
                 self.variables[newer as usize].link = Link::To(Ty::Open(older));
             }
             (Ty::Open(open), known @ Ty::Known(_)) | (known @ Ty::Known(_), Ty::Open(open)) => {
@@ -130,15 +116,10 @@ impl Inference {
     /// What `ty` is if nothing more is learnt.
     fn settled(&self, ty: Ty) -> Element {
         let (kinds, prefers_float) = self.constraints(ty);
-        let defaults = if prefers_float {
-            [Element::F64, Element::I64]
-        } else {
-            [Element::I64, Element::F64]
-        };
+        let defaults =
+            if prefers_float { [Element::F64, Element::I64] } else { [Element::I64, Element::F64] };
         let mut candidates = defaults.into_iter().chain(Element::all());
-        candidates
-            .find(|&element| kinds.contains(element))
-            .unwrap_or(Element::I64)
+        candidates.find(|&element| kinds.contains(element)).unwrap_or(Element::I64)
     }
 
     /// The type to emit code for.
@@ -147,9 +128,8 @@ impl Inference {
             Ty::Known(element) => return element,
             Ty::Open(index) => index,
         };
-        let hint = self.variables[index as usize]
-            .hint
-            .filter(|&hint| self.kinds(ty).contains(hint));
+        let hint =
+            self.variables[index as usize].hint.filter(|&hint| self.kinds(ty).contains(hint));
         let guess = (Ty::Open(index), hint.unwrap_or_else(|| self.settled(ty)));
         if self.guesses.last() != Some(&guess) {
             self.guesses.push(guess);
@@ -170,10 +150,7 @@ impl Inference {
 
     /// Ends a pass, and says whether all its guesses were right.
     pub fn finish_pass(&mut self) -> bool {
-        let right = self
-            .guesses
-            .iter()
-            .all(|&(ty, guess)| self.settled(ty) == guess);
+        let right = self.guesses.iter().all(|&(ty, guess)| self.settled(ty) == guess);
         if !right {
             let found = |(index, variable): (usize, &Variable)| {
                 (variable.site, self.settled(Ty::Open(index as u32)))

@@ -14,15 +14,7 @@ use crate::syntax::ast::*;
 
 /// Whether `block` has a `return`, and whether it has one inside a loop.
 fn returns(block: &Block) -> (bool, bool) {
-    let is_return = |expr: &Expr| {
-        matches!(
-            expr.kind,
-            ExprKind::Jump {
-                kind: Jump::Return,
-                ..
-            }
-        )
-    };
+    let is_return = |expr: &Expr| matches!(expr.kind, ExprKind::Jump { kind: Jump::Return, .. });
     let (mut any, mut looped) = (false, false);
     block.walk(&mut |expr| any |= is_return(expr));
     if any {
@@ -43,14 +35,8 @@ impl<'a> Checker<'a> {
         span: Span,
     ) -> Checked<Value<'a>> {
         let generics = function.generics.iter().map(|generic| {
-            let choices = generic
-                .choices
-                .iter()
-                .filter_map(|choice| Element::named(&choice.text));
-            let kinds = choices
-                .map(Kinds::only)
-                .reduce(Kinds::or)
-                .unwrap_or(Kinds::ANY);
+            let choices = generic.choices.iter().filter_map(|choice| Element::named(&choice.text));
+            let kinds = choices.map(Kinds::only).reduce(Kinds::or).unwrap_or(Kinds::ANY);
             (&*generic.name.text, self.open_type(span, kinds, false))
         });
         let context = Context {
@@ -73,40 +59,32 @@ impl<'a> Checker<'a> {
         let mut unknowns = Unknowns::of_signature(&function.params);
         let (mut sized, mut defaults) = (Vec::new(), Vec::new());
         let name = |param: &Param| format!("the argument `{}` of `{}`", param.name, function.name);
-        self.all(
-            function.params.iter().zip(passed),
-            |checker, (param, passed)| {
-                let layout = param
-                    .ty
-                    .as_ref()
-                    .map(|ty| checker.formula_layout(ty, &mut unknowns))
-                    .transpose()?;
-                let mut passed = match (passed, &param.default) {
-                    (Some(passed), _) => passed,
-                    (None, Some(default)) if layout.is_some() => Passed {
-                        operand: checker.operand(default)?,
-                        place: None,
-                    },
-                    (None, default) => {
-                        defaults.extend(default.as_ref().map(|default| (param, default)));
-                        return Ok(());
-                    }
-                };
-                match layout {
-                    Some(layout) if !layout.sizes().is_empty() => {
-                        passed.operand = checker.measure(
-                            &passed.operand,
-                            &layout,
-                            &name(param),
-                            &mut unknowns,
-                        )?;
-                        sized.push((param, passed, layout));
-                        Ok(())
-                    }
-                    layout => checker.bind_argument(param, passed, layout.as_ref(), &name),
+        self.all(function.params.iter().zip(passed), |checker, (param, passed)| {
+            let layout = param
+                .ty
+                .as_ref()
+                .map(|ty| checker.formula_layout(ty, &mut unknowns))
+                .transpose()?;
+            let mut passed = match (passed, &param.default) {
+                (Some(passed), _) => passed,
+                (None, Some(default)) if layout.is_some() => {
+                    Passed { operand: checker.operand(default)?, place: None }
                 }
-            },
-        )?;
+                (None, default) => {
+                    defaults.extend(default.as_ref().map(|default| (param, default)));
+                    return Ok(());
+                }
+            };
+            match layout {
+                Some(layout) if !layout.sizes().is_empty() => {
+                    passed.operand =
+                        checker.measure(&passed.operand, &layout, &name(param), &mut unknowns)?;
+                    sized.push((param, passed, layout));
+                    Ok(())
+                }
+                layout => checker.bind_argument(param, passed, layout.as_ref(), &name),
+            }
+        })?;
         self.take_scalar_sizes(&mut unknowns)?;
         self.solve(&mut unknowns)?;
         self.declare_sizes(&unknowns);
@@ -129,22 +107,12 @@ impl<'a> Checker<'a> {
     ) -> Checked<()> {
         let Passed { mut operand, place } = passed;
         if let Some(layout) = layout.filter(|layout| !layout.is_size() || place.is_some()) {
-            let what = if self.in_library() {
-                String::new()
-            } else {
-                name(param)
-            };
+            let what = if self.in_library() { String::new() } else { name(param) };
             operand.value = self.ascribe(&operand, layout, &what)?;
         }
         match place {
-            Some(place) => self.bind(
-                &param.name.text,
-                Binding {
-                    place,
-                    role: Role::Lent,
-                    span: param.name.span,
-                },
-            ),
+            Some(place) => self
+                .bind(&param.name.text, Binding { place, role: Role::Lent, span: param.name.span }),
             None => self.declare_param(param, &operand, layout)?,
         }
         Ok(())
@@ -190,11 +158,7 @@ impl<'a> Checker<'a> {
         let layout = declared.clone().unwrap_or(Layout::Any);
         self.frame_mut().result = Some(layout.clone());
         let slot = self.frame().targets[0].value;
-        let (has_return, in_loop) = if self.in_library() {
-            (false, false)
-        } else {
-            returns(body)
-        };
+        let (has_return, in_loop) = if self.in_library() { (false, false) } else { returns(body) };
         if let Some(placeholder) = in_loop.then(|| self.zeros_for(&layout)).flatten() {
             self.set_slot(slot, placeholder);
         }
@@ -210,10 +174,9 @@ impl<'a> Checker<'a> {
             Value::Never if self.failed => Err(Reported),
             Value::Never => match self.zeros_for(&layout) {
                 Some(placeholder) => Ok(placeholder),
-                None => self.error(
-                    function.name.span,
-                    format!("`{}` never returns", function.name),
-                ),
+                None => {
+                    self.error(function.name.span, format!("`{}` never returns", function.name))
+                }
             },
             result => Ok(result),
         }
@@ -246,10 +209,7 @@ impl<'a> Checker<'a> {
             (Some(ty), Layout::Tensor { .. }) if gives_nothing => {
                 let error = Diagnostic::error(
                     ty.span,
-                    format!(
-                        "`{}` should give `{ty}`, but can end with no value",
-                        function.name
-                    ),
+                    format!("`{}` should give `{ty}`, but can end with no value", function.name),
                 );
                 self.fail(error.help("end the body with an expression that has no `;` after it"))
             }
@@ -291,9 +251,8 @@ impl<'a> Checker<'a> {
         let Some((params, result)) = function.scalar_signature() else {
             return self.fail_silently();
         };
-        let arguments = self.all(
-            operands.iter().zip(params),
-            |checker, (operand, element)| {
+        let arguments =
+            self.all(operands.iter().zip(params), |checker, (operand, element)| {
                 let argument = checker.tensor_as(operand, Ty::Known(element))?;
                 if checker.rank(argument) > 0 {
                     let error = Diagnostic::error(
@@ -309,14 +268,9 @@ impl<'a> Checker<'a> {
                     )));
                 }
                 Ok(argument.id)
-            },
-        )?;
+            })?;
         let number = self.builder.add_extern(&function.name.text);
-        let id = self
-            .builder
-            .call_extern(number, arguments, result.map(Element::dtype));
-        Ok(id
-            .zip(result)
-            .map_or_else(Value::unit, |(id, element)| Tensor::of(id, element).into()))
+        let id = self.builder.call_extern(number, arguments, result.map(Element::dtype));
+        Ok(id.zip(result).map_or_else(Value::unit, |(id, element)| Tensor::of(id, element).into()))
     }
 }

@@ -26,9 +26,7 @@ pub(crate) fn check(unit: &Unit, program: &mut Program) {
         unit.items.iter().enumerate().filter(|(index, item)| {
             let spaces = [Namespace::Function, Namespace::Constant, Namespace::Type];
             item.name().is_some_and(|name| {
-                spaces
-                    .iter()
-                    .any(|&space| items.find(space, &name.text) == Some(*index))
+                spaces.iter().any(|&space| items.find(space, &name.text) == Some(*index))
             })
         })
     };
@@ -37,10 +35,7 @@ pub(crate) fn check(unit: &Unit, program: &mut Program) {
         items: &items,
         sources: &program.sources,
         diagnostics: &mut program.diagnostics,
-        structs: structs
-            .map(|(index, _)| index)
-            .zip(program.structs.len()..)
-            .collect(),
+        structs: structs.map(|(index, _)| index).zip(program.structs.len()..).collect(),
     };
     for (index, item) in defined() {
         let usable = items.is_usable(index);
@@ -49,15 +44,13 @@ pub(crate) fn check(unit: &Unit, program: &mut Program) {
                 program.kernels.extend(describer.function(function, usable))
             }
             Item::Extern(function) => program.externs.extend(describer.extern_function(function)),
-            Item::Struct(definition) => program
-                .structs
-                .push(describer.structure(definition, usable)),
+            Item::Struct(definition) => {
+                program.structs.push(describer.structure(definition, usable))
+            }
             Item::Const(constant) if usable => {
                 describer.run(&constant.name, |checker| {
                     let value = checker.constant_value(constant, constant.name.span)?;
-                    checker
-                        .require_rectangular(&value, constant.value.span)
-                        .map(|()| Vec::new())
+                    checker.require_rectangular(&value, constant.value.span).map(|()| Vec::new())
                 });
             }
             _ => {}
@@ -88,18 +81,12 @@ impl<'a> Describer<'a> {
         name: &Name,
         check: impl Fn(&mut Checker<'a>) -> Checked<Vec<kir::Value>>,
     ) -> Option<kir::Kernel> {
-        let (file, line) = self
-            .sources
-            .line(name.span)
-            .map_or(("", 0), |(file, line)| (file, line));
+        let (file, line) =
+            self.sources.line(name.span).map_or(("", 0), |(file, line)| (file, line));
         let mut infer = Inference::default();
         for _ in 0..MOST_PASSES {
-            let mut checker = Checker::new(
-                self.items,
-                self.sources,
-                infer,
-                Builder::new(&name.text, file, line),
-            );
+            let mut checker =
+                Checker::new(self.items, self.sources, infer, Builder::new(&name.text, file, line));
             let results = check(&mut checker);
             if checker.infer.finish_pass() || checker.is_exhausted() {
                 self.diagnostics.append(&mut checker.diagnostics);
@@ -131,10 +118,7 @@ impl<'a> Describer<'a> {
     fn rust_type(&self, ty: &Type, generics: &[Generic]) -> program::Type {
         match &ty.kind {
             TypeKind::Tuple(items) => program::Type::Tuple(
-                items
-                    .iter()
-                    .map(|item| self.rust_type(item, generics))
-                    .collect(),
+                items.iter().map(|item| self.rust_type(item, generics)).collect(),
             ),
             TypeKind::List { item, .. } => match self.rust_type(item, generics) {
                 program::Type::Struct(position) => program::Type::List(position),
@@ -154,10 +138,7 @@ impl<'a> Describer<'a> {
                         program::Type::Struct(self.structs[&item])
                     }
                     (None, Some(element)) if sizes.len() <= crate::limits::RANK => {
-                        program::Type::Tensor {
-                            element,
-                            rank: sizes.len(),
-                        }
+                        program::Type::Tensor { element, rank: sizes.len() }
                     }
                     _ => program::Type::Unknown,
                 }
@@ -184,10 +165,7 @@ impl<'a> Describer<'a> {
                 }
             }
         }
-        program::Generic {
-            name: generic.name.clone(),
-            choices,
-        }
+        program::Generic { name: generic.name.clone(), choices }
     }
 
     /// The type of a kernel's result, which Rust must be able to name and own.
@@ -195,10 +173,7 @@ impl<'a> Describer<'a> {
         match (&ty.kind, self.rust_type(ty, generics)) {
             (TypeKind::Tuple(items), _) => {
                 return program::Type::Tuple(
-                    items
-                        .iter()
-                        .map(|item| self.result_type(item, generics))
-                        .collect(),
+                    items.iter().map(|item| self.result_type(item, generics)).collect(),
                 );
             }
             (_, program::Type::Struct(_) | program::Type::List(_)) => {
@@ -212,8 +187,7 @@ impl<'a> Describer<'a> {
                     ty.span,
                     "a kernel's result needs an element type and a rank",
                 );
-                self.diagnostics
-                    .push(error.help("only sizes can be inferred, as in `f32[_, _]`"));
+                self.diagnostics.push(error.help("only sizes can be inferred, as in `f32[_, _]`"));
             }
             (_, described) => return described,
         }
@@ -225,28 +199,23 @@ impl<'a> Describer<'a> {
         let reported = self.diagnostics.len();
         self.refuse_repeats(function.params.iter().map(|param| &param.name));
         self.refuse_repeats(function.generics.iter().map(|generic| &generic.name));
-        let generics: Vec<_> = function
-            .generics
-            .iter()
-            .map(|generic| self.generic(generic))
-            .collect();
+        let generics: Vec<_> =
+            function.generics.iter().map(|generic| self.generic(generic)).collect();
         if !function.is_kernel() {
             return None;
         }
         let param = |param: &Param| program::Param {
             name: param.name.clone(),
-            ty: param.ty.as_ref().map_or(program::Type::Unknown, |ty| {
-                self.rust_type(ty, &function.generics)
-            }),
+            ty: param
+                .ty
+                .as_ref()
+                .map_or(program::Type::Unknown, |ty| self.rust_type(ty, &function.generics)),
             mutable: param.passing == Passing::Lent,
         };
         let params = function.params.iter().map(param).collect();
-        let result = function
-            .result
-            .as_ref()
-            .map_or(program::Type::Tuple(Vec::new()), |ty| {
-                self.result_type(ty, &function.generics)
-            });
+        let result = function.result.as_ref().map_or(program::Type::Tuple(Vec::new()), |ty| {
+            self.result_type(ty, &function.generics)
+        });
         let is_sound = usable && self.diagnostics.len() == reported;
         Some(program::Kernel {
             header: function.header.clone(),
@@ -286,27 +255,17 @@ impl<'a> Describer<'a> {
             }
         }
         let instance = |choices: Vec<Element>| {
-            let chosen = || {
-                function
-                    .generics
-                    .iter()
-                    .map(|generic| &*generic.name.text)
-                    .zip(&choices)
-            };
+            let chosen =
+                || function.generics.iter().map(|generic| &*generic.name.text).zip(&choices);
             let context = Context {
                 function: Some(function),
                 library: false,
-                generics: chosen()
-                    .map(|(name, &choice)| (name, Ty::Known(choice)))
-                    .collect(),
+                generics: chosen().map(|(name, &choice)| (name, Ty::Known(choice))).collect(),
             };
             let reported = self.diagnostics.len();
-            let kir = self.run(&function.name, |checker| {
-                checker.kernel(function, context.clone())
-            });
-            for error in self.diagnostics[reported..]
-                .iter_mut()
-                .filter(|diagnostic| diagnostic.is_error())
+            let kir = self.run(&function.name, |checker| checker.kernel(function, context.clone()));
+            for error in
+                self.diagnostics[reported..].iter_mut().filter(|diagnostic| diagnostic.is_error())
             {
                 error
                     .notes

@@ -69,17 +69,14 @@ impl<'a> Items<'a> {
         if name.text == "_"
             || matches!(item, Item::Struct(_)) && Element::named(&name.text).is_some()
         {
-            diagnostics.push(Diagnostic::error(
-                name.span,
-                format!("this item cannot be named `{name}`"),
-            ));
+            diagnostics
+                .push(Diagnostic::error(name.span, format!("this item cannot be named `{name}`")));
             return;
         }
         for &space in spaces {
             let first = *self.names.entry((space, &name.text)).or_insert(index);
-            if let Some(earlier) = self.all[first]
-                .name()
-                .filter(|_| first != index && spaces.len() == 1)
+            if let Some(earlier) =
+                self.all[first].name().filter(|_| first != index && spaces.len() == 1)
             {
                 let error = Diagnostic::error(name.span, format!("`{name}` is defined twice"));
                 diagnostics.push(error.label(earlier.span, "it is first defined"));
@@ -93,10 +90,7 @@ impl<'a> Items<'a> {
     }
 
     pub fn names(&self, space: Namespace) -> impl Iterator<Item = &'a str> {
-        self.names
-            .keys()
-            .filter(move |key| key.0 == space)
-            .map(|key| key.1)
+        self.names.keys().filter(move |key| key.0 == space).map(|key| key.1)
     }
 
     /// Whether the item can be inlined in bounded time.
@@ -113,13 +107,9 @@ impl<'a> Items<'a> {
             operations += expr.own_operations();
             match &expr.kind {
                 ExprKind::Call(..) if expr.is_range() => {}
-                ExprKind::Call(
-                    Path {
-                        qualifier: None,
-                        name,
-                    },
-                    _,
-                ) if self.find(Namespace::Function, &name.text).is_some() => {
+                ExprKind::Call(Path { qualifier: None, name }, _)
+                    if self.find(Namespace::Function, &name.text).is_some() =>
+                {
                     names.push((Namespace::Function, name));
                 }
                 ExprKind::Call(path, _) => {
@@ -141,10 +131,7 @@ impl<'a> Items<'a> {
             Item::Const(constant) => constant.value.walk(&mut visit),
             Item::Struct(structure) => {
                 operations = structure.fields.len() * FIELD_OPERATIONS;
-                structure
-                    .fields
-                    .iter()
-                    .for_each(|field| type_names(&field.ty, &mut names));
+                structure.fields.iter().for_each(|field| type_names(&field.ty, &mut names));
             }
             _ => {}
         }
@@ -169,10 +156,7 @@ impl<'a> Items<'a> {
         for (callee, span) in mentions {
             self.measure(callee, path, diagnostics);
             match self.costs[callee] {
-                Progress::Measured {
-                    depth: below,
-                    operations: more,
-                } => {
+                Progress::Measured { depth: below, operations: more } => {
                     depth = depth.max(below + 1);
                     operations = operations.saturating_add(more);
                     continue;
@@ -197,10 +181,7 @@ impl<'a> Items<'a> {
     }
 
     fn recursion(&self, callee: usize, span: Span, path: &[usize]) -> Diagnostic {
-        let cycle = path
-            .iter()
-            .skip_while(|&&index| index != callee)
-            .chain([&callee]);
+        let cycle = path.iter().skip_while(|&&index| index != callee).chain([&callee]);
         let names: Vec<_> = cycle
             .filter_map(|&index| self.all[index].name())
             .map(|name| format!("`{name}`"))
@@ -212,10 +193,7 @@ impl<'a> Items<'a> {
                     [] => "write a loop instead".into(),
                     _ => format!("the library's function is `std::{name}`"),
                 };
-                (
-                    format!("`{name}` calls itself, and recursion is not supported"),
-                    Some(help),
-                )
+                (format!("`{name}` calls itself, and recursion is not supported"), Some(help))
             }
             _ => (format!("the constant {} depends on itself", names[0]), None),
         };
@@ -246,9 +224,6 @@ fn too_deep(name: &Name) -> Diagnostic {
 
 pub(super) fn too_large(span: Span) -> Diagnostic {
     let limit = limits::OPERATIONS;
-    Diagnostic::error(
-        span,
-        format!("this is over the limit of {limit} operations after inlining"),
-    )
-    .help("repeat work with a loop, or split it among kernels")
+    Diagnostic::error(span, format!("this is over the limit of {limit} operations after inlining"))
+        .help("repeat work with a loop, or split it among kernels")
 }

@@ -11,18 +11,9 @@ use tensor_kernel_kir as kir;
 impl<'a> Checker<'a> {
     pub fn push_target(&mut self, label: Option<&'a Name>, takes_value: bool) -> Target<'a> {
         let no = Value::from(self.boolean(false));
-        let (skip, stop, value) = (
-            self.new_slot(no.clone()),
-            self.new_slot(no),
-            self.new_slot(Value::Never),
-        );
-        let target = Target {
-            label,
-            takes_value,
-            skip,
-            stop,
-            value,
-        };
+        let (skip, stop, value) =
+            (self.new_slot(no.clone()), self.new_slot(no), self.new_slot(Value::Never));
+        let target = Target { label, takes_value, skip, stop, value };
         self.frame_mut().targets.push(target);
         target
     }
@@ -45,11 +36,7 @@ impl<'a> Checker<'a> {
     ) -> Checked<Value<'a>> {
         match self.skipping() {
             Some(skip) => self.branch(skip, [span; 2], |checker, skipped| {
-                if skipped {
-                    Ok(Value::Never)
-                } else {
-                    check(checker)
-                }
+                if skipped { Ok(Value::Never) } else { check(checker) }
             }),
             None => check(self),
         }
@@ -68,17 +55,13 @@ impl<'a> Checker<'a> {
         };
         let found = match kind {
             Jump::Return => Some(0),
-            _ => targets
-                .iter()
-                .rposition(is_named)
-                .filter(|&position| position > 0),
+            _ => targets.iter().rposition(is_named).filter(|&position| position > 0),
         };
         let Some(position) = found else {
             return match label {
-                Some(label) => self.error(
-                    label.span,
-                    format!("no enclosing loop has the label `'{label}`"),
-                ),
+                Some(label) => {
+                    self.error(label.span, format!("no enclosing loop has the label `'{label}`"))
+                }
                 None => self.error(span, format!("`{keyword}` is outside any loop")),
             };
         };

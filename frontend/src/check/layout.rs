@@ -54,11 +54,7 @@ impl Layout<'_> {
     }
 
     pub fn sizes(&self) -> Vec<Option<Index>> {
-        self.clone()
-            .sizes_mut()
-            .into_iter()
-            .map(std::mem::take)
-            .collect()
+        self.clone().sizes_mut().into_iter().map(std::mem::take).collect()
     }
 }
 
@@ -81,17 +77,12 @@ impl<'a> Checker<'a> {
         match &ty.kind {
             TypeKind::Inferred => Ok(Layout::Any),
             TypeKind::Tuple(items) => {
-                Ok(Layout::Tuple(self.all(items, |checker, item| {
-                    checker.layout_with(item, read)
-                })?))
+                Ok(Layout::Tuple(self.all(items, |checker, item| checker.layout_with(item, read))?))
             }
             TypeKind::List { item, length } => {
                 let length = size(self, length)?;
                 match self.layout_with(item, read)? {
-                    item @ Layout::Struct(..) => Ok(Layout::List {
-                        length,
-                        item: Box::new(item),
-                    }),
+                    item @ Layout::Struct(..) => Ok(Layout::List { length, item: Box::new(item) }),
                     _ => self.fail(
                         Diagnostic::error(ty.span, "only structs can be listed")
                             .help("a tensor type is written like `f32[N]`"),
@@ -113,11 +104,7 @@ impl<'a> Checker<'a> {
                     self.at(ty.span);
                     self.limit_rank(sizes.len())?;
                 }
-                Ok(Layout::Tensor {
-                    ty: element,
-                    sizes,
-                    param: 0,
-                })
+                Ok(Layout::Tensor { ty: element, sizes, param: 0 })
             }
         }
     }
@@ -160,10 +147,8 @@ impl<'a> Checker<'a> {
     }
 
     pub fn layout_text(&self, layout: &Layout<'a>) -> String {
-        let size = |size: &Option<Index>| {
-            size.as_ref()
-                .map_or("_".into(), |size| self.size_text(size))
-        };
+        let size =
+            |size: &Option<Index>| size.as_ref().map_or("_".into(), |size| self.size_text(size));
         match layout {
             Layout::Tensor { ty, sizes, .. } if sizes.is_empty() => self.infer.describe(*ty),
             Layout::Tensor { ty, sizes, .. } => {
@@ -175,11 +160,7 @@ impl<'a> Checker<'a> {
             }
             Layout::Tuple(items) => format!(
                 "({})",
-                items
-                    .iter()
-                    .map(|item| self.layout_text(item))
-                    .collect::<Vec<_>>()
-                    .join(", ")
+                items.iter().map(|item| self.layout_text(item)).collect::<Vec<_>>().join(", ")
             ),
             Layout::Struct(definition, _) => definition.name.to_string(),
             Layout::List { length, item } => {
@@ -226,9 +207,7 @@ impl<'a> Checker<'a> {
                 let wanted = wanted.unwrap_or_else(|| size.clone());
                 checker.at(span);
                 checker
-                    .agree(&wanted, &size, |checker| {
-                        mismatch(checker, found) + ": {} is not {}"
-                    })
+                    .agree(&wanted, &size, |checker| mismatch(checker, found) + ": {} is not {}")
                     .map(|()| wanted)
             });
             agreed.collect::<Checked<Vec<_>>>()
@@ -271,11 +250,8 @@ impl<'a> Checker<'a> {
             ) => {
                 let tensor = self.tensor_as(operand, *ty)?;
                 if self.rank(tensor) == sizes.len() {
-                    let shape = if sizes.is_empty() {
-                        Vec::new()
-                    } else {
-                        agree(self, &tensor.into())?
-                    };
+                    let shape =
+                        if sizes.is_empty() { Vec::new() } else { agree(self, &tensor.into())? };
                     return Ok(self.broadcast_to(tensor, &shape)?.into());
                 }
                 help = (self.rank(tensor) == 0)
@@ -290,20 +266,15 @@ impl<'a> Checker<'a> {
     pub fn zeros_for(&mut self, layout: &Layout<'a>) -> Option<Value<'a>> {
         match layout {
             Layout::Tensor { ty, sizes, .. } => {
-                let (shape, dtype) = (
-                    sizes.iter().cloned().collect::<Option<Vec<_>>>()?,
-                    self.dtype(*ty),
-                );
-                let id = self.builder.build_with(&shape, |builder, _| {
-                    builder.constant(Scalar::from_int(dtype, 0))
-                });
+                let (shape, dtype) =
+                    (sizes.iter().cloned().collect::<Option<Vec<_>>>()?, self.dtype(*ty));
+                let id = self
+                    .builder
+                    .build_with(&shape, |builder, _| builder.constant(Scalar::from_int(dtype, 0)));
                 Some(Tensor { id, ty: *ty }.into())
             }
             Layout::Tuple(parts) => Some(Value::tuple(
-                parts
-                    .iter()
-                    .map(|part| self.zeros_for(part))
-                    .collect::<Option<_>>()?,
+                parts.iter().map(|part| self.zeros_for(part)).collect::<Option<_>>()?,
             )),
             _ => None,
         }
@@ -323,19 +294,13 @@ impl<'a> Checker<'a> {
             .fields
             .iter()
             .map(|field| fields.iter().find(|(name, _)| name.text == field.name.text));
-        let Some(written) = written
-            .collect::<Option<Vec<_>>>()
-            .filter(|written| written.len() == fields.len())
+        let Some(written) =
+            written.collect::<Option<Vec<_>>>().filter(|written| written.len() == fields.len())
         else {
-            let names: Vec<_> = definition
-                .fields
-                .iter()
-                .map(|field| format!("`{}`", field.name))
-                .collect();
-            return self.error(
-                span,
-                format!("`{name}` needs exactly the fields {}", names.join(", ")),
-            );
+            let names: Vec<_> =
+                definition.fields.iter().map(|field| format!("`{}`", field.name)).collect();
+            return self
+                .error(span, format!("`{name}` needs exactly the fields {}", names.join(", ")));
         };
         let group = Group::new(self.all(written, |checker, (_, value)| checker.expr(value))?);
         self.limit_group(&group, span)?;

@@ -7,10 +7,7 @@ use crate::syntax::ast::*;
 use crate::syntax::scoped::Scope;
 
 pub(super) fn unused_variables(function: &Function) -> Vec<Diagnostic> {
-    let Some(body) = function
-        .body
-        .as_ref()
-        .filter(|_| !is_allowed(function, "unused_variables"))
+    let Some(body) = function.body.as_ref().filter(|_| !is_allowed(function, "unused_variables"))
     else {
         return Vec::new();
     };
@@ -25,13 +22,9 @@ pub(super) fn unused_variables(function: &Function) -> Vec<Diagnostic> {
         }
         _ => {}
     });
-    let unused = scope
-        .declared
-        .iter()
-        .enumerate()
-        .filter(|(number, (name, is_index))| {
-            !is_index && !name.text.starts_with('_') && !read.contains(number)
-        });
+    let unused = scope.declared.iter().enumerate().filter(|(number, (name, is_index))| {
+        !is_index && !name.text.starts_with('_') && !read.contains(number)
+    });
     unused.map(|(_, (name, _))| unused_variable(name)).collect()
 }
 
@@ -45,11 +38,8 @@ fn unused_variable(name: &Name) -> Diagnostic {
 
 /// Whether an `#[allow(..)]` on the function covers `lint`, which is in rustc's group `unused`.
 pub(super) fn is_allowed(function: &Function, lint: &str) -> bool {
-    let lists = function
-        .header
-        .attributes
-        .iter()
-        .filter_map(|attribute| attribute.strip_prefix("allow("));
+    let lists =
+        function.header.attributes.iter().filter_map(|attribute| attribute.strip_prefix("allow("));
     lists
         .flat_map(|list| list.split([',', ')']))
         .any(|name| [lint, "unused", "warnings"].contains(&name.trim()))

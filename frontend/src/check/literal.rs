@@ -18,19 +18,12 @@ impl<'a> Checker<'a> {
                 let dtype = self.dtype(ty);
                 Ok(Scalar::from_float(
                     dtype,
-                    if dtype == DType::F32 {
-                        single.into()
-                    } else {
-                        double
-                    },
+                    if dtype == DType::F32 { single.into() } else { double },
                 ))
             }
-            Value::Size(
-                ref size @ Size {
-                    amount: Amount::Literal(literal),
-                    ..
-                },
-            ) if self.infer.restrict(ty, Kinds::NUMBER) => {
+            Value::Size(ref size @ Size { amount: Amount::Literal(literal), .. })
+                if self.infer.restrict(ty, Kinds::NUMBER) =>
+            {
                 let element = self.infer.element(ty);
                 let constant = Scalar::from_int(element.dtype(), literal);
                 self.refuse_ambiguity(size, element);
@@ -52,13 +45,9 @@ impl<'a> Checker<'a> {
 
     fn refuse_ambiguity(&mut self, size: &Size, element: Element) {
         match size.quotient.as_deref() {
-            Some(Quotient {
-                span,
-                left,
-                symbol,
-                right,
-                is_integer,
-            }) if element.dtype().is_float() && !is_integer.get() => {
+            Some(Quotient { span, left, symbol, right, is_integer })
+                if element.dtype().is_float() && !is_integer.get() =>
+            {
                 let message = format!(
                     "`{left} {symbol} {right}` divides two integers, but a float is wanted"
                 );
@@ -82,11 +71,8 @@ impl<'a> Checker<'a> {
         let (value, dtype) = (self.builder.index(index), element.dtype());
         if dtype.is_integer() && dtype != DType::I64 {
             let [low, high] = [Scalar::lowest, Scalar::highest].map(|bound| {
-                self.builder.constant(
-                    i64::try_from(bound(dtype).to_int())
-                        .unwrap_or(i64::MAX)
-                        .into(),
-                )
+                self.builder
+                    .constant(i64::try_from(bound(dtype).to_int()).unwrap_or(i64::MAX).into())
             });
             let above = self.builder.compare(Compare::Le, low, value);
             let fits = if dtype == DType::U64 {
@@ -96,12 +82,7 @@ impl<'a> Checker<'a> {
                 self.builder.binary(Binary::And, above, below)
             };
             let message = format!("the size {{}} does not fit in `{element}`");
-            self.require(
-                Condition::True(fits),
-                FailureKind::Shape,
-                &message,
-                &[index],
-            );
+            self.require(Condition::True(fits), FailureKind::Shape, &message, &[index]);
         }
         Ok(self.builder.cast(value, dtype))
     }
@@ -150,11 +131,8 @@ impl<'a> Checker<'a> {
             |checker: &mut Self, item: &Value<'a>| checker.tensor_as(&item.clone().at(span), ty);
         let Some((shape, scalars)) = self.scalars_of(group) else {
             self.require_rectangular(&Value::List(group.clone()), span)?;
-            let parts = group
-                .items
-                .iter()
-                .map(|part| item(self, part))
-                .collect::<Checked<Vec<_>>>()?;
+            let parts =
+                group.items.iter().map(|part| item(self, part)).collect::<Checked<Vec<_>>>()?;
             self.at(span);
             return self.stack(&parts, 0);
         };
@@ -164,11 +142,7 @@ impl<'a> Checker<'a> {
         let is_literal = |value: &&Value<'a>| {
             matches!(
                 value,
-                Value::Float { .. }
-                    | Value::Size(Size {
-                        amount: Amount::Literal(_),
-                        ..
-                    })
+                Value::Float { .. } | Value::Size(Size { amount: Amount::Literal(_), .. })
             )
         };
         let id = if scalars.iter().all(is_literal) {
@@ -179,10 +153,8 @@ impl<'a> Checker<'a> {
             let dtype = self.dtype(ty);
             self.builder.table(kir::Type { dtype, shape }, constants)
         } else {
-            let ids = scalars
-                .iter()
-                .map(|value| Ok(item(self, value)?.id))
-                .collect::<Checked<_>>()?;
+            let ids =
+                scalars.iter().map(|value| Ok(item(self, value)?.id)).collect::<Checked<_>>()?;
             let dtype = self.dtype(ty);
             self.builder.literal(kir::Type { dtype, shape }, ids)
         };

@@ -23,33 +23,20 @@ struct Progression {
 impl<'a> Checker<'a> {
     pub fn looped(&mut self, looped: &'a Loop, whole: &'a Expr) -> Checked<Value<'a>> {
         let (values, parallel) = match &looped.kind {
-            LoopKind::For {
-                range, parallel, ..
-            } => (self.progression(range).map(Some), *parallel),
+            LoopKind::For { range, parallel, .. } => (self.progression(range).map(Some), *parallel),
             _ => (Ok(None), false),
         };
         self.at(whole.span);
-        let extent = values
-            .as_ref()
-            .ok()
-            .and_then(|values| Some(values.as_ref()?.count.clone()));
+        let extent = values.as_ref().ok().and_then(|values| Some(values.as_ref()?.count.clone()));
         let mut carried = self.assigned_slots(whole);
         let before = |checker: &Self, slots: &[usize]| -> Vec<_> {
-            slots
-                .iter()
-                .flat_map(|&slot| checker.slots[slot].ids())
-                .collect()
+            slots.iter().flat_map(|&slot| checker.slots[slot].ids()).collect()
         };
         let mut initial = before(self, &carried);
-        let target = self.push_target(
-            looped.label.as_ref(),
-            matches!(looped.kind, LoopKind::Forever),
-        );
-        let (mark, outside, first) = (
-            self.journal.len(),
-            self.slots.len(),
-            self.builder.value_count(),
-        );
+        let target =
+            self.push_target(looped.label.as_ref(), matches!(looped.kind, LoopKind::Forever));
+        let (mark, outside, first) =
+            (self.journal.len(), self.slots.len(), self.builder.value_count());
 
         let (counter, params) = self.builder.open_loop(extent.as_ref(), &initial);
         let mut params = params.into_iter();
@@ -61,10 +48,8 @@ impl<'a> Checker<'a> {
             .ok()
             .and_then(Option::as_ref)
             .map(|values| &values.first + counter * &values.step);
-        let never_runs = extent
-            .as_ref()
-            .and_then(Index::as_constant)
-            .is_some_and(|count| count <= 0);
+        let never_runs =
+            extent.as_ref().and_then(Index::as_constant).is_some_and(|count| count <= 0);
         let body = self.surrounded(
             |surroundings| {
                 surroundings.in_loop = true;
@@ -78,19 +63,14 @@ impl<'a> Checker<'a> {
         let mut changes = self.undo(mark, outside);
         changes.retain(|&slot, _| slot != target.skip && slot != target.stop);
         // Only jumps set the other slots. They end the loop, so no iteration needs the last one's values.
-        let late: Vec<_> = changes
-            .keys()
-            .copied()
-            .filter(|slot| carried.binary_search(slot).is_err())
-            .collect();
+        let late: Vec<_> =
+            changes.keys().copied().filter(|slot| carried.binary_search(slot).is_err()).collect();
         for id in late.iter().flat_map(|slot| changes[slot].ids()) {
             self.builder.add_region_param(self.builder.ty(id).clone());
         }
         carried.extend(&late);
-        let results = carried
-            .iter()
-            .flat_map(|slot| changes[slot].ids())
-            .chain(exits.then_some(stop));
+        let results =
+            carried.iter().flat_map(|slot| changes[slot].ids()).chain(exits.then_some(stop));
         let region = self.builder.close(results.collect());
         body.and(values)?;
 
@@ -102,18 +82,10 @@ impl<'a> Checker<'a> {
             }
         }
         initial.extend(before(self, &late));
-        let repeat = kir::Loop {
-            extent,
-            initial,
-            region,
-            exits,
-            parallel,
-        };
+        let repeat = kir::Loop { extent, initial, region, exits, parallel };
         if parallel {
-            let owners: Vec<_> = carried
-                .iter()
-                .flat_map(|&slot| vec![slot; changes[&slot].ids().len()])
-                .collect();
+            let owners: Vec<_> =
+                carried.iter().flat_map(|&slot| vec![slot; changes[&slot].ids().len()]).collect();
             self.require_independence(&repeat, &owners, whole)?;
         }
         if !never_runs {
@@ -122,28 +94,17 @@ impl<'a> Checker<'a> {
                 self.set_slot(slot, self.slots[slot].with_ids(&mut results));
             }
         }
-        Ok(if target.takes_value {
-            self.slots[target.value].clone()
-        } else {
-            Value::unit()
-        })
+        Ok(if target.takes_value { self.slots[target.value].clone() } else { Value::unit() })
     }
 
     fn iteration(&mut self, looped: &'a Loop, position: Option<Index>) -> Checked<Value<'a>> {
         let body = |checker: &mut Self| match checker.block(&looped.body, false)? {
             value if value.is_unit() || matches!(value, Value::Never) => Ok(value),
             value => {
-                let span = looped
-                    .body
-                    .tail
-                    .as_ref()
-                    .map_or(looped.body.span, |tail| tail.span);
+                let span = looped.body.tail.as_ref().map_or(looped.body.span, |tail| tail.span);
                 let error = Diagnostic::error(
                     span,
-                    format!(
-                        "the body of a loop cannot give {}",
-                        checker.describe(&value)
-                    ),
+                    format!("the body of a loop cannot give {}", checker.describe(&value)),
                 );
                 checker.fail(error.help(
                     "to collect a value from each iteration, \
@@ -153,9 +114,8 @@ impl<'a> Checker<'a> {
         };
         match &looped.kind {
             LoopKind::For { variable, .. } => {
-                let value = position.map_or(Value::Error, |position| {
-                    self.counter_value(variable, &position)
-                });
+                let value = position
+                    .map_or(Value::Error, |position| self.counter_value(variable, &position));
                 self.declare(&variable.text, variable.span, value, Role::Counter);
                 body(self)
             }
@@ -165,11 +125,7 @@ impl<'a> Checker<'a> {
                     .test(condition, "`while`")
                     .or_else(|reported| body(self).and(Err(reported)))?;
                 let side = |checker: &mut Self, goes_on| {
-                    if goes_on {
-                        body(checker)
-                    } else {
-                        checker.leave(own, Jump::Break, None)
-                    }
+                    if goes_on { body(checker) } else { checker.leave(own, Jump::Break, None) }
                 };
                 self.branch(goes_on, [looped.body.span; 2], side)
             }
@@ -210,22 +166,14 @@ impl<'a> Checker<'a> {
                         .filter(|(at, argument)| callee.lends(*at, argument));
                     passed_on.for_each(|(_, argument)| note(&argument.value, true));
                 }
-                ExprKind::Jump {
-                    value: Some(_),
-                    kind,
-                    label,
-                } => jumps_out |= *kind == Jump::Return || label.is_some(),
+                ExprKind::Jump { value: Some(_), kind, label } => {
+                    jumps_out |= *kind == Jump::Return || label.is_some()
+                }
                 _ => {}
             }
         });
         // A result is passed along like a variable, so that no iteration has to copy it.
-        slots.extend(
-            self.frame()
-                .targets
-                .iter()
-                .map(|target| target.value)
-                .filter(|_| jumps_out),
-        );
+        slots.extend(self.frame().targets.iter().map(|target| target.value).filter(|_| jumps_out));
         slots
             .into_iter()
             .filter(|&slot| !matches!(self.slots[slot], Value::Never | Value::Error))
@@ -240,11 +188,7 @@ impl<'a> Checker<'a> {
         match adapter {
             Some(("rev", [inner])) => {
                 let Progression { first, step, count } = self.progression(&inner.value)?;
-                Ok(Progression {
-                    first: first + (&count - 1) * &step,
-                    step: -&step,
-                    count,
-                })
+                Ok(Progression { first: first + (&count - 1) * &step, step: -&step, count })
             }
             Some(("step_by", [inner, stride])) => {
                 let (values, stride) =
@@ -268,11 +212,7 @@ impl<'a> Checker<'a> {
                 } else {
                     self.builder.range_length(&first, &end)
                 };
-                Ok(Progression {
-                    first,
-                    step: 1.into(),
-                    count,
-                })
+                Ok(Progression { first, step: 1.into(), count })
             }
         }
     }
@@ -323,8 +263,7 @@ impl<'a> Checker<'a> {
             return Ok(());
         };
         let name = self.variable_names().find(|name| {
-            self.binding(name)
-                .is_some_and(|binding| binding.place.slot == owners[carried])
+            self.binding(name).is_some_and(|binding| binding.place.slot == owners[carried])
         });
         let name = name.map_or("a variable".into(), |name| format!("`{name}`"));
         let [(first, here), (second, there)] = accesses.map(|(access, value)| {

@@ -13,10 +13,7 @@ use crate::syntax::ast::*;
 use tensor_kernel_kir::{DType, Scalar};
 
 fn float<'a>(double: f64) -> Value<'a> {
-    Value::Float {
-        double,
-        single: double as f32,
-    }
+    Value::Float { double, single: double as f32 }
 }
 
 impl<'a> Checker<'a> {
@@ -59,9 +56,7 @@ impl<'a> Checker<'a> {
 
     pub fn find_constant(&mut self, name: &str) -> Checked<Option<&'a Const>> {
         let item = if self.in_library() {
-            library::lookup(name, true)
-                .first()
-                .map(library::Entry::item)
+            library::lookup(name, true).first().map(library::Entry::item)
         } else {
             self.usable_item(Namespace::Constant, name)?
         };
@@ -85,10 +80,7 @@ impl<'a> Checker<'a> {
 
     /// A constant is evaluated at each use, so that each use can choose its type.
     pub fn constant_value(&mut self, constant: &'a Const, span: Span) -> Checked<Value<'a>> {
-        let context = Context {
-            library: constant.name.span.is_library(),
-            ..Context::default()
-        };
+        let context = Context { library: constant.name.span.is_library(), ..Context::default() };
         self.in_frame(context, span, |checker| {
             let operand = checker.operand(&constant.value)?;
             let Some(ty) = &constant.ty else {
@@ -96,9 +88,7 @@ impl<'a> Checker<'a> {
             };
             let layout = checker.layout(ty)?;
             if layout.is_size() {
-                return Ok(checker
-                    .size_parameter(&operand, &constant.name.text)?
-                    .into());
+                return Ok(checker.size_parameter(&operand, &constant.name.text)?.into());
             }
             checker.ascribe(&operand, &layout, &format!("`{}`", constant.name))
         })
@@ -124,31 +114,19 @@ impl<'a> Checker<'a> {
             ("MIN_POSITIVE", true) => Scalar::from_bits(dtype, 1 << fraction_bits),
             ("NAN", true) => Scalar::from_float(dtype, f64::NAN),
             (_, is_float) => {
-                let known = OF_FLOATS
-                    .into_iter()
-                    .filter(|_| is_float)
-                    .chain(["MIN", "MAX"]);
-                let message = format!(
-                    "`{}` has no constant `{name}`",
-                    self.infer.describe(element)
-                );
+                let known = OF_FLOATS.into_iter().filter(|_| is_float).chain(["MIN", "MAX"]);
+                let message =
+                    format!("`{}` has no constant `{name}`", self.infer.describe(element));
                 return self.fail(Diagnostic::error(name.span, message).suggest(&name.text, known));
             }
         };
-        Ok(Tensor {
-            id: self.builder.constant(constant),
-            ty: element,
-        }
-        .into())
+        Ok(Tensor { id: self.builder.constant(constant), ty: element }.into())
     }
 
     /// The element type or type parameter of that name.
     pub fn element_type(&mut self, name: &Name) -> Checked<Ty> {
         let generics = &self.frame().context.generics;
-        let generic = generics
-            .iter()
-            .find(|(generic, _)| *generic == name.text)
-            .map(|&(_, ty)| ty);
+        let generic = generics.iter().find(|(generic, _)| *generic == name.text).map(|&(_, ty)| ty);
         if let Some(ty) = generic.or_else(|| Element::named(&name.text).map(Ty::Known)) {
             return Ok(ty);
         }

@@ -18,10 +18,7 @@ impl<'a> Checker<'a> {
         if rank <= limits::RANK {
             return Ok(());
         }
-        self.error(
-            self.span,
-            format!("a rank of {rank} is over the limit of {}", limits::RANK),
-        )
+        self.error(self.span, format!("a rank of {rank} is over the limit of {}", limits::RANK))
     }
 
     /// Checks `body` at one point of a box, and gives what it yields with its region.
@@ -32,9 +29,7 @@ impl<'a> Checker<'a> {
     ) -> Checked<(Value<'a>, Region)> {
         let point = self.builder.open_nest(extents);
         let value = body(self, &point).and_then(|value| self.settle(value, self.span));
-        let region = self
-            .builder
-            .close(value.as_ref().map_or(Vec::new(), Value::ids));
+        let region = self.builder.close(value.as_ref().map_or(Vec::new(), Value::ids));
         Ok((value?, region))
     }
 
@@ -87,17 +82,15 @@ impl<'a> Checker<'a> {
         span: Span,
         rule: &str,
     ) -> Checked<()> {
-        if value.tensors().iter().all(|&tensor| {
-            self.shape(tensor)
-                .iter()
-                .all(|size| Self::predates(size, first))
-        }) {
+        if value
+            .tensors()
+            .iter()
+            .all(|&tensor| self.shape(tensor).iter().all(|size| Self::predates(size, first)))
+        {
             return Ok(());
         }
-        let error = Diagnostic::error(
-            span,
-            format!("{rule}, but here it is {}", self.describe(value)),
-        );
+        let error =
+            Diagnostic::error(span, format!("{rule}, but here it is {}", self.describe(value)));
         self.fail(
             error.help("if the size is the same every time, compute it in a `let` beforehand"),
         )
@@ -112,11 +105,8 @@ impl<'a> Checker<'a> {
         rule: &str,
     ) -> Checked<()> {
         self.require_outer_shapes(value, first, span, rule)?;
-        let sizes: Vec<_> = value
-            .tensors()
-            .iter()
-            .flat_map(|&tensor| self.shape(tensor).to_vec())
-            .collect();
+        let sizes: Vec<_> =
+            value.tensors().iter().flat_map(|&tensor| self.shape(tensor).to_vec()).collect();
         sizes.iter().try_for_each(|size| self.require_size(size))
     }
 
@@ -128,19 +118,13 @@ impl<'a> Checker<'a> {
         element: impl FnOnce(&mut Self, &[Index]) -> Checked<kir::Value>,
     ) -> Checked<Tensor> {
         if shape.is_empty() {
-            return Ok(Tensor {
-                id: element(self, &[])?,
-                ty,
-            });
+            return Ok(Tensor { id: element(self, &[])?, ty });
         }
         self.limit_rank(shape.len())?;
         let point = self.builder.open_nest(shape);
         let scalar = element(self, &point);
         let region = self.builder.close(scalar.into_iter().collect());
-        scalar.map(|_| Tensor {
-            id: self.builder.build(shape.to_vec(), region)[0],
-            ty,
-        })
+        scalar.map(|_| Tensor { id: self.builder.build(shape.to_vec(), region)[0], ty })
     }
 
     /// The tensor of `shape` whose elements are those of `source` at `position`.
@@ -160,13 +144,7 @@ impl<'a> Checker<'a> {
     pub fn broadcast_position(shape: &[Index], point: &[Index]) -> Vec<Index> {
         let aligned = shape.iter().zip(&point[point.len() - shape.len()..]);
         aligned
-            .map(|(size, index)| {
-                if is_one(size) {
-                    Index::ZERO
-                } else {
-                    index.clone()
-                }
-            })
+            .map(|(size, index)| if is_one(size) { Index::ZERO } else { index.clone() })
             .collect()
     }
 
@@ -178,25 +156,14 @@ impl<'a> Checker<'a> {
 
     /// The scalar of `tensor` at `point`, widened if it is a half.
     pub fn read_wide(&mut self, tensor: Tensor, point: Vec<Index>) -> Tensor {
-        let (id, wide) = (
-            self.builder.read(tensor.id, point),
-            self.wide_type(tensor.ty),
-        );
+        let (id, wide) = (self.builder.read(tensor.id, point), self.wide_type(tensor.ty));
         self.cast(Tensor { id, ..tensor }, wide)
     }
 
     /// The shape that both `a` and `b` broadcast to.
     pub fn joint_shape(&mut self, a: &[Index], b: &[Index]) -> Checked<Vec<Index>> {
-        let mut joint = if a.len() >= b.len() {
-            a.to_vec()
-        } else {
-            b.to_vec()
-        };
-        for ((left, right), size) in a
-            .iter()
-            .rev()
-            .zip(b.iter().rev())
-            .zip(joint.iter_mut().rev())
+        let mut joint = if a.len() >= b.len() { a.to_vec() } else { b.to_vec() };
+        for ((left, right), size) in a.iter().rev().zip(b.iter().rev()).zip(joint.iter_mut().rev())
         {
             if !is_one(left) && !is_one(right) {
                 self.agree(left, right, |checker| {
@@ -233,11 +200,8 @@ impl<'a> Checker<'a> {
         if shape.len() > target.len() {
             return self.error(self.span, headline(self));
         }
-        let mut pairs = shape
-            .iter()
-            .rev()
-            .zip(target.iter().rev())
-            .filter(|(size, _)| !is_one(size));
+        let mut pairs =
+            shape.iter().rev().zip(target.iter().rev()).filter(|(size, _)| !is_one(size));
         pairs.try_for_each(|(size, wanted)| {
             self.agree(size, wanted, |checker| headline(checker) + ": {} is not {}")
         })
@@ -248,9 +212,7 @@ impl<'a> Checker<'a> {
             return Ok(tensor);
         }
         self.require_broadcast(tensor, target)?;
-        self.tabulate(target, tensor.ty, |checker, point| {
-            Ok(checker.read_broadcast(tensor, point))
-        })
+        self.tabulate(target, tensor.ty, |checker, point| Ok(checker.read_broadcast(tensor, point)))
     }
 
     /// `tensor`, whose rank is right, with its shape spelled as `target`. `what` names the two.
@@ -274,10 +236,8 @@ impl<'a> Checker<'a> {
     ) -> Checked<Tensor> {
         let shape = self.joint_shape_of(tensors)?;
         self.tabulate(&shape, ty, |checker, point| {
-            let elements: Vec<_> = tensors
-                .iter()
-                .map(|&tensor| checker.read_broadcast(tensor, point))
-                .collect();
+            let elements: Vec<_> =
+                tensors.iter().map(|&tensor| checker.read_broadcast(tensor, point)).collect();
             Ok(scalar(checker, &elements))
         })
     }

@@ -39,13 +39,8 @@ impl<'a> Checker<'a> {
         body: &'a Expr,
         span: Span,
     ) -> Checked<Value<'a>> {
-        let Body {
-            value,
-            region,
-            extents,
-            first,
-            ..
-        } = self.index_body(variables, body, span, |checker| checker.expr(body))?;
+        let Body { value, region, extents, first, .. } =
+            self.index_body(variables, body, span, |checker| checker.expr(body))?;
         self.at(body.span);
         self.finish_build(extents, &value, region, first)
     }
@@ -71,23 +66,15 @@ impl<'a> Checker<'a> {
             return self.ragged_reduce(reducer, name, variables, body, span);
         }
         let mut ty = None;
-        let Body {
-            value,
-            region,
-            starts,
-            extents,
-            first,
-        } = self.index_body(variables, body, span, |checker| {
-            let term = checker.operand(body)?;
-            let term = checker.tensor(&term, reducer.kinds(), &format!("`{name}`"))?;
-            ty = Some(term.ty);
-            let wide = if checker.rank(term) == 0 {
-                checker.wide_type(term.ty)
-            } else {
-                term.ty
-            };
-            Ok(checker.cast(term, wide).into())
-        })?;
+        let Body { value, region, starts, extents, first } =
+            self.index_body(variables, body, span, |checker| {
+                let term = checker.operand(body)?;
+                let term = checker.tensor(&term, reducer.kinds(), &format!("`{name}`"))?;
+                ty = Some(term.ty);
+                let wide =
+                    if checker.rank(term) == 0 { checker.wide_type(term.ty) } else { term.ty };
+                Ok(checker.cast(term, wide).into())
+            })?;
         let (term, ty) = (value.tensors()[0], ty.ok_or(Reported)?);
         let result = if self.rank(term) == 0 {
             self.require_terms(reducer, &extents)?;
@@ -101,9 +88,7 @@ impl<'a> Checker<'a> {
             return Ok(result.into());
         }
         let shift = |checker: &mut Self, position: &[_]| {
-            checker
-                .builder
-                .index(&(checker.builder.index_of(position[0]) + &starts[0]))
+            checker.builder.index(&(checker.builder.index_of(position[0]) + &starts[0]))
         };
         Ok(self.map(&[result], result.ty, shift)?.into())
     }
@@ -118,15 +103,11 @@ impl<'a> Checker<'a> {
     ) -> Checked<Body<'a>> {
         self.at(span);
         self.limit_rank(variables.len())?;
-        let ranges = self.all(0..variables.len(), |checker, position| {
-            checker.index_range(variables, position)
-        });
+        let ranges = self
+            .all(0..variables.len(), |checker, position| checker.index_range(variables, position));
         let ranges = ranges.inspect_err(|_| self.excuse_free_variables(body))?;
-        let (first, first_free, outside) = (
-            self.builder.value_count(),
-            self.free_variables.len(),
-            self.slots.len(),
-        );
+        let (first, first_free, outside) =
+            (self.builder.value_count(), self.free_variables.len(), self.slots.len());
         let failed_before = std::mem::take(&mut self.failed);
         self.builder.open();
         let value = self.scoped(|checker| {
@@ -142,15 +123,12 @@ impl<'a> Checker<'a> {
             let value = checker.surrounded(|surroundings| surroundings.frozen = outside, check)?;
             checker.settle(value, body.span)
         });
-        let region = self
-            .builder
-            .close(value.as_ref().map_or(Vec::new(), Value::ids));
+        let region = self.builder.close(value.as_ref().map_or(Vec::new(), Value::ids));
         let body_is_sound = value.is_ok() && !self.failed;
         self.failed |= failed_before;
         let mut free = self.free_variables.split_off(first_free).into_iter();
-        let ranges = self.all(
-            variables.iter().zip(ranges),
-            |checker, (variable, range)| match range {
+        let ranges =
+            self.all(variables.iter().zip(ranges), |checker, (variable, range)| match range {
                 Some(range) => Ok(range),
                 None => Ok((
                     Index::ZERO,
@@ -160,17 +138,10 @@ impl<'a> Checker<'a> {
                         body_is_sound,
                     )?,
                 )),
-            },
-        );
+            });
         self.at(span);
         let (starts, extents) = ranges?.into_iter().unzip();
-        Ok(Body {
-            value: value?,
-            region,
-            starts,
-            extents,
-            first,
-        })
+        Ok(Body { value: value?, region, starts, extents, first })
     }
 
     /// The start and extent of a variable that has a range.
@@ -180,11 +151,8 @@ impl<'a> Checker<'a> {
         position: usize,
     ) -> Checked<Option<(Index, Index)>> {
         let IndexVariable { name, range } = &variables[position];
-        let is_earlier = |name: &Name| {
-            variables[..position]
-                .iter()
-                .any(|other| other.name.text == name.text)
-        };
+        let is_earlier =
+            |name: &Name| variables[..position].iter().any(|other| other.name.text == name.text);
         if name.text != "_" && is_earlier(name) {
             let error = Diagnostic::error(
                 name.span,
@@ -203,9 +171,7 @@ impl<'a> Checker<'a> {
             ));
         }
         let (start, end) = self.range_bounds(range, Self::notation_bound)?;
-        let width = self
-            .width_between(&start, &end)
-            .unwrap_or_else(|| &end - &start);
+        let width = self.width_between(&start, &end).unwrap_or_else(|| &end - &start);
         let facts = self.builder.facts();
         let extent = if facts.is_small(&width)
             && (width.as_constant().is_some() || facts.is_exact(&start) && facts.is_exact(&end))
@@ -224,11 +190,8 @@ impl<'a> Checker<'a> {
     fn notation_bound(&mut self, operand: &Operand<'a>, what: &str) -> Checked<Index> {
         let bound = self.extent_bound(operand, what)?;
         if matches!(operand.value, Value::Size(_)) {
-            for value in bound
-                .atoms()
-                .filter(|atom| atom.as_value().is_some())
-                .cloned()
-                .map(Index::from)
+            for value in
+                bound.atoms().filter(|atom| atom.as_value().is_some()).cloned().map(Index::from)
             {
                 if self.builder.facts().is_non_negative(&value) {
                     self.require_size(&value)?;
@@ -263,11 +226,7 @@ impl<'a> Checker<'a> {
         range: &'a Expr,
         read: fn(&mut Self, &Operand<'a>, &str) -> Checked<Index>,
     ) -> Checked<(Index, Index)> {
-        let ExprKind::Range(Range {
-            start: Some(start),
-            end: Some(end),
-            inclusive,
-        }) = &range.kind
+        let ExprKind::Range(Range { start: Some(start), end: Some(end), inclusive }) = &range.kind
         else {
             let error = Diagnostic::error(range.span, "expected a range with both ends");
             return self.fail(error.help(range_help(range)));

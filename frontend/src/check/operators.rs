@@ -85,12 +85,7 @@ impl<'a> Checker<'a> {
             };
             left = result.map(|value| value.at(span));
             if let Ok(Operand {
-                value:
-                    Value::Size(Size {
-                        quotient: quotient @ None,
-                        ..
-                    }),
-                ..
+                value: Value::Size(Size { quotient: quotient @ None, .. }), ..
             }) = &mut left
                 && matches!(operation.op, BinaryOp::Divide | BinaryOp::Remainder)
             {
@@ -124,43 +119,28 @@ impl<'a> Checker<'a> {
         let decisive = operation.op == BinaryOp::LogicalOr;
         // A scalar beside a mask applies to each element, so the first side takes the second's shape.
         let mut shape = Vec::new();
-        let undecided = if decisive {
-            self.builder.unary(Unary::Not, first.id)
-        } else {
-            first.id
-        };
+        let undecided = if decisive { self.builder.unary(Unary::Not, first.id) } else { first.id };
         let outside = self.builder.value_count();
-        self.branch(
-            undecided,
-            [operation.right.span; 2],
-            |checker, evaluates| {
-                if !evaluates {
-                    shape
-                        .iter()
-                        .try_for_each(|size| checker.require_size(size))?;
-                    let decided = checker.boolean(decisive);
-                    return Ok(checker.broadcast_to(decided, &shape)?.into());
-                }
-                let right = checker.operand(&operation.right)?;
-                let right = checker.tensor(&right, Kinds::BOOL, &what)?;
-                if checker
-                    .shape(right)
-                    .iter()
-                    .all(|size| Self::predates(size, outside))
-                {
-                    shape = checker.shape(right).to_vec();
-                }
-                Ok(right.into())
-            },
-        )
+        self.branch(undecided, [operation.right.span; 2], |checker, evaluates| {
+            if !evaluates {
+                shape.iter().try_for_each(|size| checker.require_size(size))?;
+                let decided = checker.boolean(decisive);
+                return Ok(checker.broadcast_to(decided, &shape)?.into());
+            }
+            let right = checker.operand(&operation.right)?;
+            let right = checker.tensor(&right, Kinds::BOOL, &what)?;
+            if checker.shape(right).iter().all(|size| Self::predates(size, outside)) {
+                shape = checker.shape(right).to_vec();
+            }
+            Ok(right.into())
+        })
     }
 
     pub fn unary(&mut self, op: UnaryOp, operand: &Operand<'a>) -> Checked<Value<'a>> {
         match (op, &operand.value) {
-            (UnaryOp::Negate, &Value::Float { double, single }) => Ok(Value::Float {
-                double: -double,
-                single: -single,
-            }),
+            (UnaryOp::Negate, &Value::Float { double, single }) => {
+                Ok(Value::Float { double: -double, single: -single })
+            }
             (UnaryOp::Negate, Value::Size(_)) => {
                 let zero = Value::from(Amount::Literal(0)).at(operand.span);
                 self.binary(BinaryOp::Subtract, &zero, operand)
@@ -179,9 +159,7 @@ impl<'a> Checker<'a> {
     ) -> Checked<Value<'a>> {
         self.spend(1)?;
         let x = self.tensor(operand, kinds, what)?;
-        Ok(self
-            .map(&[x], x.ty, |checker, x| checker.builder.unary(op, x[0]))?
-            .into())
+        Ok(self.map(&[x], x.ty, |checker, x| checker.builder.unary(op, x[0]))?.into())
     }
 
     pub fn binary(
@@ -222,9 +200,7 @@ impl<'a> Checker<'a> {
             self.alike(&[left.clone(), right.clone()], kinds, what)?
         };
         Ok(self
-            .map(&operands, operands[0].ty, |checker, x| {
-                checker.scalar_operation(op, x[0], x[1])
-            })?
+            .map(&operands, operands[0].ty, |checker, x| checker.scalar_operation(op, x[0], x[1]))?
             .into())
     }
 
@@ -246,11 +222,7 @@ impl<'a> Checker<'a> {
     pub fn prepare_operation(&mut self, op: Binary, right: kir::Value) -> Binary {
         let dtype = self.builder.dtype(right);
         // A parallel accumulation must stay recognisable, and may be fused anyway.
-        let contracts = self
-            .frame()
-            .context
-            .function
-            .is_some_and(|function| function.contract)
+        let contracts = self.frame().context.function.is_some_and(|function| function.contract)
             && dtype.is_float()
             && !self.surroundings.in_parallel;
         match op {
@@ -286,10 +258,6 @@ impl<'a> Checker<'a> {
             _ => self.alike(&[left.clone(), right.clone()], Kinds::ANY, what)?,
         };
         let ty = Ty::Known(Element::BOOL);
-        Ok(self
-            .map(&operands, ty, |checker, x| {
-                checker.builder.compare(op, x[0], x[1])
-            })?
-            .into())
+        Ok(self.map(&operands, ty, |checker, x| checker.builder.compare(op, x[0], x[1]))?.into())
     }
 }

@@ -23,10 +23,7 @@ impl<'a> Checker<'a> {
         exponent: &Operand<'a>,
     ) -> Checked<()> {
         let is = |operand: &Operand<'a>, kinds| {
-            operand
-                .value
-                .ty()
-                .is_some_and(|ty| self.infer.kinds(ty).is_within(kinds))
+            operand.value.ty().is_some_and(|ty| self.infer.kinds(ty).is_within(kinds))
         };
         if !is(exponent, Kinds::INTEGER)
             || !(is(base, Kinds::FLOAT) || base.value.has_float_literal())
@@ -37,11 +34,7 @@ impl<'a> Checker<'a> {
             "the exponent of a float must be a float, but this is {}",
             self.describe(&exponent.value)
         );
-        let float = base
-            .value
-            .ty()
-            .map_or(Kinds::FLOAT, |ty| self.infer.kinds(ty))
-            .typical();
+        let float = base.value.ty().map_or(Kinds::FLOAT, |ty| self.infer.kinds(ty)).typical();
         let help = format!("cast it, in parentheses: `** (.. as {float})`");
         self.fail(Diagnostic::error(exponent.span, message).help(help))
     }
@@ -49,11 +42,9 @@ impl<'a> Checker<'a> {
     pub fn power(&mut self, base: &Operand<'a>, exponent: &Operand<'a>) -> Checked<Value<'a>> {
         self.spend(1)?;
         let literal = match exponent.value {
-            Value::Size(Size {
-                amount: Amount::Literal(literal),
-                quotient: None,
-                ..
-            }) => Some(literal),
+            Value::Size(Size { amount: Amount::Literal(literal), quotient: None, .. }) => {
+                Some(literal)
+            }
             _ => None,
         };
         if let (Value::Size(size), Some(count @ 0..=128)) = (&base.value, literal)
@@ -61,13 +52,7 @@ impl<'a> Checker<'a> {
         {
             let one = Value::from(Amount::Literal(1));
             return (0..count).try_fold(one, |product, _| {
-                self.combine(
-                    Binary::Mul,
-                    Kinds::NUMBER,
-                    "`**`",
-                    &product.at(base.span),
-                    base,
-                )
+                self.combine(Binary::Mul, Kinds::NUMBER, "`**`", &product.at(base.span), base)
             });
         }
         self.refuse_integer_exponent(base, exponent)?;
@@ -110,37 +95,23 @@ impl<'a> Checker<'a> {
         } else {
             y
         };
-        let function = if dtype.is_float() {
-            "pow"
-        } else {
-            "integer_power"
-        };
+        let function = if dtype.is_float() { "pow" } else { "integer_power" };
         self.call_library(function, vec![x, Value::from(y).at(exponent.span)])
     }
 
     /// `exponent`, checked not to be negative.
     fn natural(&mut self, exponent: kir::Value) -> kir::Value {
-        let zero = self
-            .builder
-            .constant(Scalar::from_int(self.builder.dtype(exponent), 0));
+        let zero = self.builder.constant(Scalar::from_int(self.builder.dtype(exponent), 0));
         let valid = self.builder.compare(Compare::Ge, exponent, zero);
         let shown = self.builder.shown(exponent);
-        self.require(
-            Condition::True(valid),
-            FailureKind::Arithmetic,
-            NEGATIVE,
-            &[&shown],
-        );
+        self.require(Condition::True(valid), FailureKind::Arithmetic, NEGATIVE, &[&shown]);
         exponent
     }
 
     fn multiply_out(&mut self, x: kir::Value, count: i128) -> kir::Value {
         let dtype = self.builder.dtype(x);
-        let working = if dtype.is_float() && !ACCURATE.contains(&count) {
-            DType::F64
-        } else {
-            dtype
-        };
+        let working =
+            if dtype.is_float() && !ACCURATE.contains(&count) { DType::F64 } else { dtype };
         let mut square = self.builder.cast(x, working);
         let one = self.builder.constant(Scalar::from_int(working, 1));
         if count < 0 {

@@ -37,11 +37,8 @@ impl<'a> Checker<'a> {
     ) -> Checked<Value<'a>> {
         self.at(span);
         self.limit_rank(variables.len())?;
-        let Partial {
-            mut total,
-            count,
-            term_type,
-        } = self.partial(reducer, name, variables, body, span)?;
+        let Partial { mut total, count, term_type } =
+            self.partial(reducer, name, variables, body, span)?;
         let terms = self.builder.index_of(count.id);
         self.require_terms(reducer, &[terms])?;
         if reducer == Reducer::Mean {
@@ -64,35 +61,26 @@ impl<'a> Checker<'a> {
         let (outer, inner) =
             variables.split_at(first_dependent(variables).unwrap_or(variables.len()));
         let mut term_type = None;
-        let Body {
-            value,
-            region,
-            extents,
-            first,
-            ..
-        } = self.index_body(outer, body, span, |checker| {
-            if !inner.is_empty() {
-                let row = checker.partial(reducer, name, inner, body, span)?;
-                term_type = Some(row.term_type);
-                return Ok(Value::tuple(vec![row.total.into(), row.count.into()]));
-            }
-            let term = checker.operand(body)?;
-            let term = checker.tensor(&term, reducer.kinds(), &format!("`{name}`"))?;
-            term_type = Some(term.ty);
-            let wide = checker.wide_type(term.ty);
-            Ok(checker.cast(term, wide).into())
-        })?;
+        let Body { value, region, extents, first, .. } =
+            self.index_body(outer, body, span, |checker| {
+                if !inner.is_empty() {
+                    let row = checker.partial(reducer, name, inner, body, span)?;
+                    term_type = Some(row.term_type);
+                    return Ok(Value::tuple(vec![row.total.into(), row.count.into()]));
+                }
+                let term = checker.operand(body)?;
+                let term = checker.tensor(&term, reducer.kinds(), &format!("`{name}`"))?;
+                term_type = Some(term.ty);
+                let wide = checker.wide_type(term.ty);
+                Ok(checker.cast(term, wide).into())
+            })?;
         let points = Index::product(&extents);
         let stacked = self.finish_build(extents, &value, region, first)?.tensors();
         let count = match stacked.get(1) {
             Some(&counts) => self.fold_leading(Reducer::Sum, counts, outer.len())?,
             None => self.integer(&points),
         };
-        let combiner = if reducer == Reducer::Mean {
-            Reducer::Sum
-        } else {
-            reducer
-        };
+        let combiner = if reducer == Reducer::Mean { Reducer::Sum } else { reducer };
         Ok(Partial {
             total: self.fold_leading(combiner, stacked[0], outer.len())?,
             count,

@@ -54,12 +54,8 @@ impl<'a> Checker<'a> {
 
     /// The tokens that `value` was emitted for.
     pub fn origin(&self, value: kir::Value) -> Span {
-        let after = self
-            .origins
-            .partition_point(|&(first, _)| first <= value.0 as usize);
-        self.origins[..after]
-            .last()
-            .map_or(self.span, |&(_, span)| span)
+        let after = self.origins.partition_point(|&(first, _)| first <= value.0 as usize);
+        self.origins[..after].last().map_or(self.span, |&(_, span)| span)
     }
 
     pub fn report(&mut self, mut diagnostic: Diagnostic) -> Reported {
@@ -68,39 +64,27 @@ impl<'a> Checker<'a> {
             diagnostic.span = self.span;
         }
         // A helper that is inlined many times fails as often.
-        if !self
-            .reported
-            .insert((diagnostic.span, diagnostic.message.clone()))
-        {
+        if !self.reported.insert((diagnostic.span, diagnostic.message.clone())) {
             return Reported;
         }
         if self.reported.len() == MOST_ERRORS {
             self.operations = limits::OPERATIONS + 1;
-            diagnostic
-                .notes
-                .push("there are too many errors in this kernel to go on".into());
+            diagnostic.notes.push("there are too many errors in this kernel to go on".into());
         }
         diagnostic.labels.retain(|label| !label.span.is_library());
-        for frame in self
-            .frames
-            .iter()
-            .rev()
-            .filter(|frame| !frame.call.is_library() && !frame.is_closure)
+        for frame in
+            self.frames.iter().rev().filter(|frame| !frame.call.is_library() && !frame.is_closure)
         {
             match frame.context.function {
                 Some(function) if frame.context.library => {
-                    diagnostic
-                        .notes
-                        .push(format!("in the library's `{}`", function.signature()));
+                    diagnostic.notes.push(format!("in the library's `{}`", function.signature()));
                 }
                 Some(function)
                     if frame.call != function.name.span
                         && !frame.call.contains(diagnostic.span) =>
                 {
-                    diagnostic = diagnostic.label(
-                        frame.call,
-                        format!("in `{}`, which is called", function.name),
-                    );
+                    diagnostic = diagnostic
+                        .label(frame.call, format!("in `{}`, which is called", function.name));
                 }
                 _ => {}
             }
@@ -119,11 +103,7 @@ impl<'a> Checker<'a> {
 
     /// Fails for a reason that only matters if the code can run.
     pub fn fail_if_live<T>(&mut self, diagnostic: Diagnostic) -> Checked<T> {
-        if self.surroundings.dead {
-            Err(Reported)
-        } else {
-            self.fail(diagnostic)
-        }
+        if self.surroundings.dead { Err(Reported) } else { self.fail(diagnostic) }
     }
 
     /// Fails for a reason that has been reported at another item.
@@ -133,10 +113,7 @@ impl<'a> Checker<'a> {
     }
 
     pub fn expected<T>(&mut self, span: Span, what: &str, found: &Value<'a>) -> Checked<T> {
-        self.error(
-            span,
-            format!("expected {what}, found {}", self.describe(found)),
-        )
+        self.error(span, format!("expected {what}, found {}", self.describe(found)))
     }
 
     /// Fails, and gives up on the kernel: going on could take very long.
@@ -161,8 +138,7 @@ impl<'a> Checker<'a> {
             return Ok(());
         }
         let kernel = self.frames.get(1).map_or(self.span, |frame| frame.call);
-        self.diagnostics
-            .extend((!was_exhausted).then(|| items::too_large(kernel)));
+        self.diagnostics.extend((!was_exhausted).then(|| items::too_large(kernel)));
         self.fail_silently()
     }
 
@@ -190,26 +166,17 @@ impl<'a> Checker<'a> {
             Value::Size(_) => "{integer}".into(),
             Value::Float { .. } => "{float}".into(),
             Value::List(group) => {
-                let item = group
-                    .items
-                    .first()
-                    .map_or("_".into(), |item| self.type_text(item));
+                let item = group.items.first().map_or("_".into(), |item| self.type_text(item));
                 format!("[{item}; {}]", group.items.len())
             }
             Value::Tuple(group) => {
-                let items: Vec<_> = group
-                    .items
-                    .iter()
-                    .map(|item| self.type_text(item))
-                    .collect();
+                let items: Vec<_> = group.items.iter().map(|item| self.type_text(item)).collect();
                 format!("({})", items.join(", "))
             }
             Value::Struct(definition, _) => definition.name.to_string(),
-            Value::Records(list) => format!(
-                "[{}; {}]",
-                self.layout_text(&list.item),
-                self.size_text(&list.length)
-            ),
+            Value::Records(list) => {
+                format!("[{}; {}]", self.layout_text(&list.item), self.size_text(&list.length))
+            }
             Value::Closure(_) => "{closure}".into(),
             Value::Text(_) => "{text}".into(),
             Value::Word(word) => (*word).into(),
@@ -246,12 +213,7 @@ impl<'a> Checker<'a> {
             .sources
             .line(self.span)
             .map_or((String::new(), 0), |(file, line)| (file.to_string(), line));
-        self.builder.add_site(kir::Site {
-            file,
-            line,
-            kind,
-            message,
-        })
+        self.builder.add_site(kir::Site { file, line, kind, message })
     }
 
     /// Checks `condition` when the kernel runs. Each `{}` of `template` shows one of `values`.
@@ -263,10 +225,7 @@ impl<'a> Checker<'a> {
         values: &[&Index],
     ) {
         if !self.builder.proves(&condition) {
-            let pieces = values.iter().map(|_| Piece::Value {
-                dtype: DType::I64,
-                rank: 0,
-            });
+            let pieces = values.iter().map(|_| Piece::Value { dtype: DType::I64, rank: 0 });
             let site = self.site(Some(kind), fill(template, pieces));
             self.builder.check(
                 condition,
@@ -286,10 +245,7 @@ impl<'a> Checker<'a> {
     ) -> Checked<()> {
         let is_constant = match &condition {
             Condition::True(value) => self.builder.as_constant(*value).is_some(),
-            _ => condition
-                .indices()
-                .iter()
-                .all(|index| index.as_constant().is_some()),
+            _ => condition.indices().iter().all(|index| index.as_constant().is_some()),
         };
         if is_constant && !self.builder.proves(&condition) {
             return self.fail_if_live(self.static_failure(template, values));
@@ -306,9 +262,6 @@ impl<'a> Checker<'a> {
 
     /// Whether this is library code that vouches for its own indices and divisors.
     pub fn is_unchecked(&self) -> bool {
-        self.frame()
-            .context
-            .function
-            .is_some_and(|function| function.unchecked)
+        self.frame().context.function.is_some_and(|function| function.unchecked)
     }
 }

@@ -110,12 +110,7 @@ impl<'a> Checker<'a> {
             );
         }
         let (site, span) = (self.infer.site(self.frame().site, call), self.span);
-        self.frames.push(Frame {
-            context,
-            call,
-            site,
-            ..Frame::default()
-        });
+        self.frames.push(Frame { context, call, site, ..Frame::default() });
         self.push_target(None, true);
         let result = check(self);
         self.frames.pop();
@@ -154,12 +149,7 @@ impl<'a> Checker<'a> {
     /// that had changed.
     pub fn undo(&mut self, mark: usize, limit: usize) -> BTreeMap<usize, Value<'a>> {
         let mut changes = BTreeMap::new();
-        for (slot, earlier) in self
-            .journal
-            .drain(mark..)
-            .rev()
-            .filter(|&(slot, _)| slot < limit)
-        {
+        for (slot, earlier) in self.journal.drain(mark..).rev().filter(|&(slot, _)| slot < limit) {
             let later = std::mem::replace(&mut self.slots[slot], earlier);
             changes.entry(slot).or_insert(later);
         }
@@ -167,11 +157,8 @@ impl<'a> Checker<'a> {
     }
 
     pub fn declare(&mut self, name: &'a str, span: Span, value: Value<'a>, role: Role) {
-        let place = Place {
-            slot: self.new_slot(value),
-            fields: Vec::new(),
-            selections: Vec::new(),
-        };
+        let place =
+            Place { slot: self.new_slot(value), fields: Vec::new(), selections: Vec::new() };
         self.bind(name, Binding { place, role, span });
     }
 

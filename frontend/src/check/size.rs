@@ -14,32 +14,20 @@ use crate::element::{Element, Kinds};
 impl<'a> Checker<'a> {
     fn require_dividend(&mut self, dividend: &Index) -> Checked<()> {
         let message = "a size comes from dividing {}, which is negative or too large";
-        self.demand(
-            Condition::Size(dividend.clone()),
-            FailureKind::Shape,
-            message,
-            &[dividend],
-        )
+        self.demand(Condition::Size(dividend.clone()), FailureKind::Shape, message, &[dividend])
     }
 
     /// Checks what a division within a size needs.
     pub fn require_division(&mut self, dividend: &Index, divisor: &Index) -> Checked<()> {
         self.require_dividend(dividend)?;
         let message = "a size is divided by {}";
-        self.demand(
-            Condition::Size(divisor - 1),
-            FailureKind::Shape,
-            message,
-            &[divisor],
-        )
+        self.demand(Condition::Size(divisor - 1), FailureKind::Shape, message, &[divisor])
     }
 
     /// An integer scalar of any type.
     pub fn index(&mut self, operand: &Operand<'a>, what: &str) -> Checked<Index> {
         if let Value::Size(size) = &operand.value {
-            size.quotient
-                .iter()
-                .for_each(|quotient| quotient.is_integer.set(true));
+            size.quotient.iter().for_each(|quotient| quotient.is_integer.set(true));
             return self.size_value(size, operand.span);
         }
         match operand.value {
@@ -50,11 +38,7 @@ impl<'a> Checker<'a> {
                 let wide = self.cast(tensor, Ty::Known(Element::I64));
                 Ok(self.builder.index_of(wide.id))
             }
-            _ => self.expected(
-                operand.span,
-                &format!("an integer for {what}"),
-                &operand.value,
-            ),
+            _ => self.expected(operand.span, &format!("an integer for {what}"), &operand.value),
         }
     }
 
@@ -66,15 +50,10 @@ impl<'a> Checker<'a> {
         size.negative_dividend
             .iter()
             .try_for_each(|&dividend| self.require_dividend(&dividend.into()))?;
-        size.quotient
-            .iter()
-            .for_each(|quotient| quotient.is_integer.set(true));
+        size.quotient.iter().for_each(|quotient| quotient.is_integer.set(true));
         let formula = self.amount_index(&size.amount, operand.span)?;
-        let bound = if size.deferred {
-            self.realise(&formula, &Unknowns::default())?
-        } else {
-            formula
-        };
+        let bound =
+            if size.deferred { self.realise(&formula, &Unknowns::default())? } else { formula };
         self.require_no_wrap(&bound);
         Ok(bound)
     }
@@ -115,11 +94,9 @@ impl<'a> Checker<'a> {
     /// The items of a list or a tuple; anything else by itself.
     pub fn integer_list(&mut self, operand: &Operand<'a>) -> Vec<Operand<'a>> {
         match &operand.value {
-            Value::List(group) | Value::Tuple(group) => group
-                .items
-                .iter()
-                .map(|item| item.clone().at(operand.span))
-                .collect(),
+            Value::List(group) | Value::Tuple(group) => {
+                group.items.iter().map(|item| item.clone().at(operand.span)).collect()
+            }
             _ => vec![operand.clone()],
         }
     }
@@ -128,20 +105,14 @@ impl<'a> Checker<'a> {
     pub fn constant(&mut self, operand: &Operand<'a>, what: &str) -> Checked<i64> {
         match self.index(operand, what)?.as_constant() {
             Some(constant) => Ok(constant),
-            None => self.error(
-                operand.span,
-                format!("{what} must be known at compile time"),
-            ),
+            None => self.error(operand.span, format!("{what} must be known at compile time")),
         }
     }
 
     /// The value of an integer literal, or of an integer scalar that is known while compiling.
     pub fn known_integer(&self, value: &Value<'a>) -> Option<i128> {
         match value {
-            Value::Size(Size {
-                amount: Amount::Literal(literal),
-                ..
-            }) => Some(*literal),
+            Value::Size(Size { amount: Amount::Literal(literal), .. }) => Some(*literal),
             Value::Tensor(tensor) => self
                 .builder
                 .as_constant(tensor.id)
@@ -153,12 +124,8 @@ impl<'a> Checker<'a> {
 
     /// Whether two sizes differ in a way that no call could be meant to reconcile.
     pub fn plainly_differ(&self, a: &Index, b: &Index) -> bool {
-        let is_name = |size: &Index| {
-            self.size_names
-                .signature
-                .iter()
-                .any(|(_, value, _)| value == size)
-        };
+        let is_name =
+            |size: &Index| self.size_names.signature.iter().any(|(_, value, _)| value == size);
         let is_plain = |size: &Index| size.as_constant().is_some() || is_name(size);
         !self.builder.facts().are_equal(a, b)
             && ((a - b).as_constant().is_some() || is_plain(a) && is_plain(b))
@@ -199,15 +166,11 @@ impl<'a> Checker<'a> {
                 format!("`{name}` is a `usize`, but this is negative"),
             ));
         }
-        let shown = Piece::Value {
-            dtype: DType::U64,
-            rank: 0,
-        };
+        let shown = Piece::Value { dtype: DType::U64, rank: 0 };
         let message = fill(&format!("`{name}` is {{}}, which is too large"), [shown]);
         if !self.builder.proves(&Condition::True(valid)) {
             let site = self.site(Some(FailureKind::Shape), message);
-            self.builder
-                .check(Condition::True(valid), site, vec![size.clone()]);
+            self.builder.check(Condition::True(valid), site, vec![size.clone()]);
         }
         Ok(size)
     }

@@ -42,10 +42,7 @@ pub(super) fn formula_operation(op: Binary, a: &Index, b: &Index) -> Option<Inde
             a.coefficient_bound().saturating_mul(b.coefficient_bound()),
             (a.weight() + 1) * (b.weight() + 1),
         ),
-        _ => (
-            a.coefficient_bound() + b.coefficient_bound(),
-            a.weight() + b.weight(),
-        ),
+        _ => (a.coefficient_bound() + b.coefficient_bound(), a.weight() + b.weight()),
     };
     if bound > i64::MAX as u128 || weight > HEAVIEST_SIZE {
         return None;
@@ -68,10 +65,9 @@ impl<'a> Checker<'a> {
             Amount::Symbolic(index) => Ok(index.clone()),
             Amount::Literal(literal) => match i64::try_from(*literal) {
                 Ok(constant) => Ok(constant.into()),
-                Err(_) => self.error(
-                    span,
-                    format!("{literal} is too large for a size or an index"),
-                ),
+                Err(_) => {
+                    self.error(span, format!("{literal} is too large for a size or an index"))
+                }
             },
         }
     }
@@ -79,11 +75,7 @@ impl<'a> Checker<'a> {
     /// `size` as an `i64`, whose divisions truncate.
     pub fn size_value(&mut self, size: &Size, span: Span) -> Checked<Index> {
         let index = self.amount_index(&size.amount, span)?;
-        let index = if size.deferred {
-            self.truncating(&index)
-        } else {
-            index
-        };
+        let index = if size.deferred { self.truncating(&index) } else { index };
         // Inside a nest or a loop a size that is only a number may wrap: a check would cost at every point.
         if self.builder.depth() <= 1 {
             self.require_no_wrap(&index);
@@ -95,11 +87,7 @@ impl<'a> Checker<'a> {
     /// anything.
     pub fn require_no_wrap(&mut self, size: &Index) {
         let facts = self.builder.facts();
-        if facts.is_exact(size)
-            || size
-                .atoms()
-                .all(|atom| facts.is_small(&atom.clone().into()))
-        {
+        if facts.is_exact(size) || size.atoms().all(|atom| facts.is_small(&atom.clone().into())) {
             return;
         }
         let builder = &mut self.builder;
@@ -183,10 +171,8 @@ impl<'a> Checker<'a> {
 
     /// `a op b`, and whether it has a deferred division.
     fn symbolic_operation(&mut self, op: Binary, a: &Size, b: &Size) -> Checked<(Index, bool)> {
-        let (left, right) = (
-            self.amount_index(&a.amount, self.span)?,
-            self.amount_index(&b.amount, self.span)?,
-        );
+        let (left, right) =
+            (self.amount_index(&a.amount, self.span)?, self.amount_index(&b.amount, self.span)?);
         let facts = self.builder.facts();
         let is_doubtful = || {
             !(facts.is_non_negative(&left)
@@ -198,10 +184,7 @@ impl<'a> Checker<'a> {
         if defers && let Some(formula) = formula_operation(op, &left, &right) {
             return Ok((formula, true));
         }
-        let (left, right) = (
-            self.size_value(a, self.span)?,
-            self.size_value(b, self.span)?,
-        );
+        let (left, right) = (self.size_value(a, self.span)?, self.size_value(b, self.span)?);
         Ok((self.index_operation(op, &left, &right)?, false))
     }
 

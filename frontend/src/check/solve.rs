@@ -41,10 +41,7 @@ pub(super) struct Unknowns<'a> {
 
 impl<'a> Unknowns<'a> {
     pub fn of_signature(params: &'a [Param]) -> Self {
-        Unknowns {
-            signature: Some(params),
-            ..Unknowns::default()
-        }
+        Unknowns { signature: Some(params), ..Unknowns::default() }
     }
 
     /// Names that stand for given formulas.
@@ -55,10 +52,7 @@ impl<'a> Unknowns<'a> {
             value: None,
             source: None,
         };
-        Unknowns {
-            names: names.map(unknown).collect(),
-            ..Unknowns::default()
-        }
+        Unknowns { names: names.map(unknown).collect(), ..Unknowns::default() }
     }
 
     /// One unknown for each name, and their symbols.
@@ -70,12 +64,7 @@ impl<'a> Unknowns<'a> {
 
     fn add(&mut self, name: &'a Name) -> Index {
         let symbol = Index::from(kir::Value(FIRST_UNKNOWN + self.names.len() as u32));
-        self.names.push(Unknown {
-            name,
-            symbol: symbol.clone(),
-            value: None,
-            source: None,
-        });
+        self.names.push(Unknown { name, symbol: symbol.clone(), value: None, source: None });
         symbol
     }
 
@@ -86,9 +75,7 @@ impl<'a> Unknowns<'a> {
     fn unsolved_in(&self, formula: &Index) -> Vec<kir::Value> {
         let mut unsolved = Vec::new();
         formula.for_each_value(&mut |value| {
-            if self
-                .get(value)
-                .is_some_and(|unknown| unknown.value.is_none())
+            if self.get(value).is_some_and(|unknown| unknown.value.is_none())
                 && !unsolved.contains(&value)
             {
                 unsolved.push(value);
@@ -103,8 +90,7 @@ impl<'a> Unknowns<'a> {
 
     pub fn text(&self, formula: &Index) -> String {
         formula.display(&|value| {
-            self.get(value)
-                .map_or("_".into(), |unknown| unknown.name.to_string())
+            self.get(value).map_or("_".into(), |unknown| unknown.name.to_string())
         })
     }
 }
@@ -121,19 +107,14 @@ impl<'a> Checker<'a> {
     fn formula(&mut self, expr: &'a Expr, unknowns: &mut Unknowns<'a>) -> Checked<Index> {
         let mut has_unknown = false;
         expr.walk(&mut |part| {
-            has_unknown |= part
-                .as_name()
-                .is_some_and(|name| self.is_unknown(name, unknowns))
+            has_unknown |= part.as_name().is_some_and(|name| self.is_unknown(name, unknowns))
         });
         if !has_unknown {
             let operand = self.operand(expr)?;
             return Ok(self.constant(&operand, "a size without names")?.into());
         }
         if let Some(name) = expr.as_name() {
-            let known = unknowns
-                .names
-                .iter()
-                .find(|unknown| unknown.name.text == name.text);
+            let known = unknowns.names.iter().find(|unknown| unknown.name.text == name.text);
             return Ok(known
                 .map(|unknown| unknown.symbol.clone())
                 .unwrap_or_else(|| unknowns.add(name)));
@@ -171,10 +152,7 @@ impl<'a> Checker<'a> {
 
     fn is_unknown(&self, name: &Name, unknowns: &Unknowns<'a>) -> bool {
         let is_constant = self.items.find(Namespace::Constant, &name.text).is_some();
-        unknowns
-            .names
-            .iter()
-            .any(|unknown| unknown.name.text == name.text)
+        unknowns.names.iter().any(|unknown| unknown.name.text == name.text)
             || unknowns.signature.is_some_and(|params| {
                 !is_constant || params.iter().any(|param| param.name.text == name.text)
             })
@@ -189,21 +167,12 @@ impl<'a> Checker<'a> {
         unknowns: &mut Unknowns<'a>,
     ) -> Checked<Operand<'a>> {
         let mut shapeless = layout.clone();
-        let formulas: Vec<_> = shapeless
-            .sizes_mut()
-            .into_iter()
-            .map(std::mem::take)
-            .collect();
+        let formulas: Vec<_> = shapeless.sizes_mut().into_iter().map(std::mem::take).collect();
         let value = self.ascribe(operand, &shapeless, what)?;
         let pairs = formulas.into_iter().zip(self.sizes_of(&value));
-        unknowns
-            .equations
-            .extend(pairs.filter_map(|(formula, actual)| {
-                Some(Equation {
-                    formula: formula?,
-                    actual,
-                })
-            }));
+        unknowns.equations.extend(
+            pairs.filter_map(|(formula, actual)| Some(Equation { formula: formula?, actual })),
+        );
         Ok(value.at(operand.span))
     }
 
@@ -225,10 +194,8 @@ impl<'a> Checker<'a> {
                     continue;
                 };
                 let position = (symbol.0 - FIRST_UNKNOWN) as usize;
-                let (mut slope, mut excess) = (
-                    self.realise(&slope, unknowns)?,
-                    actual - self.realise(&offset, unknowns)?,
-                );
+                let (mut slope, mut excess) =
+                    (self.realise(&slope, unknowns)?, actual - self.realise(&offset, unknowns)?);
                 if slope.as_constant().is_some_and(|slope| slope < 0) {
                     (slope, excess) = (-&slope, -&excess);
                 }
@@ -259,17 +226,13 @@ impl<'a> Checker<'a> {
 
     pub fn solve(&mut self, unknowns: &mut Unknowns<'a>) -> Checked<()> {
         self.solve_some(unknowns)?;
-        let Some(Unknown { name, .. }) = unknowns
-            .names
-            .iter()
-            .find(|unknown| unknown.value.is_none())
+        let Some(Unknown { name, .. }) =
+            unknowns.names.iter().find(|unknown| unknown.value.is_none())
         else {
             return Ok(());
         };
-        let error = Diagnostic::error(
-            name.span,
-            format!("no argument determines the size `{name}`"),
-        );
+        let error =
+            Diagnostic::error(name.span, format!("no argument determines the size `{name}`"));
         self.fail(error.help(format!(
             "let `{name}` stand alone as an axis, or add the parameter `{name}: usize`"
         )))
@@ -280,9 +243,7 @@ impl<'a> Checker<'a> {
         let mut outcome = Ok(());
         let value = formula.map_atoms(&mut |atom| {
             let Some((op, a, b)) = atom.as_operation() else {
-                let solved = atom
-                    .as_value()
-                    .and_then(|value| unknowns.get(value)?.value.clone());
+                let solved = atom.as_value().and_then(|value| unknowns.get(value)?.value.clone());
                 return solved.unwrap_or_else(|| atom.clone().into());
             };
             let result = self.realise(a, unknowns).and_then(|a| {
@@ -292,9 +253,7 @@ impl<'a> Checker<'a> {
                 }
                 Ok(self.builder.facts().operation(op, a, b))
             });
-            result
-                .map_err(|reported| outcome = Err(reported))
-                .unwrap_or_default()
+            result.map_err(|reported| outcome = Err(reported)).unwrap_or_default()
         });
         outcome.map(|()| value)
     }
@@ -324,18 +283,9 @@ impl<'a> Checker<'a> {
 
     /// Declares the solved names as variables.
     pub fn declare_sizes(&mut self, unknowns: &Unknowns<'a>) {
-        for unknown in unknowns
-            .names
-            .iter()
-            .filter(|unknown| unknown.source.is_some())
-        {
+        for unknown in unknowns.names.iter().filter(|unknown| unknown.source.is_some()) {
             let value = unknown.value.clone().unwrap_or_default();
-            self.declare(
-                &unknown.name.text,
-                unknown.name.span,
-                value.into(),
-                Role::Size,
-            );
+            self.declare(&unknown.name.text, unknown.name.span, value.into(), Role::Size);
         }
     }
 }

@@ -11,10 +11,7 @@ use std::rc::Rc;
 use tensor_kernel_kir::{Condition, FailureKind, Index, IndexOp, MAX_SIZE};
 
 pub(super) fn is_new_axis(subscript: &Subscript) -> bool {
-    subscript
-        .value
-        .as_name()
-        .is_some_and(|name| name.text == "NewAxis")
+    subscript.value.as_name().is_some_and(|name| name.text == "NewAxis")
 }
 
 /// What stands after a minus that counts from the end, and whether there is such a minus.
@@ -42,24 +39,13 @@ impl<'a> Checker<'a> {
         span: Span,
     ) -> Checked<Selected> {
         let shape = self.view_shape(tensor, selections);
-        let given = subscripts
-            .iter()
-            .filter(|subscript| !is_new_axis(subscript))
-            .count();
+        let given = subscripts.iter().filter(|subscript| !is_new_axis(subscript)).count();
         if given > shape.len() {
             let ty = self.infer.describe(tensor.ty)
-                + &if shape.is_empty() {
-                    String::new()
-                } else {
-                    self.shape_text(&shape)
-                };
-            let (indices, axes) = (
-                count(given, "index", "indices"),
-                count(shape.len(), "axis", "axes"),
-            );
-            subscripts
-                .iter()
-                .for_each(|subscript| self.excuse_free_variables(&subscript.value));
+                + &if shape.is_empty() { String::new() } else { self.shape_text(&shape) };
+            let (indices, axes) =
+                (count(given, "index", "indices"), count(shape.len(), "axis", "axes"));
+            subscripts.iter().for_each(|subscript| self.excuse_free_variables(&subscript.value));
             return self.error(span, format!("{indices} given, but `{ty}` has {axes}"));
         }
         let (mut selection, mut axes, mut mask) =
@@ -71,10 +57,8 @@ impl<'a> Checker<'a> {
                 return Ok(());
             };
             let name = base.root().filter(|_| !checker.in_library());
-            let what = name.map_or_else(
-                || format!("axis {axis}"),
-                |name| format!("axis {axis} of `{name}`"),
-            );
+            let what = name
+                .map_or_else(|| format!("axis {axis}"), |name| format!("axis {axis} of `{name}`"));
             if let ExprKind::Range(range) = &subscript.value.kind {
                 return checker.slice(&mut selection, range, subscript, length, &what);
             }
@@ -148,16 +132,10 @@ impl<'a> Checker<'a> {
         if self.note_free_variable(written, length)? {
             return Ok(index);
         }
-        let (position, shown) = if from_end {
-            (length - &index, -&index)
-        } else {
-            (index.clone(), index)
-        };
+        let (position, shown) =
+            if from_end { (length - &index, -&index) } else { (index.clone(), index) };
         if !self.is_unchecked() {
-            let condition = Condition::InRange {
-                index: position.clone(),
-                length: length.clone(),
-            };
+            let condition = Condition::InRange { index: position.clone(), length: length.clone() };
             let message = format!("index {{}} is out of range for {what}, whose length is {{}}");
             // Under a condition, a bad constant may be meant for other sizes.
             if self.builder.depth() == 1 {
@@ -208,18 +186,9 @@ impl<'a> Checker<'a> {
         length: &Index,
         what: &str,
     ) -> Checked<()> {
-        let start = range
-            .start
-            .as_ref()
-            .map_or(Ok(Index::ZERO), |start| self.bound(start, length));
-        let last = range
-            .end
-            .as_ref()
-            .map_or(Ok(length.clone()), |end| self.bound(end, length));
-        let step = subscript
-            .step
-            .as_ref()
-            .map_or(Ok(1), |step| self.step(step));
+        let start = range.start.as_ref().map_or(Ok(Index::ZERO), |start| self.bound(start, length));
+        let last = range.end.as_ref().map_or(Ok(length.clone()), |end| self.bound(end, length));
+        let step = subscript.step.as_ref().map_or(Ok(1), |step| self.step(step));
         let (start, last, step) = (start?, last?, step?);
         let end = &last + i64::from(range.inclusive);
         self.at(subscript.value.span);
@@ -230,21 +199,11 @@ impl<'a> Checker<'a> {
             );
             let limit = length + i64::from(!range.inclusive);
             for (index, limit) in [(last.clone(), limit), (start.clone(), &end + 1)] {
-                let condition = Condition::InRange {
-                    index,
-                    length: limit,
-                };
-                self.demand(
-                    condition,
-                    FailureKind::Index,
-                    &message,
-                    &[&start, &last, length],
-                )?;
+                let condition = Condition::InRange { index, length: limit };
+                self.demand(condition, FailureKind::Index, &message, &[&start, &last, length])?;
             }
         }
-        let span = self
-            .width_between(&start, &end)
-            .unwrap_or_else(|| &end - &start);
+        let span = self.width_between(&start, &end).unwrap_or_else(|| &end - &start);
         if span.as_constant().is_some() {
             self.require_size(&span)?;
         }

@@ -49,10 +49,7 @@ pub(super) struct Tensor {
 
 impl Tensor {
     pub fn of(id: kir::Value, element: Element) -> Tensor {
-        Tensor {
-            id,
-            ty: Ty::Known(element),
-        }
+        Tensor { id, ty: Ty::Known(element) }
     }
 }
 
@@ -117,17 +114,11 @@ pub(super) struct Operand<'a> {
 
 impl<'a> Group<'a> {
     pub fn new(items: Vec<Value<'a>>) -> Rc<Self> {
-        let measures = items
-            .iter()
-            .map(|item| item.group().map_or((1, 0), |g| (g.leaves.max(1), g.depth)));
-        let (leaves, depth) = measures.fold((0, 0), |(sum, deepest), (leaves, depth)| {
-            (sum + leaves, depth.max(deepest))
-        });
-        Rc::new(Group {
-            items,
-            leaves,
-            depth: depth + 1,
-        })
+        let measures =
+            items.iter().map(|item| item.group().map_or((1, 0), |g| (g.leaves.max(1), g.depth)));
+        let (leaves, depth) = measures
+            .fold((0, 0), |(sum, deepest), (leaves, depth)| (sum + leaves, depth.max(deepest)));
+        Rc::new(Group { items, leaves, depth: depth + 1 })
     }
 }
 
@@ -184,11 +175,9 @@ impl<'a> Value<'a> {
     /// The same structure and types around the next of `ids`.
     pub fn with_ids(&self, ids: &mut dyn Iterator<Item = kir::Value>) -> Self {
         match (self, self.group()) {
-            (Value::Tensor(tensor), _) => Tensor {
-                id: ids.next().expect("one id for each tensor"),
-                ..*tensor
+            (Value::Tensor(tensor), _) => {
+                Tensor { id: ids.next().expect("one id for each tensor"), ..*tensor }.into()
             }
-            .into(),
             (_, Some(group)) => {
                 self.with_items(group.items.iter().map(|item| item.with_ids(ids)).collect())
             }
@@ -236,9 +225,7 @@ impl From<Index> for Amount {
     fn from(index: Index) -> Self {
         index
             .as_constant()
-            .map_or(Amount::Symbolic(index), |constant| {
-                Amount::Literal(constant.into())
-            })
+            .map_or(Amount::Symbolic(index), |constant| Amount::Literal(constant.into()))
     }
 }
 

@@ -40,24 +40,16 @@ pub(super) enum AxisMap {
 
 impl Selection {
     pub fn gathers(&self) -> bool {
-        self.axes
-            .iter()
-            .any(|axis| matches!(axis, AxisMap::Gathered { .. }))
+        self.axes.iter().any(|axis| matches!(axis, AxisMap::Gathered { .. }))
     }
 
     pub fn push_strided(&mut self, start: Index, step: i64, length: Index) {
-        self.axes.push(AxisMap::Strided {
-            start,
-            step,
-            axis: self.shape.len(),
-        });
+        self.axes.push(AxisMap::Strided { start, step, axis: self.shape.len() });
         self.shape.push(length);
     }
 
     pub fn push_whole(&mut self, lengths: &[Index]) {
-        lengths
-            .iter()
-            .for_each(|length| self.push_strided(Index::ZERO, 1, length.clone()));
+        lengths.iter().for_each(|length| self.push_strided(Index::ZERO, 1, length.clone()));
     }
 }
 
@@ -72,33 +64,24 @@ impl<'a> Checker<'a> {
     fn view(&mut self, expr: &'a Expr) -> Checked<(Value<'a>, Vec<Selection>)> {
         let ExprKind::Index(inner, subscripts) = &expr.kind else {
             return match expr.as_name().and_then(|name| self.binding(&name.text)) {
-                Some(binding) => Ok((
-                    self.holder(&binding.place).clone(),
-                    binding.place.selections.clone(),
-                )),
+                Some(binding) => {
+                    Ok((self.holder(&binding.place).clone(), binding.place.selections.clone()))
+                }
                 None => Ok((self.expr(expr)?, Vec::new())),
             };
         };
         self.spend(1)?;
-        let (base, mut selections) = self
-            .view(inner)
-            .inspect_err(|_| self.excuse_free_variables(expr))?;
+        let (base, mut selections) =
+            self.view(inner).inspect_err(|_| self.excuse_free_variables(expr))?;
         let tensor = match (&base, subscripts.as_slice()) {
             (Value::Records(list), _) => {
-                return Ok((
-                    self.record(list.clone(), subscripts, expr.span)?,
-                    selections,
-                ));
+                return Ok((self.record(list.clone(), subscripts, expr.span)?, selections));
             }
             (
                 Value::List(group),
                 [
                     Subscript {
-                        value:
-                            Expr {
-                                kind: ExprKind::Integer { value, .. },
-                                ..
-                            },
+                        value: Expr { kind: ExprKind::Integer { value, .. }, .. },
                         step: None,
                     },
                 ],
@@ -131,46 +114,26 @@ impl<'a> Checker<'a> {
     }
 
     pub fn view_shape(&self, tensor: Tensor, selections: &[Selection]) -> Vec<Index> {
-        selections
-            .last()
-            .map_or(self.shape(tensor), |selection| &selection.shape)
-            .to_vec()
+        selections.last().map_or(self.shape(tensor), |selection| &selection.shape).to_vec()
     }
 
     /// The position in the underlying tensor that `point` of the last selection stands for.
     pub fn locate(&mut self, selections: &[Selection], point: &[Index]) -> Vec<Index> {
-        selections
-            .iter()
-            .rev()
-            .fold(point.to_vec(), |point, selection| {
-                selection
-                    .axes
-                    .iter()
-                    .map(|axis| self.locate_on_axis(axis, &point))
-                    .collect()
-            })
+        selections.iter().rev().fold(point.to_vec(), |point, selection| {
+            selection.axes.iter().map(|axis| self.locate_on_axis(axis, &point)).collect()
+        })
     }
 
     fn locate_on_axis(&mut self, map: &AxisMap, point: &[Index]) -> Index {
         match map {
             AxisMap::Fixed(index) => index.clone(),
             AxisMap::Strided { start, step, axis } => &point[*axis] * *step + start,
-            AxisMap::Gathered {
-                ids,
-                axis,
-                length,
-                from_end,
-            } => {
-                let id = self
-                    .builder
-                    .read(ids.id, point[*axis..*axis + self.rank(*ids)].to_vec());
+            AxisMap::Gathered { ids, axis, length, from_end } => {
+                let id = self.builder.read(ids.id, point[*axis..*axis + self.rank(*ids)].to_vec());
                 let id = self.builder.cast(id, DType::I64);
                 let id = self.builder.index_of(id);
                 let index = if *from_end { length - &id } else { id };
-                let condition = Condition::InRange {
-                    index: index.clone(),
-                    length: length.clone(),
-                };
+                let condition = Condition::InRange { index: index.clone(), length: length.clone() };
                 self.require(
                     condition,
                     FailureKind::Index,

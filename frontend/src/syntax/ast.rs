@@ -275,11 +275,7 @@ pub struct Loop {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum LoopKind {
-    For {
-        variable: Name,
-        range: Expr,
-        parallel: bool,
-    },
+    For { variable: Name, range: Expr, parallel: bool },
     While(Expr),
     Forever,
 }

@@ -15,10 +15,7 @@ impl MacroSpans {
     pub fn resolve(&self, sources: &Sources, span: Span) -> [proc_macro2::Span; 2] {
         let span = sources.outermost(span);
         [span.start, span.end.saturating_sub(1)].map(|index| {
-            let token = self
-                .0
-                .get(index as usize)
-                .filter(|_| span.source == SourceId::Macro);
+            let token = self.0.get(index as usize).filter(|_| span.source == SourceId::Macro);
             token.copied().unwrap_or_else(proc_macro2::Span::call_site)
         })
     }
@@ -42,10 +39,7 @@ pub(crate) fn import(input: TokenStream) -> (Vec<Token>, Sources, MacroSpans) {
                     let span = importer.record(group.span_open());
                     importer.list.open(delimiter, span);
                 }
-                groups.push((
-                    group.stream().into_iter(),
-                    delimiter.map(|_| group.span_close()),
-                ));
+                groups.push((group.stream().into_iter(), delimiter.map(|_| group.span_close())));
             }
             Some(TokenTree::Ident(word)) => {
                 importer.push(TokenKind::Word(word.to_string()), word.span());
@@ -83,11 +77,7 @@ impl Importer {
         });
         self.spans.push(span);
         let end = self.spans.len() as u32;
-        Span {
-            source: SourceId::Macro,
-            start: end - 1,
-            end,
-        }
+        Span { source: SourceId::Macro, start: end - 1, end }
     }
 
     fn push(&mut self, kind: TokenKind, span: proc_macro2::Span) {
@@ -99,18 +89,9 @@ impl Importer {
     fn literal(&mut self, literal: &proc_macro2::Literal) {
         let text = literal.to_string();
         if text.starts_with('-') {
-            self.push(
-                TokenKind::Punct {
-                    character: '-',
-                    joint: false,
-                },
-                literal.span(),
-            );
+            self.push(TokenKind::Punct { character: '-', joint: false }, literal.span());
         }
-        self.push(
-            TokenKind::Literal(text.trim_start_matches('-').into()),
-            literal.span(),
-        );
+        self.push(TokenKind::Literal(text.trim_start_matches('-').into()), literal.span());
     }
 }
 
@@ -126,9 +107,8 @@ fn delimiter(group: &Group) -> Option<Delimiter> {
 }
 
 fn has_operators(group: &Group) -> bool {
-    const OTHER_STARTS: [&str; 11] = [
-        "let", "pub", "fn", "const", "struct", "use", "extern", "doc", "for", "while", "if",
-    ];
+    const OTHER_STARTS: [&str; 11] =
+        ["let", "pub", "fn", "const", "struct", "use", "extern", "doc", "for", "while", "if"];
     let mut trees = group.stream().into_iter().peekable();
     let is_other = match trees.peek() {
         Some(TokenTree::Ident(word)) => OTHER_STARTS.iter().any(|start| word == start),

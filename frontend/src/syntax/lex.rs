@@ -14,23 +14,16 @@ pub(crate) fn lex(source: SourceId, text: &str) -> Fallible<Vec<Token>> {
 
 /// Lexes `text[start..]`.
 pub(crate) fn lex_from(source: SourceId, text: &str, start: usize) -> Fallible<Vec<Token>> {
-    let mut lexer = Lexer {
-        source,
-        text,
-        start,
-        at: start,
-        list: TokenList::default(),
-    };
+    let mut lexer = Lexer { source, text, start, at: start, list: TokenList::default() };
     while let Some(first) = lexer.peek() {
         lexer.start = lexer.at;
         lexer.token(first)?;
     }
     match lexer.list.unclosed() {
-        Some((delimiter, span)) => Diagnostic::error(
-            span,
-            format!("this `{}` is never closed", delimiter.opening()),
-        )
-        .fail(),
+        Some((delimiter, span)) => {
+            Diagnostic::error(span, format!("this `{}` is never closed", delimiter.opening()))
+                .fail()
+        }
         None => Ok(lexer.list.tokens),
     }
 }
@@ -62,8 +55,7 @@ impl<'a> Lexer<'a> {
     }
 
     fn bump(&mut self) -> Option<char> {
-        self.peek()
-            .inspect(|character| self.at += character.len_utf8())
+        self.peek().inspect(|character| self.at += character.len_utf8())
     }
 
     fn eat(&mut self, prefix: &str) -> bool {
@@ -83,11 +75,7 @@ impl<'a> Lexer<'a> {
     }
 
     fn span(&self) -> Span {
-        Span {
-            source: self.source,
-            start: self.start as u32,
-            end: self.at as u32,
-        }
+        Span { source: self.source, start: self.start as u32, end: self.at as u32 }
     }
 
     fn push(&mut self, kind: TokenKind) {
@@ -122,10 +110,7 @@ impl<'a> Lexer<'a> {
             _ if starts_word(first) => self.word()?,
             _ if PUNCTUATION.contains(first) => {
                 let joint = self.peek().is_some_and(|next| PUNCTUATION.contains(next));
-                self.push(TokenKind::Punct {
-                    character: first,
-                    joint,
-                });
+                self.push(TokenKind::Punct { character: first, joint });
             }
             _ => {
                 let message = format!("unexpected character `{}`", first.escape_debug());
@@ -137,11 +122,7 @@ impl<'a> Lexer<'a> {
 
     fn line_comment(&mut self) {
         self.skip_while(|character| character != '\n');
-        if let Some(doc) = self
-            .taken()
-            .strip_prefix("///")
-            .filter(|doc| !doc.starts_with('/'))
-        {
+        if let Some(doc) = self.taken().strip_prefix("///").filter(|doc| !doc.starts_with('/')) {
             self.push(TokenKind::Doc(doc.into()));
         }
     }
@@ -157,10 +138,7 @@ impl<'a> Lexer<'a> {
                 return self.unterminated("comment");
             }
         }
-        let doc = self
-            .taken()
-            .strip_prefix("/**")
-            .and_then(|rest| rest.strip_suffix("*/"));
+        let doc = self.taken().strip_prefix("/**").and_then(|rest| rest.strip_suffix("*/"));
         if let Some(doc) = doc.filter(|doc| !doc.is_empty() && !doc.starts_with('*')) {
             self.push(TokenKind::Doc(doc.into()));
         }
@@ -174,9 +152,9 @@ impl<'a> Lexer<'a> {
                 self.list.close(self.span());
                 Ok(())
             }
-            Some((delimiter, span)) => error
-                .label(span, format!("`{}` is opened", delimiter.opening()))
-                .fail(),
+            Some((delimiter, span)) => {
+                error.label(span, format!("`{}` is opened", delimiter.opening())).fail()
+            }
             None => error.fail(),
         }
     }
@@ -207,10 +185,7 @@ impl<'a> Lexer<'a> {
             self.push_literal();
             return Ok(());
         }
-        let raw_name = self
-            .rest()
-            .strip_prefix('#')
-            .is_some_and(|r| r.starts_with(starts_word));
+        let raw_name = self.rest().strip_prefix('#').is_some_and(|r| r.starts_with(starts_word));
         if self.taken() == "r" && raw_name {
             self.bump();
             self.skip_while(continues_word);

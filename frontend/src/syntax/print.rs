@@ -20,55 +20,36 @@ fn optional(prefix: &str, item: Option<impl Display>) -> String {
 }
 
 fn bracketed<T: Display>(items: &[T]) -> String {
-    if items.is_empty() {
-        String::new()
-    } else {
-        format!("[{}]", joined(items))
-    }
+    if items.is_empty() { String::new() } else { format!("[{}]", joined(items)) }
 }
 
 fn braced(f: &mut Formatter<'_>, parts: impl Iterator<Item = String>) -> Result {
     writeln!(f, "{{")?;
     for part in parts {
-        part.lines()
-            .try_for_each(|line| writeln!(f, "    {line}"))?;
+        part.lines().try_for_each(|line| writeln!(f, "    {line}"))?;
     }
     write!(f, "}}")
 }
 
 impl Display for Name {
     fn fmt(&self, f: &mut Formatter<'_>) -> Result {
-        let raw = if super::parse::is_reserved(&self.text) {
-            "r#"
-        } else {
-            ""
-        };
+        let raw = if super::parse::is_reserved(&self.text) { "r#" } else { "" };
         write!(f, "{raw}{}", self.text)
     }
 }
 
 impl Display for Path {
     fn fmt(&self, f: &mut Formatter<'_>) -> Result {
-        self.qualifier
-            .iter()
-            .try_for_each(|qualifier| write!(f, "{qualifier}::"))?;
+        self.qualifier.iter().try_for_each(|qualifier| write!(f, "{qualifier}::"))?;
         self.name.fmt(f)
     }
 }
 
 impl Display for Header {
     fn fmt(&self, f: &mut Formatter<'_>) -> Result {
-        self.docs
-            .iter()
-            .try_for_each(|doc| writeln!(f, "#[doc = {doc:?}]"))?;
-        self.attributes
-            .iter()
-            .try_for_each(|attribute| writeln!(f, "#[{attribute}]"))?;
-        if self.visibility.is_empty() {
-            Ok(())
-        } else {
-            write!(f, "{} ", self.visibility)
-        }
+        self.docs.iter().try_for_each(|doc| writeln!(f, "#[doc = {doc:?}]"))?;
+        self.attributes.iter().try_for_each(|attribute| writeln!(f, "#[{attribute}]"))?;
+        if self.visibility.is_empty() { Ok(()) } else { write!(f, "{} ", self.visibility) }
     }
 }
 
@@ -83,24 +64,10 @@ impl Display for Item {
                 write!(f, "{}fn {}{body}", function.header, function.signature())
             }
             Item::Extern(function) => write!(f, "extern fn {};", function.signature()),
-            Item::Const(Const {
-                header,
-                name,
-                ty,
-                value,
-            }) => {
-                write!(
-                    f,
-                    "{header}const {name}{} = {value};",
-                    optional(": ", ty.as_ref())
-                )
+            Item::Const(Const { header, name, ty, value }) => {
+                write!(f, "{header}const {name}{} = {value};", optional(": ", ty.as_ref()))
             }
-            Item::Struct(Struct {
-                header,
-                name,
-                sizes,
-                fields,
-            }) => {
+            Item::Struct(Struct { header, name, sizes, fields }) => {
                 write!(f, "{header}struct {name}{} ", bracketed(sizes))?;
                 let line = |Field { header, name, ty }: &Field| format!("{header}{name}: {ty},");
                 braced(f, fields.iter().map(line))
@@ -134,12 +101,7 @@ impl Display for Param {
             Passing::Lent => ("", ": &mut "),
         };
         let ty = optional(between, self.ty.as_ref());
-        write!(
-            f,
-            "{before}{}{ty}{}",
-            self.name,
-            optional(" = ", self.default.as_ref())
-        )
+        write!(f, "{before}{}{ty}{}", self.name, optional(" = ", self.default.as_ref()))
     }
 }
 
@@ -157,10 +119,7 @@ impl Display for Type {
 impl Display for Pattern {
     fn fmt(&self, f: &mut Formatter<'_>) -> Result {
         match self {
-            Pattern::Name {
-                name,
-                mutable: true,
-            } => write!(f, "mut {name}"),
+            Pattern::Name { name, mutable: true } => write!(f, "mut {name}"),
             Pattern::Name { name, .. } => name.fmt(f),
             Pattern::Tuple { items, .. } => f.write_str(&tuple(items)),
         }
@@ -175,10 +134,7 @@ impl Display for Block {
             }
             Statement::Expr(expr) => format!("{expr};"),
         });
-        braced(
-            f,
-            statements.chain(self.tail.iter().map(|tail| tail.to_string())),
-        )
+        braced(f, statements.chain(self.tail.iter().map(|tail| tail.to_string())))
     }
 }
 
@@ -190,9 +146,7 @@ impl Display for IndexVariable {
 
 impl Display for Argument {
     fn fmt(&self, f: &mut Formatter<'_>) -> Result {
-        self.name
-            .iter()
-            .try_for_each(|name| write!(f, "{name} = "))?;
+        self.name.iter().try_for_each(|name| write!(f, "{name} = "))?;
         self.value.fmt(f)
     }
 }
@@ -208,13 +162,9 @@ impl Display for Loop {
         if let LoopKind::For { parallel: true, .. } = self.kind {
             writeln!(f, "#[parallel]")?;
         }
-        self.label
-            .iter()
-            .try_for_each(|label| write!(f, "'{label}: "))?;
+        self.label.iter().try_for_each(|label| write!(f, "'{label}: "))?;
         match &self.kind {
-            LoopKind::For {
-                variable, range, ..
-            } => write!(f, "for {variable} in {range} ")?,
+            LoopKind::For { variable, range, .. } => write!(f, "for {variable} in {range} ")?,
             LoopKind::While(condition) => write!(f, "while {condition} ")?,
             LoopKind::Forever => write!(f, "loop ")?,
         }
@@ -225,9 +175,9 @@ impl Display for Loop {
 impl Expr {
     fn precedence(&self) -> Precedence {
         match &self.kind {
-            ExprKind::Binary(first, rest) => rest
-                .last()
-                .map_or_else(|| first.precedence(), |last| last.op.precedence()),
+            ExprKind::Binary(first, rest) => {
+                rest.last().map_or_else(|| first.precedence(), |last| last.op.precedence())
+            }
             ExprKind::Cast(..) => Precedence::Cast,
             ExprKind::Unary(..) | ExprKind::Lend(_) => Precedence::Prefix,
             ExprKind::Range(_) => Precedence::Range,
@@ -244,11 +194,7 @@ impl Expr {
 
     /// The expression, in parentheses unless it binds more tightly than `context`.
     pub(crate) fn inside(&self, context: Precedence) -> String {
-        if self.precedence() > context {
-            self.to_string()
-        } else {
-            format!("({self})")
-        }
+        if self.precedence() > context { self.to_string() } else { format!("({self})") }
     }
 }
 
@@ -292,28 +238,17 @@ impl Display for Expr {
             ExprKind::Cast(inner, ty) => write!(f, "{} as {ty}", inner.inside(Precedence::Product)),
             ExprKind::Call(path, arguments) => write!(f, "{path}({})", joined(arguments)),
             ExprKind::Index(base, subscripts) => {
-                write!(
-                    f,
-                    "{}[{}]",
-                    base.inside(Precedence::Power),
-                    joined(subscripts)
-                )
+                write!(f, "{}[{}]", base.inside(Precedence::Power), joined(subscripts))
             }
             ExprKind::Field(base, name) => write!(f, "{}.{name}", base.inside(Precedence::Power)),
             ExprKind::Tuple(items) => f.write_str(&tuple(items)),
             ExprKind::List(items) => write!(f, "[{}]", joined(items)),
             ExprKind::Repeat { item, count } => write!(f, "[{item}; {count}]"),
             ExprKind::Struct(name, fields) => {
-                let fields = fields
-                    .iter()
-                    .map(|(name, value)| format!("{name}: {value}"));
+                let fields = fields.iter().map(|(name, value)| format!("{name}: {value}"));
                 write!(f, "({name} {{ {} }})", joined(fields))
             }
-            ExprKind::Range(Range {
-                start,
-                end,
-                inclusive,
-            }) => {
+            ExprKind::Range(Range { start, end, inclusive }) => {
                 let [start, end] = [start, end]
                     .map(|bound| optional("", bound.as_ref().map(|b| b.inside(Precedence::Range))));
                 write!(f, "{start}{}{end}", if *inclusive { "..=" } else { ".." })
@@ -328,23 +263,13 @@ impl Display for Expr {
                 write!(f, "{place} {}= {value}", op.map_or("", BinaryOp::symbol))
             }
             ExprKind::Block(block) => block.fmt(f),
-            ExprKind::If {
-                condition,
-                then,
-                otherwise,
-            } => {
-                write!(
-                    f,
-                    "if {condition} {then}{}",
-                    optional(" else ", otherwise.as_ref())
-                )
+            ExprKind::If { condition, then, otherwise } => {
+                write!(f, "if {condition} {then}{}", optional(" else ", otherwise.as_ref()))
             }
             ExprKind::Loop(looped) => looped.fmt(f),
             ExprKind::Jump { kind, label, value } => {
-                let (label, value) = (
-                    optional(" '", label.as_ref()),
-                    optional(" ", value.as_ref()),
-                );
+                let (label, value) =
+                    (optional(" '", label.as_ref()), optional(" ", value.as_ref()));
                 write!(f, "{}{label}{value}", kind.keyword())
             }
         }

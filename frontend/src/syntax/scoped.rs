@@ -22,10 +22,7 @@ impl<'a> Scope<'a> {
     }
 
     fn declare(&mut self, name: &'a Name, is_index: bool) {
-        self.visible
-            .entry(&name.text)
-            .or_default()
-            .push(self.declared.len());
+        self.visible.entry(&name.text).or_default().push(self.declared.len());
         self.order.push(&name.text);
         self.declared.push((name, is_index));
     }
@@ -51,8 +48,7 @@ impl<'a> Scope<'a> {
         for statement in &block.statements {
             match statement {
                 Statement::Let { pattern, ty, value } => {
-                    ty.iter()
-                        .for_each(|ty| ty.each_size(&mut |size| self.expr(size, visit)));
+                    ty.iter().for_each(|ty| ty.each_size(&mut |size| self.expr(size, visit)));
                     self.expr(value, visit);
                     self.declare_pattern(pattern);
                 }
@@ -69,22 +65,14 @@ impl<'a> Scope<'a> {
         let mark = self.order.len();
         match &expr.kind {
             ExprKind::Block(block) => self.block(block, visit),
-            ExprKind::If {
-                condition,
-                then,
-                otherwise,
-            } => {
+            ExprKind::If { condition, then, otherwise } => {
                 self.expr(condition, visit);
                 self.block(then, visit);
-                otherwise
-                    .iter()
-                    .for_each(|otherwise| self.expr(otherwise, visit));
+                otherwise.iter().for_each(|otherwise| self.expr(otherwise, visit));
             }
             ExprKind::Loop(looped) => {
                 match &looped.kind {
-                    LoopKind::For {
-                        variable, range, ..
-                    } => {
+                    LoopKind::For { variable, range, .. } => {
                         self.expr(range, visit);
                         self.declare(variable, false);
                     }
@@ -95,10 +83,7 @@ impl<'a> Scope<'a> {
             }
             ExprKind::Build(variables, body) | ExprKind::Reduce(_, variables, body) => {
                 for variable in variables {
-                    variable
-                        .range
-                        .iter()
-                        .for_each(|range| self.expr(range, visit));
+                    variable.range.iter().for_each(|range| self.expr(range, visit));
                     self.declare(&variable.name, true);
                 }
                 self.expr(body, visit);

@@ -98,13 +98,7 @@ impl TokenList {
 
     pub fn open(&mut self, delimiter: Delimiter, span: Span) {
         self.open.push((self.tokens.len(), delimiter));
-        self.push(
-            TokenKind::Open {
-                delimiter,
-                length: 0,
-            },
-            span,
-        );
+        self.push(TokenKind::Open { delimiter, length: 0 }, span);
     }
 
     /// The innermost delimiter that is still open.

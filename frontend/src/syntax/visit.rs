@@ -21,26 +21,20 @@ impl Item {
 impl Function {
     /// Whether every parameter has a type, so that Rust can call the function.
     pub fn is_kernel(&self) -> bool {
-        self.params
-            .iter()
-            .all(|param| param.ty.as_ref().is_some_and(Type::is_complete))
+        self.params.iter().all(|param| param.ty.as_ref().is_some_and(Type::is_complete))
     }
 
     /// The parameter that `argument` is for, if it stands at `position` of a call.
     pub(crate) fn param_for(&self, position: usize, argument: &Argument) -> Option<&Param> {
         match &argument.name {
-            Some(name) => self
-                .params
-                .iter()
-                .find(|param| param.name.text == name.text),
+            Some(name) => self.params.iter().find(|param| param.name.text == name.text),
             None => self.params.get(position),
         }
     }
 
     /// Whether that parameter is `&mut`.
     pub(crate) fn lends(&self, position: usize, argument: &Argument) -> bool {
-        self.param_for(position, argument)
-            .is_some_and(|param| param.passing == Passing::Lent)
+        self.param_for(position, argument).is_some_and(|param| param.passing == Passing::Lent)
     }
 
     /// The types of the parameters and the result, if they are all scalars passed by value.
@@ -49,18 +43,11 @@ impl Function {
             TypeKind::Named { name, sizes } if sizes.is_empty() => Element::named(&name.text),
             _ => None,
         };
-        let params = self.params.iter().map(|param| {
-            scalar(
-                param
-                    .ty
-                    .as_ref()
-                    .filter(|_| param.passing != Passing::Lent)?,
-            )
-        });
-        let result = self
-            .result
-            .as_ref()
-            .map_or(Some(None), |ty| scalar(ty).map(Some))?;
+        let params = self
+            .params
+            .iter()
+            .map(|param| scalar(param.ty.as_ref().filter(|_| param.passing != Passing::Lent)?));
+        let result = self.result.as_ref().map_or(Some(None), |ty| scalar(ty).map(Some))?;
         Some((params.collect::<Option<_>>()?, result))
     }
 }
@@ -101,11 +88,7 @@ impl Pattern {
 
 impl Path {
     pub(crate) fn span(&self) -> Span {
-        self.qualifier
-            .as_ref()
-            .unwrap_or(&self.name)
-            .span
-            .to(self.name.span)
+        self.qualifier.as_ref().unwrap_or(&self.name).span.to(self.name.span)
     }
 }
 
@@ -141,13 +124,7 @@ impl Block {
 
 impl From<Name> for Expr {
     fn from(name: Name) -> Expr {
-        Expr {
-            span: name.span,
-            kind: ExprKind::Name(Path {
-                qualifier: None,
-                name,
-            }),
-        }
+        Expr { span: name.span, kind: ExprKind::Name(Path { qualifier: None, name }) }
     }
 }
 
@@ -155,10 +132,7 @@ impl Expr {
     /// The name, if the expression is nothing else.
     pub(crate) fn as_name(&self) -> Option<&Name> {
         match &self.kind {
-            ExprKind::Name(Path {
-                qualifier: None,
-                name,
-            }) => Some(name),
+            ExprKind::Name(Path { qualifier: None, name }) => Some(name),
             _ => None,
         }
     }
@@ -174,9 +148,9 @@ impl Expr {
     /// Whether it is a range, perhaps with `.rev()` or `.step_by(n)` after it.
     pub(crate) fn is_range(&self) -> bool {
         match &self.kind {
-            ExprKind::Call(_, arguments) => arguments
-                .first()
-                .is_some_and(|first| first.value.is_range()),
+            ExprKind::Call(_, arguments) => {
+                arguments.first().is_some_and(|first| first.value.is_range())
+            }
             kind => matches!(kind, ExprKind::Range(_)),
         }
     }
@@ -197,11 +171,9 @@ impl Expr {
         match &self.kind {
             ExprKind::Jump { .. } => true,
             ExprKind::Block(block) => block.always_jumps(),
-            ExprKind::If {
-                then,
-                otherwise: Some(otherwise),
-                ..
-            } => then.always_jumps() && otherwise.always_jumps(),
+            ExprKind::If { then, otherwise: Some(otherwise), .. } => {
+                then.always_jumps() && otherwise.always_jumps()
+            }
             _ => false,
         }
     }
@@ -244,30 +216,16 @@ impl Expr {
                 start.iter().chain(end).for_each(|bound| visit(bound));
             }
             ExprKind::Build(variables, body) | ExprKind::Reduce(_, variables, body) => {
-                variables
-                    .iter()
-                    .flat_map(|variable| &variable.range)
-                    .for_each(&mut *visit);
+                variables.iter().flat_map(|variable| &variable.range).for_each(&mut *visit);
                 visit(body);
             }
-            ExprKind::Repeat {
-                item: first,
-                count: second,
-            }
-            | ExprKind::Assign {
-                place: first,
-                value: second,
-                ..
-            } => {
+            ExprKind::Repeat { item: first, count: second }
+            | ExprKind::Assign { place: first, value: second, .. } => {
                 visit(first);
                 visit(second);
             }
             ExprKind::Block(block) => block.each_child(visit),
-            ExprKind::If {
-                condition,
-                then,
-                otherwise,
-            } => {
+            ExprKind::If { condition, then, otherwise } => {
                 visit(condition);
                 then.each_child(visit);
                 otherwise.as_deref().into_iter().for_each(visit);
@@ -288,9 +246,7 @@ impl IndexVariable {
     pub fn depends_on(&self, others: &[IndexVariable]) -> Option<&Name> {
         let is_other = |name: &&Name| others.iter().any(|other| other.name.text == name.text);
         let mut found = None;
-        self.range
-            .as_ref()?
-            .walk(&mut |expr| found = found.or(expr.as_name().filter(is_other)));
+        self.range.as_ref()?.walk(&mut |expr| found = found.or(expr.as_name().filter(is_other)));
         found
     }
 }

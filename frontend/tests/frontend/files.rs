@@ -21,14 +21,8 @@ fn compile_files(files: &[(&str, &[u8])]) -> Program {
 #[test]
 fn paths_are_relative_to_the_using_file_and_each_counts_once() {
     let program = compile_files(&[
-        (
-            "main.tk",
-            br#"use "lib/a.tk"; use "lib/b.tk"; fn main() -> i64 { a() + B }"#,
-        ),
-        (
-            "lib/a.tk",
-            br#"use "b.tk"; use "../main.tk"; fn a() -> i64 { B * 10 }"#,
-        ),
+        ("main.tk", br#"use "lib/a.tk"; use "lib/b.tk"; fn main() -> i64 { a() + B }"#),
+        ("lib/a.tk", br#"use "b.tk"; use "../main.tk"; fn a() -> i64 { B * 10 }"#),
         ("lib/b.tk", b"const B = 4;"),
     ]);
     assert_eq!(result(&program), [44]);
@@ -41,10 +35,7 @@ fn a_byte_order_mark_and_crlf_change_nothing() {
     let saved = format!("\u{feff}{}", text.replace('\n', "\r\n"));
     for text in [text, &saved] {
         let program = compile_files(&[("main.tk", text.as_bytes())]);
-        let position = program
-            .sources
-            .position(program.diagnostics[1].span)
-            .unwrap();
+        let position = program.sources.position(program.diagnostics[1].span).unwrap();
         assert_eq!((position.line, position.column), (3, 9));
         assert_eq!(program.kernels[0].header.docs, [" Doc."]);
     }
@@ -55,16 +46,10 @@ fn a_file_that_cannot_be_read_is_the_only_error() {
     let main = br#"use "other.tk"; fn main() -> i64 { from_other(SIZE) }"#;
     let missing = compile_files(&[("main.tk", main)]);
     let utf16 = compile_files(&[("main.tk", main), ("other.tk", b"\xff\xfef\0n\0")]);
-    for (program, reason) in [
-        (missing, "other.tk`: "),
-        (utf16, "other.tk`: it is not UTF-8 text"),
-    ] {
+    for (program, reason) in [(missing, "other.tk`: "), (utf16, "other.tk`: it is not UTF-8 text")]
+    {
         assert_eq!(program.diagnostics.len(), 1, "{}", rendered(&program));
-        assert!(
-            program.diagnostics[0].message.contains(reason),
-            "{}",
-            rendered(&program)
-        );
+        assert!(program.diagnostics[0].message.contains(reason), "{}", rendered(&program));
         assert!(program.kernels[0].instances.is_empty());
     }
 }

@@ -9,11 +9,8 @@ fn main_giving(body: &str) -> String {
 }
 
 fn assert_refused(text: &str, reason: &str) {
-    let messages: Vec<_> = compile(text)
-        .diagnostics
-        .into_iter()
-        .map(|error| error.message)
-        .collect();
+    let messages: Vec<_> =
+        compile(text).diagnostics.into_iter().map(|error| error.message).collect();
     assert!(
         !messages.is_empty() && messages.iter().all(|message| message.contains(reason)),
         "{messages:?}"
@@ -24,12 +21,8 @@ fn assert_refused(text: &str, reason: &str) {
 fn tower(depth: usize, base: &str, body: &str) -> String {
     let mut text = format!("fn f0(x) {{ {base} }}\n");
     for level in 1..=depth {
-        writeln!(
-            text,
-            "fn f{level}(x) {{ {} }}",
-            body.replace('g', &format!("f{}", level - 1))
-        )
-        .unwrap();
+        writeln!(text, "fn f{level}(x) {{ {} }}", body.replace('g', &format!("f{}", level - 1)))
+            .unwrap();
     }
     text
 }
@@ -58,10 +51,7 @@ fn nesting() {
 #[test]
 fn a_long_chain_is_not_nesting() {
     assert_eq!(
-        result(&compile(&main_giving(&format!(
-            "0{}",
-            " + 2 * 1".repeat(20_000)
-        )))),
+        result(&compile(&main_giving(&format!("0{}", " + 2 * 1".repeat(20_000))))),
         [40_000]
     );
 }
@@ -72,10 +62,7 @@ fn rank() {
     assert_eq!(result(&compile(&ones(16))), [1]);
     assert_refused(&ones(17), "rank");
     assert_refused(&format!("fn f(x: f32[{}]) {{}}", "N, ".repeat(17)), "rank");
-    assert_refused(
-        &main_giving(&format!("sum({}1{})", "[".repeat(17), "]".repeat(17))),
-        "rank",
-    );
+    assert_refused(&main_giving(&format!("sum({}1{})", "[".repeat(17), "]".repeat(17))), "rank");
 }
 
 #[test]
@@ -87,10 +74,7 @@ fn call_depth() {
     assert_refused(&calls(65), "call depth");
     assert_refused(&calls(5000), "call depth");
     assert_refused("const A = f(); fn f() -> i64 { A + A }", "call depth");
-    assert_refused(
-        &main_giving("let again = |f| f(f) + f(f); again(again)"),
-        "call depth",
-    );
+    assert_refused(&main_giving("let again = |f| f(f) + f(f); again(again)"), "call depth");
 }
 
 #[test]
@@ -112,9 +96,7 @@ fn literal_elements() {
 
 #[test]
 fn errors_in_one_kernel() {
-    let body: String = (0..5000)
-        .map(|number| format!("let a{number} = b{number};"))
-        .collect();
+    let body: String = (0..5000).map(|number| format!("let a{number} = b{number};")).collect();
     assert_eq!(compile(&main_giving(&body)).diagnostics.len(), 200);
 }
 
@@ -123,13 +105,7 @@ fn operations() {
     let doubling = |depth, base| {
         tower(depth, base, "g(g(x))") + &format!("fn main(x: f32) -> f32 {{ f{depth}(x) }}")
     };
-    assert!(
-        kir(&compile(&doubling(12, "x * x")), "main")
-            .body
-            .body
-            .len()
-            > 4096
-    );
+    assert!(kir(&compile(&doubling(12, "x * x")), "main").body.body.len() > 4096);
     assert_refused(&doubling(60, "x * x"), "operations");
     assert_refused(&doubling(16, "gelu(x)"), "operations");
 }

@@ -13,13 +13,7 @@ fn ops(region: &Region) -> Vec<Op> {
 /// Every operation inside the loops and nests of the kernel `f`.
 fn inner_ops(text: &str) -> Vec<Op> {
     let program = compile(text);
-    kir(&program, "f")
-        .body
-        .body
-        .iter()
-        .flat_map(|inst| inst.op.regions())
-        .flat_map(ops)
-        .collect()
+    kir(&program, "f").body.body.iter().flat_map(|inst| inst.op.regions()).flat_map(ops).collect()
 }
 
 #[test]
@@ -32,12 +26,7 @@ fn provable_indices_are_not_checked_per_element() {
         "fn f(x: &mut f32[N]) { for i in (1..N).rev() { x[i] = x[i - 1]; } }",
         "fn f(x: f32[N, C, H, W], w: f32[O, C, P, Q], s: usize) -> f32[N, O, _, _] { conv2d(x, w, stride = s) }",
     ] {
-        assert!(
-            !inner_ops(text)
-                .iter()
-                .any(|op| matches!(op, Op::Check { .. })),
-            "{text}"
-        );
+        assert!(!inner_ops(text).iter().any(|op| matches!(op, Op::Check { .. })), "{text}");
     }
 }
 
@@ -46,12 +35,7 @@ fn a_plain_convolution_has_no_branch_or_division() {
     let ops = inner_ops(
         "fn f(x: f32[N, C, H, W], w: f32[O, C, 3, 3]) -> f32[N, O, H - 2, W - 2] { conv2d(x, w) }",
     );
-    assert_eq!(
-        ops.iter()
-            .filter(|op| matches!(op, Op::Reduce { .. }))
-            .count(),
-        1
-    );
+    assert_eq!(ops.iter().filter(|op| matches!(op, Op::Reduce { .. })).count(), 1);
     assert!(!ops.iter().any(|op| matches!(op, Op::If { .. })));
     assert!(
         ops.iter()
@@ -83,10 +67,7 @@ fn writes_in_loops_make_no_tensor_as_large_as_their_target() {
         .filter(|inst| matches!(inst.op, Op::Loop(_)))
         .flat_map(|inst| ops(inst.op.regions()[0]))
         .collect();
-    assert!(
-        !ops.iter()
-            .any(|op| matches!(op, Op::Build(nest) if nest.extents.len() == 2))
-    );
+    assert!(!ops.iter().any(|op| matches!(op, Op::Build(nest) if nest.extents.len() == 2)));
     let updates = ops.iter().filter_map(|op| match op {
         Op::Update(update) => Some((update.nest.extents.len(), update.combine)),
         _ => None,
@@ -99,9 +80,6 @@ fn only_a_contracting_function_may_fuse() {
     let ops = inner_ops(
         "fn plain(x) { x * x - 1 } #[contract] fn f(x: f32[N]) -> f32[N] { plain(x) * x + 2 }",
     );
-    let has = |wanted| {
-        ops.iter()
-            .any(|op| matches!(op, Op::Binary(op, ..) if *op == wanted))
-    };
+    let has = |wanted| ops.iter().any(|op| matches!(op, Op::Binary(op, ..) if *op == wanted));
     assert!(has(Binary::ContractedAdd) && has(Binary::Sub) && !has(Binary::ContractedSub));
 }

@@ -40,10 +40,7 @@ fn fragments_keep_their_meaning() {
     });
     assert_eq!(result(&program), [6, 1, 7, 13, -4]);
     let header = &program.kernels[0].header;
-    assert_eq!(
-        (&*header.visibility, &*header.docs[0]),
-        ("pub(crate)", " Doc.")
-    );
+    assert_eq!((&*header.visibility, &*header.docs[0]), ("pub(crate)", " Doc."));
 }
 
 #[test]
@@ -54,21 +51,11 @@ fn signatures_survive_errors() {
         pub fn sound() {}
     });
     assert_eq!(program.diagnostics.len(), 2);
-    let instances: Vec<_> = program
-        .kernels
-        .iter()
-        .map(|kernel| kernel.instances.len())
-        .collect();
+    let instances: Vec<_> = program.kernels.iter().map(|kernel| kernel.instances.len()).collect();
     assert_eq!(instances, [0, 0, 1]);
-    let params: Vec<_> = program.kernels[1]
-        .params
-        .iter()
-        .map(|param| (param.ty.clone(), param.mutable))
-        .collect();
-    let usize = Type::Tensor {
-        element: ElementType::Fixed(Element::Usize),
-        rank: 0,
-    };
+    let params: Vec<_> =
+        program.kernels[1].params.iter().map(|param| (param.ty.clone(), param.mutable)).collect();
+    let usize = Type::Tensor { element: ElementType::Fixed(Element::Usize), rank: 0 };
     assert_eq!(params, [(Type::Unknown, false), (usize, true)]);
 }
 
@@ -79,16 +66,9 @@ fn structs_are_spread_and_generics_multiplied() {
         struct Layer[D] { w: f32[D, D] }
         fn f<T: f32 | f64, U: u8 | i8>(net: Net[D, L], x: T[D], y: U) {}
     });
-    let params = kir(&program, "f")
-        .params
-        .iter()
-        .map(|param| (&*param.name, param.rank, param.lists));
-    assert!(params.eq([
-        ("net.layers.w", 2, 1),
-        ("net.scale", 0, 0),
-        ("x", 1, 0),
-        ("y", 0, 0)
-    ]));
+    let params =
+        kir(&program, "f").params.iter().map(|param| (&*param.name, param.rank, param.lists));
+    assert!(params.eq([("net.layers.w", 2, 1), ("net.scale", 0, 0), ("x", 1, 0), ("y", 0, 0)]));
     assert_eq!(program.structs[0].fields[0].ty, Type::List(1));
     let types = program.kernels[0]
         .instances
@@ -102,16 +82,9 @@ fn structs_are_spread_and_generics_multiplied() {
 fn warnings_can_be_allowed() {
     let warned = |attribute: TokenStream| {
         let program = compile(quote!(#attribute fn f(x: f32) { let (y, _z) = (x, x); abs(x); }));
-        program
-            .diagnostics
-            .into_iter()
-            .map(|warning| warning.unused_variable)
-            .collect::<Vec<_>>()
+        program.diagnostics.into_iter().map(|warning| warning.unused_variable).collect::<Vec<_>>()
     };
     assert_eq!(warned(quote!()), [Some("y".into()), None]);
-    assert_eq!(
-        warned(quote!(#[allow(dead_code, unused_variables)])),
-        [None]
-    );
+    assert_eq!(warned(quote!(#[allow(dead_code, unused_variables)])), [None]);
     assert_eq!(warned(quote!(#[allow(unused)])), []);
 }

@@ -16,10 +16,8 @@ fn compile(text: &str) -> Program {
 }
 
 fn rendered(program: &Program) -> String {
-    let texts = program
-        .diagnostics
-        .iter()
-        .map(|diagnostic| diagnostic.render(&program.sources, false));
+    let texts =
+        program.diagnostics.iter().map(|diagnostic| diagnostic.render(&program.sources, false));
     texts.collect::<Vec<_>>().join("\n")
 }
 
@@ -39,11 +37,7 @@ fn result(program: &Program) -> Vec<i64> {
 
 fn program_files() -> Vec<PathBuf> {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/programs");
-    let mut paths: Vec<_> = folder
-        .read_dir()
-        .unwrap()
-        .map(|entry| entry.unwrap().path())
-        .collect();
+    let mut paths: Vec<_> = folder.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
     paths.sort();
     paths
 }
@@ -54,11 +48,7 @@ fn programs_pass_their_own_asserts() {
     for path in program_files() {
         let program = compile_file(&path);
         assert_eq!(rendered(&program), "");
-        for kernel in program
-            .kernels
-            .iter()
-            .filter(|kernel| kernel.params.is_empty())
-        {
+        for kernel in program.kernels.iter().filter(|kernel| kernel.params.is_empty()) {
             let kernel = kir(&program, &kernel.name.text);
             let outcome = interpret::run(kernel, &[], &mut ()).map_err(|stop| stop.message(kernel));
             assert_eq!(outcome.err(), None, "in `{}`", kernel.name);

@@ -23,18 +23,12 @@ impl Writer {
 
     fn push(&mut self, op: Op, ty: Type) -> Var {
         let result = self.var(ty);
-        self.body.push(Inst {
-            results: vec![result],
-            op,
-        });
+        self.body.push(Inst { results: vec![result], op });
         result
     }
 
     fn effect(&mut self, op: Op) {
-        self.body.push(Inst {
-            results: Vec::new(),
-            op,
-        });
+        self.body.push(Inst { results: Vec::new(), op });
     }
 
     fn pure(&mut self, pure: Pure, dtype: DType, lanes: usize) -> Var {
@@ -42,9 +36,7 @@ impl Writer {
     }
 
     fn numbers(&mut self, dtype: DType, numbers: &[i128]) -> Var {
-        let lanes = numbers
-            .iter()
-            .map(|&number| Scalar::from_int(dtype, number));
+        let lanes = numbers.iter().map(|&number| Scalar::from_int(dtype, number));
         self.pure(Pure::Const(lanes.collect()), dtype, numbers.len())
     }
 
@@ -61,49 +53,24 @@ impl Writer {
     fn block(&mut self, params: Vec<Var>, fill: impl FnOnce(&mut Self) -> Vec<Var>) -> Block {
         let outer = std::mem::take(&mut self.body);
         let results = fill(self);
-        Block {
-            params,
-            body: std::mem::replace(&mut self.body, outer),
-            results,
-        }
+        Block { params, body: std::mem::replace(&mut self.body, outer), results }
     }
 
     fn finish(self, params: Vec<Var>, status: Var) -> Function {
         Function {
-            body: Block {
-                params,
-                body: self.body,
-                results: vec![status],
-            },
+            body: Block { params, body: self.body, results: vec![status] },
             types: self.types,
         }
     }
 }
 
 fn compile(program: Program, target: Target) -> Code {
-    Code::map(
-        &tensor_kernel_compiler::compile_loops(program, target).unwrap(),
-        target,
-    )
-    .unwrap()
+    Code::map(&tensor_kernel_compiler::compile_loops(program, target).unwrap(), target).unwrap()
 }
 
 /// The code must touch no memory of the caller's but `words`.
 unsafe fn run(code: &Code, words: &mut [u64]) {
-    let description = Description {
-        name: "test",
-        sites: &[],
-        externs: &[],
-        print: &print_line,
-    };
+    let description = Description { name: "test", sites: &[], externs: &[], print: &print_line };
     // SAFETY: the caller vouches for the code.
-    unsafe {
-        call(
-            code.entry(),
-            &description,
-            &mut Arguments::new(words),
-            &mut [],
-        )
-    }
-    .unwrap();
+    unsafe { call(code.entry(), &description, &mut Arguments::new(words), &mut []) }.unwrap();
 }

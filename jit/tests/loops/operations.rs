@@ -40,9 +40,7 @@ impl Case {
         let mut cases: Vec<_> = unary.iter().map(|&op| Case::Unary(op)).collect();
         cases.extend(binary.iter().map(|&op| Case::Binary(op)));
         cases.extend([Eq, Ne, Lt, Le, Gt, Ge].map(Case::Compare));
-        let casts = DType::ALL
-            .into_iter()
-            .filter(|to| !to.is_half() || dtype == DType::F32);
+        let casts = DType::ALL.into_iter().filter(|to| !to.is_half() || dtype == DType::F32);
         cases.extend(casts.map(Case::Cast));
         if dtype.is_float() {
             cases.push(Case::Fma);
@@ -62,11 +60,7 @@ impl Case {
     fn expected(self, a: Scalar, b: Scalar) -> Option<Scalar> {
         Some(match self {
             Case::Binary(Binary::Scale) => {
-                let limit = if a.dtype() == DType::F32 {
-                    240.0
-                } else {
-                    2000.0
-                };
+                let limit = if a.dtype() == DType::F32 { 240.0 } else { 2000.0 };
                 let (x, n) = (a.to_float().abs(), b.to_float());
                 let is_defined = (0.25..=4.0).contains(&x) && n.fract() == 0.0 && n.abs() <= limit;
                 return is_defined.then(|| Binary::Scale.apply(a, b));
@@ -85,25 +79,12 @@ impl Case {
 /// Values at the edges of every type, and on both sides of every kind of rounding.
 fn values(dtype: DType) -> Vec<Scalar> {
     let mut values = vec![Scalar::lowest(dtype), Scalar::highest(dtype)];
-    let mut numbers = vec![
-        0.0, 0.3, 0.5, 1.0, 1.5, 2.5, 3.0, 7.0, 33.0, 140.0, 240.0, 1060.0,
-    ];
-    numbers.extend([
-        1.0 + 1.0 / 256.0,
-        1.0 + 3.0 / 2048.0,
-        65520.0,
-        1e-7,
-        1e-40,
-        1e-310,
-        f64::NAN,
-    ]);
+    let mut numbers = vec![0.0, 0.3, 0.5, 1.0, 1.5, 2.5, 3.0, 7.0, 33.0, 140.0, 240.0, 1060.0];
+    numbers.extend([1.0 + 1.0 / 256.0, 1.0 + 3.0 / 2048.0, 65520.0, 1e-7, 1e-40, 1e-310, f64::NAN]);
     numbers.extend([7, 8, 15, 16, 23, 31, 32, 52, 63, 64].map(|power| 2f64.powi(power)));
     for number in numbers.into_iter().flat_map(|number| [number, -number]) {
         let value = Scalar::from_float(dtype, number);
-        values.extend([
-            value,
-            Scalar::from_bits(dtype, value.bits().wrapping_sub(1)),
-        ]);
+        values.extend([value, Scalar::from_bits(dtype, value.bits().wrapping_sub(1))]);
     }
     values.sort_by_key(|value| value.bits());
     values.dedup();
@@ -116,24 +97,12 @@ fn program(dtype: DType, lanes: usize, cases: &[Case]) -> Program {
     let params = vec![code.var(Type::Address), code.var(Type::Address)];
     let [a, b] = [0, lanes].map(|number| {
         let address = code.word(params[1], number);
-        let words = code.push(
-            Op::Load {
-                address,
-                mask: None,
-            },
-            Type::Data {
-                dtype: DType::U64,
-                lanes,
-            },
-        );
+        let words =
+            code.push(Op::Load { address, mask: None }, Type::Data { dtype: DType::U64, lanes });
         let bits = code.pure(Pure::Cast(dtype.unsigned(), words), dtype.unsigned(), lanes);
         match dtype {
             DType::Bool => code.pure(Pure::Cast(dtype, bits), dtype, lanes),
-            _ => code.pure(
-                Pure::Bitcast(Type::Data { dtype, lanes }, bits),
-                dtype,
-                lanes,
-            ),
+            _ => code.pure(Pure::Bitcast(Type::Data { dtype, lanes }, bits), dtype, lanes),
         }
     });
     for (number, &case) in cases.iter().enumerate() {
@@ -142,14 +111,7 @@ fn program(dtype: DType, lanes: usize, cases: &[Case]) -> Program {
             Case::Binary(op) => (Pure::Binary(op, a, b), dtype),
             Case::WithConstant(op, value, first) => {
                 let value = code.pure(Pure::Const(vec![value; lanes]), dtype, lanes);
-                (
-                    if first {
-                        Pure::Binary(op, value, a)
-                    } else {
-                        Pure::Binary(op, a, value)
-                    },
-                    dtype,
-                )
+                (if first { Pure::Binary(op, value, a) } else { Pure::Binary(op, a, value) }, dtype)
             }
             Case::Compare(op) => (Pure::Compare(op, a, b), DType::Bool),
             Case::Fma => (Pure::Fma(a, b, a), dtype),
@@ -157,35 +119,22 @@ fn program(dtype: DType, lanes: usize, cases: &[Case]) -> Program {
         };
         let mut value = code.pure(pure, to, lanes);
         if to != DType::Bool {
-            let bits = Type::Data {
-                dtype: to.unsigned(),
-                lanes,
-            };
+            let bits = Type::Data { dtype: to.unsigned(), lanes };
             value = code.push(Op::Pure(Pure::Bitcast(bits, value)), bits);
         }
         let value = code.pure(Pure::Cast(DType::U64, value), DType::U64, lanes);
         let address = code.word(params[1], (2 + number) * lanes);
-        code.effect(Op::Store {
-            address,
-            value,
-            mask: None,
-        });
+        code.effect(Op::Store { address, value, mask: None });
     }
     let status = code.number(DType::U32, 0);
-    Program {
-        functions: vec![code.finish(params, status)],
-        tables: Vec::new(),
-    }
+    Program { functions: vec![code.finish(params, status)], tables: Vec::new() }
 }
 
 fn check(target: Target, dtype: DType, lanes: usize) {
     let cases = Case::all(dtype);
     let code = compile(program(dtype, lanes, &cases), target);
     let values = values(dtype);
-    let pairs: Vec<_> = values
-        .iter()
-        .flat_map(|&a| values.iter().map(move |&b| (a, b)))
-        .collect();
+    let pairs: Vec<_> = values.iter().flat_map(|&a| values.iter().map(move |&b| (a, b))).collect();
 
     for pairs in pairs.chunks(lanes) {
         let mut words = vec![0; (2 + cases.len()) * lanes];
@@ -230,10 +179,7 @@ fn a_malformed_program_is_a_fault() {
     undefined.functions[0].body.body.remove(0);
     let mut mistyped = program(DType::F32, 1, &[]);
     mistyped.functions[0].body.results = vec![Var(0)];
-    for (program, reason) in [
-        (undefined, "before it is defined"),
-        (mistyped, "could not verify"),
-    ] {
+    for (program, reason) in [(undefined, "before it is defined"), (mistyped, "could not verify")] {
         let fault = tensor_kernel_compiler::compile_loops(program, Target::X86V3).unwrap_err();
         assert!(fault.to_string().contains(reason), "{fault}");
     }

@@ -55,10 +55,7 @@ impl Builder {
         if dtype.is_half() {
             return self.in_f32([a, b], |builder, [a, b]| builder.binary(op, a, b));
         }
-        let known = |x: Value| {
-            self.as_constant(x)
-                .or_else(|| self.truth(x).map(Scalar::from))
-        };
+        let known = |x: Value| self.as_constant(x).or_else(|| self.truth(x).map(Scalar::from));
         let (left, right) = (known(a), known(b));
         if let (Some(a), Some(b)) = (left, right) {
             return self.constant(op.apply(a, b));
@@ -127,19 +124,13 @@ impl Builder {
     /// The outcome of comparing two `i64`s, if the facts settle it.
     fn decide(&self, op: Compare, a: &Index, b: &Index) -> Option<bool> {
         let holds = |op: Compare| {
-            op.bounds(a, b)
-                .iter()
-                .all(|(low, high)| self.facts.is_at_most(low, high))
+            op.bounds(a, b).iter().all(|(low, high)| self.facts.is_at_most(low, high))
         };
         let holds = |op| match op {
             Compare::Ne => holds(Compare::Lt) || holds(Compare::Gt),
             op => holds(op),
         };
-        let outcome = if holds(op) {
-            true
-        } else {
-            holds(op.opposite()).then_some(false)?
-        };
+        let outcome = if holds(op) { true } else { holds(op.opposite()).then_some(false)? };
         (self.facts.is_exact(a) && self.facts.is_exact(b)).then_some(outcome)
     }
 
@@ -159,11 +150,7 @@ impl Builder {
 
     pub fn select(&mut self, condition: Value, then: Value, otherwise: Value) -> Value {
         let dtype = self.dtype(then);
-        match (
-            self.truth(condition),
-            self.truth(then),
-            self.truth(otherwise),
-        ) {
+        match (self.truth(condition), self.truth(then), self.truth(otherwise)) {
             (Some(true), ..) => then,
             (Some(false), ..) => otherwise,
             _ if then == otherwise => then,
@@ -191,18 +178,13 @@ impl Builder {
             return self.compare(Compare::Ne, x, zero);
         }
         if (from.is_half() || dtype.is_half()) && from != DType::F32 && dtype != DType::F32 {
-            let single = if from.bytes() > 2 {
-                self.round_to_odd(x)
-            } else {
-                self.cast(x, DType::F32)
-            };
+            let single =
+                if from.bytes() > 2 { self.round_to_odd(x) } else { self.cast(x, DType::F32) };
             return self.cast(single, dtype);
         }
         // Between integers, widening or reinterpreting first changes nothing that this cast keeps.
         if let Some(&Op::Cast(_, source)) = self.definition(x)
-            && [self.dtype(source), from, dtype]
-                .iter()
-                .all(|dtype| dtype.is_integer())
+            && [self.dtype(source), from, dtype].iter().all(|dtype| dtype.is_integer())
             && from.bits() >= dtype.bits()
         {
             return self.cast(source, dtype);

@@ -8,10 +8,7 @@ use crate::{
 impl Builder {
     /// Begins a region with no parameters yet.
     pub fn open(&mut self) {
-        self.scopes.push(Scope {
-            facts_mark: self.facts.mark(),
-            ..Scope::default()
-        });
+        self.scopes.push(Scope { facts_mark: self.facts.mark(), ..Scope::default() });
     }
 
     /// Gives the innermost open region one more parameter.
@@ -31,10 +28,7 @@ impl Builder {
     /// Begins the region of a [`crate::Nest`], and returns its point.
     pub fn open_nest(&mut self, extents: &[Index]) -> Vec<Index> {
         self.open();
-        extents
-            .iter()
-            .map(|extent| self.add_counter(extent))
-            .collect()
+        extents.iter().map(|extent| self.add_counter(extent)).collect()
     }
 
     /// Begins the side of an `If` that runs when `condition` is `truth`.
@@ -51,9 +45,7 @@ impl Builder {
             Some(extent) => self.add_counter(extent),
             None => self.add_region_param(Type::scalar(DType::I64)).into(),
         };
-        let carried = initial
-            .iter()
-            .map(|&value| self.add_region_param(self.ty(value).clone()));
+        let carried = initial.iter().map(|&value| self.add_region_param(self.ty(value).clone()));
         (counter, carried.collect())
     }
 
@@ -70,10 +62,7 @@ impl Builder {
         for check in &scope.checked {
             self.checked.remove(check);
         }
-        Region {
-            results,
-            ..scope.region
-        }
+        Region { results, ..scope.region }
     }
 
     /// How many regions are open, counting the kernel's own.
@@ -85,23 +74,12 @@ impl Builder {
     /// only values that are visible here.
     pub fn branch(&mut self, condition: Value, then: Region, otherwise: Region) -> Vec<Value> {
         let types = self.stacked_types(&[], &then);
-        self.push(
-            Op::If {
-                condition,
-                then,
-                otherwise,
-            },
-            types,
-        )
+        self.push(Op::If { condition, then, otherwise }, types)
     }
 
     /// See [`Loop`].
     pub fn repeat(&mut self, repeat: Loop) -> Vec<Value> {
-        let types = repeat
-            .initial
-            .iter()
-            .map(|&value| self.ty(value).clone())
-            .collect();
+        let types = repeat.initial.iter().map(|&value| self.ty(value).clone()).collect();
         self.push(Op::Loop(repeat), types)
     }
 
@@ -150,26 +128,17 @@ impl Builder {
     ) {
         unless_empty.retain(|extent| !self.facts.is_at_most(&1.into(), extent));
         let mark = self.facts.mark();
-        unless_empty
-            .iter()
-            .for_each(|extent| self.facts.assume_at_most(&1.into(), extent));
+        unless_empty.iter().for_each(|extent| self.facts.assume_at_most(&1.into(), extent));
         let proved = self.proves(&condition);
         self.facts.forget(mark);
-        let never_runs = unless_empty
-            .iter()
-            .any(|extent| extent.as_constant().is_some());
+        let never_runs = unless_empty.iter().any(|extent| extent.as_constant().is_some());
         let key = (condition.clone(), unless_empty.clone());
         if proved || never_runs || !self.checked.insert(key.clone()) {
             return;
         }
         self.scope().checked.push(key);
         let always_made = unless_empty.is_empty();
-        let op = Op::Check {
-            condition: condition.clone(),
-            unless_empty,
-            site,
-            shown,
-        };
+        let op = Op::Check { condition: condition.clone(), unless_empty, site, shown };
         self.push(op, Vec::new());
         match condition {
             Condition::True(value) if always_made => self.assume(value, true),
@@ -181,20 +150,14 @@ impl Builder {
     /// The bits of a scalar, for the message of a check.
     pub fn shown(&mut self, value: Value) -> Index {
         let dtype = self.dtype(value);
-        let bits = if dtype.is_float() {
-            self.bitcast(value, dtype.unsigned())
-        } else {
-            value
-        };
+        let bits = if dtype.is_float() { self.bitcast(value, dtype.unsigned()) } else { value };
         let word = self.cast(bits, DType::I64);
         self.index_of(word)
     }
 
     /// The value of a `bool`, if it is known here.
     pub fn truth(&self, condition: Value) -> Option<bool> {
-        let constant = self
-            .as_constant(condition)
-            .map(|constant| constant.bits() != 0);
+        let constant = self.as_constant(condition).map(|constant| constant.bits() != 0);
         constant.or_else(|| self.truths.get(&condition).copied())
     }
 

@@ -56,11 +56,7 @@ struct Collector<'a> {
 pub(super) fn collect(builder: &mut Builder, repeat: &Loop) -> Vec<Vec<Access>> {
     let mut collector = Collector {
         facts_mark: builder.facts().mark(),
-        carried_types: repeat
-            .initial
-            .iter()
-            .map(|&value| builder.dtype(value))
-            .collect(),
+        carried_types: repeat.initial.iter().map(|&value| builder.dtype(value)).collect(),
         kept: kept_values(&repeat.region),
         builder,
         non_zero: Vec::new(),
@@ -71,13 +67,7 @@ pub(super) fn collect(builder: &mut Builder, repeat: &Loop) -> Vec<Vec<Access>> 
     let changing = |&carried: &usize| region.params[carried + 1] != region.results[carried];
     let changed: Vec<_> = (0..repeat.initial.len()).filter(changing).collect();
     for &carried in &changed {
-        collector.lineages.insert(
-            region.params[carried + 1],
-            Lineage {
-                carried,
-                part: None,
-            },
-        );
+        collector.lineages.insert(region.params[carried + 1], Lineage { carried, part: None });
     }
     collector.enter(region, repeat.extent.as_slice());
     for (position, &result) in region.results.iter().enumerate() {
@@ -98,30 +88,18 @@ fn label(inst: &Inst) -> Option<Value> {
 
 impl Collector<'_> {
     fn record(&mut self, carried: usize, usage: Use, indices: Vec<Index>, by: Option<Value>) {
-        let (facts, non_zero) = (
-            self.builder.facts().since(self.facts_mark),
-            self.non_zero.clone(),
-        );
-        self.accesses[carried].push(Access {
-            usage,
-            by,
-            indices,
-            facts,
-            non_zero,
-        });
+        let (facts, non_zero) =
+            (self.builder.facts().since(self.facts_mark), self.non_zero.clone());
+        self.accesses[carried].push(Access { usage, by, indices, facts, non_zero });
     }
 
     /// Notes that something depends on all of `value`.
     fn observe(&mut self, value: Value, by: Option<Value>) {
         match self.lineages.get(&value).cloned() {
-            Some(Lineage {
-                carried,
-                part: None,
-            }) => self.record(carried, Use::Read, Vec::new(), by),
-            Some(Lineage {
-                carried,
-                part: Some(part),
-            }) => {
+            Some(Lineage { carried, part: None }) => {
+                self.record(carried, Use::Read, Vec::new(), by)
+            }
+            Some(Lineage { carried, part: Some(part) }) => {
                 self.builder.open();
                 for (counter, extent) in &part.axes {
                     self.builder.facts_mut().assume_counter(*counter, extent);
@@ -171,41 +149,30 @@ impl Collector<'_> {
                 observed.swap_remove(position);
             }
         }
-        observed
-            .into_iter()
-            .for_each(|value| self.observe(value, label(inst)));
+        observed.into_iter().for_each(|value| self.observe(value, label(inst)));
     }
 
     /// Gives the results their lineage, and returns the uses of operands that this accounts for.
     fn follow(&mut self, inst: &Inst, operands: &[Value]) -> Vec<Value> {
         // Versions come first: in `total + x[i]`, both may have a lineage.
-        let mut traced: Vec<_> = operands
-            .iter()
-            .copied()
-            .filter(|v| self.lineages.contains_key(v))
-            .collect();
+        let mut traced: Vec<_> =
+            operands.iter().copied().filter(|v| self.lineages.contains_key(v)).collect();
         traced.sort_by_key(|&value| self.version_of(value).is_none());
         let is_half = |dtype: DType, x: Value| dtype.is_half() || self.builder.dtype(x).is_half();
         match &inst.op {
             &Op::Binary(op, a, _) => {
-                let total = traced
-                    .first()
-                    .filter(|&&v| self.accumulate(inst, v, accumulation(op, v == a)));
+                let total =
+                    traced.first().filter(|&&v| self.accumulate(inst, v, accumulation(op, v == a)));
                 total.copied().into_iter().collect()
             }
             Op::Index(index) => {
                 let total = traced
                     .into_iter()
                     .find(|&v| self.accumulate(inst, v, index_accumulation(index, v)));
-                operands
-                    .iter()
-                    .copied()
-                    .filter(|&value| Some(value) == total)
-                    .collect()
+                operands.iter().copied().filter(|&value| Some(value) == total).collect()
             }
             &Op::Cast(dtype, x) if is_half(dtype, x) && self.is_of_halves(x) => {
-                self.lineages
-                    .insert(inst.results[0], self.lineages[&x].clone());
+                self.lineages.insert(inst.results[0], self.lineages[&x].clone());
                 vec![x]
             }
             &Op::Select(_, a, b) if self.join(inst.results[0], a, b) => vec![a, b],
@@ -218,20 +185,12 @@ impl Collector<'_> {
                 Vec::new()
             }
             Op::Update(update) => self.update(inst, update).into_iter().collect(),
-            Op::If {
-                condition,
-                then,
-                otherwise,
-            } => {
+            Op::If { condition, then, otherwise } => {
                 self.branch(inst, *condition, [then, otherwise]);
                 Vec::new()
             }
             Op::Loop(repeat) => self.inner_loop(inst, repeat),
-            Op::Check {
-                condition,
-                unless_empty,
-                ..
-            } if unless_empty.is_empty() => {
+            Op::Check { condition, unless_empty, .. } if unless_empty.is_empty() => {
                 match condition {
                     Condition::True(value) => self.builder.assume(*value, true),
                     _ => self.builder.facts_mut().assume(condition),
@@ -242,10 +201,7 @@ impl Collector<'_> {
                 let mut extents = op.nest().map_or(&[][..], |nest| &nest.extents);
                 for region in op.regions() {
                     self.enter(region, std::mem::take(&mut extents));
-                    region
-                        .results
-                        .iter()
-                        .for_each(|&value| self.observe(value, label(inst)));
+                    region.results.iter().for_each(|&value| self.observe(value, label(inst)));
                     self.leave();
                 }
                 Vec::new()
@@ -277,12 +233,8 @@ impl Collector<'_> {
 
     /// A choice between two versions is a version.
     fn join(&mut self, result: Value, a: Value, b: Value) -> bool {
-        let carried = self
-            .version_of(a)
-            .filter(|&carried| self.version_of(b) == Some(carried));
-        carried
-            .inspect(|&carried| self.derive(result, carried, None))
-            .is_some()
+        let carried = self.version_of(a).filter(|&carried| self.version_of(b) == Some(carried));
+        carried.inspect(|&carried| self.derive(result, carried, None)).is_some()
     }
 
     fn read(&mut self, inst: &Inst, tensor: Value, at: &[Index]) {
@@ -297,21 +249,11 @@ impl Collector<'_> {
             },
             Some(view) => {
                 let mut place = |value| {
-                    view.axes
-                        .iter()
-                        .position(|axis| axis.0 == value)
-                        .map(|k| at[k].clone())
+                    view.axes.iter().position(|axis| axis.0 == value).map(|k| at[k].clone())
                 };
-                let indices = view
-                    .indices
-                    .iter()
-                    .map(|index| index.substitute(&mut place))
-                    .collect();
-                Part {
-                    axes: Vec::new(),
-                    indices,
-                    ..view
-                }
+                let indices =
+                    view.indices.iter().map(|index| index.substitute(&mut place)).collect();
+                Part { axes: Vec::new(), indices, ..view }
             }
         };
         self.derive(inst.results[0], carried, Some(element));
@@ -324,10 +266,7 @@ impl Collector<'_> {
                 self.observe(yielded, label(inst));
                 continue;
             };
-            part.axes.splice(
-                ..0,
-                nest.region.params.iter().copied().zip(nest.extents.clone()),
-            );
+            part.axes.splice(..0, nest.region.params.iter().copied().zip(nest.extents.clone()));
             let counters = part.axes.iter().map(|axis| Some(axis.0));
             let is_whole = self.builder.ty(result) == self.builder.ty(part.version)
                 && counters.eq(part.indices.iter().map(Index::as_value));
@@ -345,18 +284,10 @@ impl Collector<'_> {
     /// Returns the target, if it is a version.
     fn update(&mut self, inst: &Inst, update: &Update) -> Option<Value> {
         let Nest { extents, region } = &update.nest;
-        let (&element, place) = region
-            .results
-            .split_last()
-            .expect("an update yields an element");
+        let (&element, place) = region.results.split_last().expect("an update yields an element");
         self.enter(region, extents);
-        place
-            .iter()
-            .for_each(|&index| self.observe(index, label(inst)));
-        let indices: Vec<_> = place
-            .iter()
-            .map(|&index| self.builder.index_of(index))
-            .collect();
+        place.iter().for_each(|&index| self.observe(index, label(inst)));
+        let indices: Vec<_> = place.iter().map(|&index| self.builder.index_of(index)).collect();
         let stores_once = update.combine.is_none() && (update.distinct || extents.is_empty());
         let stored_back = (self.part_of(element).map(|(_, part)| part))
             .filter(|part| stores_once && part.version == update.target && part.indices == indices)
@@ -382,8 +313,7 @@ impl Collector<'_> {
     fn branch(&mut self, inst: &Inst, condition: Value, sides: [&Region; 2]) {
         for (region, truth) in sides.into_iter().zip([true, false]) {
             let known = self.non_zero.len();
-            self.non_zero
-                .extend(non_zero_gaps(self.builder, condition, truth));
+            self.non_zero.extend(non_zero_gaps(self.builder, condition, truth));
             self.builder.open_branch(condition, truth);
             self.enter(region, &[]);
             // A part is observed here, where the facts of this side hold.
@@ -399,13 +329,9 @@ impl Collector<'_> {
         for (number, &result) in inst.results.iter().enumerate() {
             let yielded = sides.map(|side| side.results[number]);
             if !self.join(result, yielded[0], yielded[1]) {
-                let versions: Vec<_> = yielded
-                    .into_iter()
-                    .filter(|&v| self.version_of(v).is_some())
-                    .collect();
-                versions
-                    .into_iter()
-                    .for_each(|value| self.observe(value, label(inst)));
+                let versions: Vec<_> =
+                    yielded.into_iter().filter(|&v| self.version_of(v).is_some()).collect();
+                versions.into_iter().for_each(|value| self.observe(value, label(inst)));
             }
         }
     }

@@ -21,8 +21,7 @@ impl<'a> Prover<'a> {
         repeat.region.walk(&mut |inst| {
             let regions = inst.op.regions();
             let mut varies = !regions.is_empty() || matches!(inst.op, Op::Extern { .. });
-            inst.op
-                .for_each_operand(&mut |value| varies |= varying.contains(&value));
+            inst.op.for_each_operand(&mut |value| varies |= varying.contains(&value));
             varying.extend(regions.iter().flat_map(|region| &region.params));
             varying.extend(inst.results.iter().filter(|_| varies));
         });
@@ -56,20 +55,15 @@ impl<'a> Prover<'a> {
                 let fact = self.in_iteration(fact, iteration);
                 self.facts.assume_at_most(&Index::ZERO, &fact);
             }
-            non_zero.extend(
-                access
-                    .non_zero
-                    .iter()
-                    .map(|index| self.in_iteration(index, iteration)),
-            );
+            non_zero
+                .extend(access.non_zero.iter().map(|index| self.in_iteration(index, iteration)));
         }
         let [first, second] =
             [1, 2].map(|iteration| self.in_iteration(&self.counter.into(), iteration));
         self.facts.assume_at_most(&(first + 1), &second);
         let axes = earlier.indices.iter().zip(&later.indices);
-        let gaps: Vec<_> = axes
-            .map(|(a, b)| self.in_iteration(b, 2) - self.in_iteration(a, 1))
-            .collect();
+        let gaps: Vec<_> =
+            axes.map(|(a, b)| self.in_iteration(b, 2) - self.in_iteration(a, 1)).collect();
         let differs = |prover: &Self, gap: &Index| {
             non_zero.contains(gap) || non_zero.contains(&-gap) || prover.is_non_zero(gap)
         };
@@ -96,17 +90,10 @@ impl<'a> Prover<'a> {
             let fixed = atoms
                 .iter()
                 .filter(|atom| !atom.any_value(&mut |value| value.0 >= self.value_count));
-            let (fixed, scale) = (
-                fixed.cloned().collect::<Vec<_>>(),
-                coefficient.saturating_abs(),
-            );
+            let (fixed, scale) = (fixed.cloned().collect::<Vec<_>>(), coefficient.saturating_abs());
             let stride = Index::term(&fixed, scale);
-            let quotient = fixed
-                .iter()
-                .fold(gap.clone(), |part, atom| part.factor(atom).0);
-            let multiples = quotient
-                .terms()
-                .filter(|(_, coefficient)| coefficient % scale == 0);
+            let quotient = fixed.iter().fold(gap.clone(), |part, atom| part.factor(atom).0);
+            let multiples = quotient.terms().filter(|(_, coefficient)| coefficient % scale == 0);
             let start = Index::from(quotient.constant_term().div_euclid(scale));
             let quotient =
                 multiples.fold(start, |sum, (atoms, c)| sum + Index::term(atoms, c / scale));

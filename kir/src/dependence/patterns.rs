@@ -9,9 +9,9 @@ pub(super) fn kept_values(region: &Region) -> FxHashSet<Value> {
     let mut kept: FxHashSet<_> = region.results.iter().copied().collect();
     region.walk(&mut |inst| match &inst.op {
         Op::Update(update) => kept.extend([update.target]),
-        Op::If {
-            then, otherwise, ..
-        } => kept.extend(then.results.iter().chain(&otherwise.results)),
+        Op::If { then, otherwise, .. } => {
+            kept.extend(then.results.iter().chain(&otherwise.results))
+        }
         Op::Loop(repeat) => kept.extend(repeat.initial.iter().chain(&repeat.region.results)),
         _ => {}
     });
@@ -33,11 +33,7 @@ pub(super) fn accumulation(op: Binary, total_is_left: bool) -> Option<Binary> {
 pub(super) fn index_accumulation(index: &Index, total: Value) -> Option<Binary> {
     if let Some((slope, offset)) = index.linear_in(total) {
         let product = (offset == Index::ZERO).then_some(Binary::Mul);
-        return if slope.as_constant() == Some(1) {
-            Some(Binary::Add)
-        } else {
-            product
-        };
+        return if slope.as_constant() == Some(1) { Some(Binary::Add) } else { product };
     }
     let (op, a, b) = index.as_atom()?.as_operation()?;
     let op = match op {

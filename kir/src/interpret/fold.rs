@@ -30,22 +30,15 @@ impl Fold<'_> {
         match self {
             Fold::Sum { total, lost, .. } => {
                 let (before, term) = (*total, term.to_float());
-                let (large, small) = if before.abs() < term.abs() {
-                    (term, before)
-                } else {
-                    (before, term)
-                };
+                let (large, small) =
+                    if before.abs() < term.abs() { (term, before) } else { (before, term) };
                 *total += term;
                 if total.is_finite() {
                     *lost += (large - *total) + small;
                 }
             }
             Fold::Operator(operator, state) => *state = operator.apply(*state, term),
-            Fold::Position {
-                operator,
-                best,
-                seen,
-            } => {
+            Fold::Position { operator, best, seen } => {
                 let is_nan = |x| Compare::Ne.apply(x, x);
                 let beats =
                     |x| !is_nan(x) && (is_nan(term) || operator.strict_order().apply(term, x));

@@ -30,61 +30,33 @@ impl Lifetimes {
     /// `inherited` are outer tensors that nothing needs after this region.
     pub fn of(kernel: &Kernel, region: &Region, inherited: &[Value]) -> Lifetimes {
         let defined = region.body.iter().flat_map(|inst| &inst.results);
-        let owned = inherited
-            .iter()
-            .chain(&region.params)
-            .chain(defined)
-            .copied();
+        let owned = inherited.iter().chain(&region.params).chain(defined).copied();
         let mut unneeded: FxHashSet<_> = owned.filter(|&v| !kernel.ty(v).is_scalar()).collect();
-        let on_exit = region
-            .results
-            .iter()
-            .copied()
-            .filter(|v| unneeded.remove(v))
-            .collect();
+        let on_exit = region.results.iter().copied().filter(|v| unneeded.remove(v)).collect();
         let backwards = region.body.iter().rev().map(|inst| {
             let mut dying = Vec::new();
-            inst.op
-                .for_each_use(&mut |value| dying.extend(unneeded.take(&value)));
+            inst.op.for_each_use(&mut |value| dying.extend(unneeded.take(&value)));
             let mut step = Step::of(kernel, &inst.op, dying);
-            step.unused
-                .extend(inst.results.iter().filter_map(|value| unneeded.take(value)));
+            step.unused.extend(inst.results.iter().filter_map(|value| unneeded.take(value)));
             step
         });
         let mut steps: Vec<Step> = backwards.collect();
         steps.reverse();
-        Lifetimes {
-            on_entry: unneeded.into_iter().collect(),
-            steps,
-            on_exit,
-        }
+        Lifetimes { on_entry: unneeded.into_iter().collect(), steps, on_exit }
     }
 }
 
 impl Step {
     fn of(kernel: &Kernel, op: &Op, dying: Vec<Value>) -> Step {
         // Only a branch runs at most once, and so may drop what lies outside it.
-        let inherited = if matches!(op, Op::If { .. }) {
-            dying.as_slice()
-        } else {
-            &[]
-        };
+        let inherited = if matches!(op, Op::If { .. }) { dying.as_slice() } else { &[] };
         let regions = op.regions().into_iter();
-        let regions = regions
-            .map(|region| Lifetimes::of(kernel, region, inherited))
-            .collect();
+        let regions = regions.map(|region| Lifetimes::of(kernel, region, inherited)).collect();
         let mut early = Vec::new();
         if let Op::Loop(repeat) = op {
             early.clone_from(&dying);
-            repeat
-                .region
-                .for_each_use(&mut |used| early.retain(|&value| value != used));
+            repeat.region.for_each_use(&mut |used| early.retain(|&value| value != used));
         }
-        Step {
-            early,
-            late: dying,
-            unused: Vec::new(),
-            regions,
-        }
+        Step { early, late: dying, unused: Vec::new(), regions }
     }
 }

@@ -28,9 +28,7 @@ impl From<Tensor> for Held {
 
 impl Held {
     pub fn scalar(&self) -> Scalar {
-        let Held::Scalar(scalar) = self else {
-            unreachable!("verified to be a scalar in scope")
-        };
+        let Held::Scalar(scalar) = self else { unreachable!("verified to be a scalar in scope") };
         *scalar
     }
 
@@ -55,12 +53,7 @@ pub(super) fn fault<T>(reason: String) -> Result<T, Stop> {
 
 impl<'a> Machine<'a> {
     pub fn new(kernel: &'a Kernel, arguments: &'a [Argument], host: &'a mut dyn Host) -> Self {
-        Machine {
-            kernel,
-            arguments,
-            host,
-            values: vec![Held::Nothing; kernel.types.len()],
-        }
+        Machine { kernel, arguments, host, values: vec![Held::Nothing; kernel.types.len()] }
     }
 
     pub fn run(mut self) -> Result<Vec<Tensor>, Stop> {
@@ -74,16 +67,11 @@ impl<'a> Machine<'a> {
     }
 
     pub fn set_all(&mut self, values: &[Value], held: impl IntoIterator<Item = Held>) {
-        values
-            .iter()
-            .zip(held)
-            .for_each(|(&value, held)| self.set(value, held));
+        values.iter().zip(held).for_each(|(&value, held)| self.set(value, held));
     }
 
     pub fn release(&mut self, values: &[Value]) {
-        values
-            .iter()
-            .for_each(|&value| self.set(value, Held::Nothing));
+        values.iter().for_each(|&value| self.set(value, Held::Nothing));
     }
 
     fn held(&self, value: Value) -> Held {
@@ -120,13 +108,9 @@ impl<'a> Machine<'a> {
         indices: impl Iterator<Item = i64>,
     ) -> Result<usize, Stop> {
         let mut axes = indices.zip(self.tensor(tensor).shape());
-        axes.try_fold(0_usize, |position, (index, &size)| {
-            match (0..size as i64).contains(&index) {
-                true => Ok(position.wrapping_mul(size).wrapping_add(index as usize)),
-                false => fault(format!(
-                    "unchecked index {index} into an axis of {size} of {tensor}"
-                )),
-            }
+        axes.try_fold(0_usize, |position, (index, &size)| match (0..size as i64).contains(&index) {
+            true => Ok(position.wrapping_mul(size).wrapping_add(index as usize)),
+            false => fault(format!("unchecked index {index} into an axis of {size} of {tensor}")),
         })
     }
 
@@ -170,19 +154,10 @@ impl<'a> Machine<'a> {
                 Argument::List(list) => (list.len() as i64).into(),
                 Argument::Tensor(tensor) => (tensor.shape()[*axis] as i64).into(),
             },
-            Op::Check {
-                condition,
-                unless_empty,
-                site,
-                shown,
-            } => {
+            Op::Check { condition, unless_empty, site, shown } => {
                 let passes =
                     self.holds(condition) || unless_empty.iter().any(|e| self.index(e) <= 0);
-                return if passes {
-                    Ok(())
-                } else {
-                    Err(self.failure(*site, shown))
-                };
+                return if passes { Ok(()) } else { Err(self.failure(*site, shown)) };
             }
             _ => return self.compound(inst, step),
         };
@@ -194,9 +169,7 @@ impl<'a> Machine<'a> {
     fn compound(&mut self, inst: &Inst, step: &Step) -> Result<(), Stop> {
         let literal = |scalars: &mut dyn Iterator<Item = Scalar>| {
             let ty = self.kernel.ty(inst.results[0]);
-            Ok(vec![
-                Tensor::from_scalars(ty.dtype, &self.sizes(&ty.shape)?, scalars).into(),
-            ])
+            Ok(vec![Tensor::from_scalars(ty.dtype, &self.sizes(&ty.shape)?, scalars).into()])
         };
         let results = match &inst.op {
             Op::Argument { param, items } => match self.argument(*param, items)? {
@@ -207,58 +180,41 @@ impl<'a> Machine<'a> {
             Op::Literal(values) => literal(&mut values.iter().map(|&value| self.scalar(value)))?,
             Op::Build(nest) => self.build(nest, &inst.results, step)?,
             Op::Reduce { nest, combiner } => self.reduce(nest, combiner, step)?,
-            Op::Scan {
-                nest,
-                axis,
-                combiner,
-            } => self.scan(nest, *axis, combiner, &inst.results, step)?,
+            Op::Scan { nest, axis, combiner } => {
+                self.scan(nest, *axis, combiner, &inst.results, step)?
+            }
             Op::Update(update) => vec![self.update(update, step)?],
-            Op::If {
-                condition,
-                then,
-                otherwise,
-            } => {
+            Op::If { condition, then, otherwise } => {
                 let (side, mut yielded) =
                     (usize::from(self.scalar(*condition).bits() == 0), Vec::new());
                 self.region([then, otherwise][side], &step.regions[side], &mut yielded)?;
                 yielded
             }
             Op::Loop(repeat) => self.repeat(repeat, step)?,
-            Op::Extern {
-                function,
-                arguments,
-            } => {
+            Op::Extern { function, arguments } => {
                 let arguments: Vec<_> = arguments.iter().map(|&value| self.scalar(value)).collect();
-                let result = self
-                    .host
-                    .call_extern(&self.kernel.externs[*function], &arguments)?;
+                let result = self.host.call_extern(&self.kernel.externs[*function], &arguments)?;
                 result.into_iter().map(Held::Scalar).collect()
             }
             Op::Print { site, values } => {
-                let values: Vec<_> = values
-                    .iter()
-                    .map(|&value| self.held(value).into_tensor())
-                    .collect();
-                self.host
-                    .print(&self.kernel.sites[site.0 as usize], &values);
+                let values: Vec<_> =
+                    values.iter().map(|&value| self.held(value).into_tensor()).collect();
+                self.host.print(&self.kernel.sites[site.0 as usize], &values);
                 Vec::new()
             }
             scalar => unreachable!("{scalar:?} gives one scalar"),
         };
         self.set_all(&inst.results, results);
-        inst.results
-            .iter()
-            .try_for_each(|&value| self.confirm_shape(value))
+        inst.results.iter().try_for_each(|&value| self.confirm_shape(value))
     }
 
     /// Compiled code takes a value's shape from its type, so the two must agree.
     fn confirm_shape(&self, value: Value) -> Result<(), Stop> {
         let declared = self.sizes(&self.kernel.ty(value).shape)?;
         match &self.values[value.0 as usize] {
-            Held::Tensor(tensor) if tensor.shape() != declared => fault(format!(
-                "{value} has the shape {:?}, not {declared:?}",
-                tensor.shape()
-            )),
+            Held::Tensor(tensor) if tensor.shape() != declared => {
+                fault(format!("{value} has the shape {:?}, not {declared:?}", tensor.shape()))
+            }
             _ => Ok(()),
         }
     }
@@ -276,27 +232,16 @@ impl<'a> Machine<'a> {
                 given == (declared.dtype, declared.rank, declared.lists)
             }
         };
-        let found = items
-            .iter()
-            .try_fold(&self.arguments[param], pick)
-            .filter(fits);
+        let found = items.iter().try_fold(&self.arguments[param], pick).filter(fits);
         found.ok_or_else(|| {
             Stop::Fault(format!("`{}` is missing or of another type", declared.name))
         })
     }
 
     fn repeat(&mut self, repeat: &Loop, step: &Step) -> Result<Vec<Held>, Stop> {
-        let mut carried: Vec<_> = repeat
-            .initial
-            .iter()
-            .map(|&value| self.held(value))
-            .collect();
+        let mut carried: Vec<_> = repeat.initial.iter().map(|&value| self.held(value)).collect();
         self.release(&step.early);
-        for counter in 0..repeat
-            .extent
-            .as_ref()
-            .map_or(i64::MAX, |extent| self.index(extent))
-        {
+        for counter in 0..repeat.extent.as_ref().map_or(i64::MAX, |extent| self.index(extent)) {
             self.set(repeat.region.params[0], Held::Scalar(counter.into()));
             self.set_all(&repeat.region.params[1..], carried.drain(..));
             self.region(&repeat.region, &step.regions[0], &mut carried)?;
@@ -329,19 +274,14 @@ impl<'a> Machine<'a> {
     }
 
     fn failure(&self, site: SiteId, shown: &[Index]) -> Stop {
-        let dtypes = self.kernel.sites[site.0 as usize]
-            .message
-            .iter()
-            .filter_map(|piece| match piece {
+        let dtypes =
+            self.kernel.sites[site.0 as usize].message.iter().filter_map(|piece| match piece {
                 Piece::Value { dtype, .. } => Some(*dtype),
                 Piece::Text(_) => None,
             });
         let values = dtypes
             .zip(shown)
             .map(|(dtype, bits)| Scalar::from_bits(dtype, self.index(bits) as u64));
-        Stop::Failure {
-            site,
-            values: values.collect(),
-        }
+        Stop::Failure { site, values: values.collect() }
     }
 }

@@ -9,10 +9,7 @@ use super::{Stop, Tensor};
 use crate::{Binary, Combiner, Nest, Scalar, SiteId, Update, Value};
 
 fn out_of_memory() -> Stop {
-    Stop::Failure {
-        site: SiteId(0),
-        values: Vec::new(),
-    }
+    Stop::Failure { site: SiteId(0), values: Vec::new() }
 }
 
 impl Machine<'_> {
@@ -77,25 +74,15 @@ impl Machine<'_> {
         let dtype = self.kernel.ty(nest.region.results[0]).dtype;
         match combiner {
             Combiner::Operator(Binary::Add | Binary::ContractedAdd) if dtype.is_float() => {
-                Fold::Sum {
-                    total: 0.0,
-                    lost: 0.0,
-                    dtype,
-                }
+                Fold::Sum { total: 0.0, lost: 0.0, dtype }
             }
-            &Combiner::Operator(operator) => Fold::Operator(
-                operator,
-                operator.identity(dtype).expect("verified to have one"),
-            ),
-            &Combiner::Position(operator) => Fold::Position {
-                operator,
-                best: None,
-                seen: 0,
-            },
-            Combiner::Custom { identity, function } => Fold::Custom(
-                function,
-                identity.iter().map(|&value| self.scalar(value)).collect(),
-            ),
+            &Combiner::Operator(operator) => {
+                Fold::Operator(operator, operator.identity(dtype).expect("verified to have one"))
+            }
+            &Combiner::Position(operator) => Fold::Position { operator, best: None, seen: 0 },
+            Combiner::Custom { identity, function } => {
+                Fold::Custom(function, identity.iter().map(|&value| self.scalar(value)).collect())
+            }
         }
     }
 
@@ -173,9 +160,7 @@ impl Machine<'_> {
         self.release(&step.late);
         let tensor = Rc::make_mut(&mut updated);
         for (position, element) in writes {
-            let combined = update
-                .combine
-                .map(|op| op.apply(tensor.get(position), element));
+            let combined = update.combine.map(|op| op.apply(tensor.get(position), element));
             tensor.set(position, combined.unwrap_or(element));
         }
         Ok(Held::Tensor(updated))

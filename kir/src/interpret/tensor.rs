@@ -59,9 +59,7 @@ pub struct Tensor {
 pub(super) fn element_count(shape: &[usize]) -> Option<usize> {
     match shape.contains(&0) {
         true => Some(0),
-        false => shape
-            .iter()
-            .try_fold(1_usize, |count, &size| count.checked_mul(size)),
+        false => shape.iter().try_fold(1_usize, |count, &size| count.checked_mul(size)),
     }
 }
 
@@ -76,16 +74,8 @@ impl Tensor {
     /// From little-endian elements. Panics unless they fill the shape.
     pub fn from_bytes(dtype: DType, shape: &[usize], bytes: Vec<u8>) -> Tensor {
         let wanted = element_count(shape).and_then(|count| count.checked_mul(dtype.bytes()));
-        assert_eq!(
-            wanted,
-            Some(bytes.len()),
-            "the elements do not fill {dtype}{shape:?}"
-        );
-        Tensor {
-            dtype,
-            shape: shape.to_vec(),
-            bytes,
-        }
+        assert_eq!(wanted, Some(bytes.len()), "the elements do not fill {dtype}{shape:?}");
+        Tensor { dtype, shape: shape.to_vec(), bytes }
     }
 
     /// Panics unless the values fill the shape.
@@ -137,9 +127,7 @@ impl Tensor {
     /// Panics unless `T` is the element type.
     pub fn values<T: Number>(&self) -> impl ExactSizeIterator<Item = T> {
         assert_eq!(self.dtype, T::DTYPE);
-        self.bytes
-            .chunks_exact(T::DTYPE.bytes())
-            .map(|bytes| T::from_word(word(bytes)))
+        self.bytes.chunks_exact(T::DTYPE.bytes()).map(|bytes| T::from_word(word(bytes)))
     }
 
     /// The element at a row-major position.
@@ -168,13 +156,7 @@ impl fmt::Debug for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const SHOWN: usize = 24;
         write!(f, "{}{:?}", self.dtype, self.shape)?;
-        self.scalars()
-            .take(SHOWN)
-            .try_for_each(|scalar| write!(f, " {scalar}"))?;
-        f.write_str(if self.scalars().len() > SHOWN {
-            " .."
-        } else {
-            ""
-        })
+        self.scalars().take(SHOWN).try_for_each(|scalar| write!(f, " {scalar}"))?;
+        f.write_str(if self.scalars().len() > SHOWN { " .." } else { "" })
     }
 }

@@ -28,20 +28,8 @@ fn each_failure_names_its_kind_kernel_line_and_values() {
             0,
             &["`b`", "3", "4"],
         ),
-        (
-            look_up::checked(&three, 17).err(),
-            ErrorKind::Index,
-            "look_up",
-            1,
-            &["17", "3"],
-        ),
-        (
-            ratio::checked(1, 0).err(),
-            ErrorKind::Arithmetic,
-            "ratio",
-            2,
-            &["zero"],
-        ),
+        (look_up::checked(&three, 17).err(), ErrorKind::Index, "look_up", 1, &["17", "3"]),
+        (ratio::checked(1, 0).err(), ErrorKind::Arithmetic, "ratio", 2, &["zero"]),
         (
             positive::checked(-1.0).err(),
             ErrorKind::Assertion,
@@ -49,31 +37,13 @@ fn each_failure_names_its_kind_kernel_line_and_values() {
             3,
             &["x {must} be \"positive\""],
         ),
-        (
-            square::checked(1 << 30).err(),
-            ErrorKind::Allocation,
-            "square",
-            5,
-            &["1073741824"],
-        ),
-        (
-            median::checked(1 << 46).err(),
-            ErrorKind::Allocation,
-            "median",
-            6,
-            &["bytes"],
-        ),
+        (square::checked(1 << 30).err(), ErrorKind::Allocation, "square", 5, &["1073741824"]),
+        (median::checked(1 << 46).err(), ErrorKind::Allocation, "median", 6, &["bytes"]),
     ];
     for (error, kind, kernel, line, words) in cases {
         let error = error.unwrap();
-        assert_eq!(
-            (error.kind(), error.kernel(), error.line()),
-            (kind, kernel, FIRST_LINE + line)
-        );
-        assert!(
-            words.iter().all(|word| error.message().contains(word)),
-            "{error}"
-        );
+        assert_eq!((error.kind(), error.kernel(), error.line()), (kind, kernel, FIRST_LINE + line));
+        assert!(words.iter().all(|word| error.message().contains(word)), "{error}");
         let place = format!("kernel `{kernel}` failed at {}:{}: ", file!(), error.line());
         assert!(error.to_string().starts_with(&place), "{error}");
     }
@@ -84,10 +54,7 @@ fn a_wrong_shape_writes_nothing() {
     let x = array![1.0, 2.0, 3.0];
     let (mut fits, mut short) = (Array1::zeros(3), Array1::zeros(2));
     let error = add_both::into(&x, &x, &mut fits, &mut short).unwrap_err();
-    assert_eq!(
-        error.message(),
-        "`out_1` has shape [2], but the result has shape [3]"
-    );
+    assert_eq!(error.message(), "`out_1` has shape [2], but the result has shape [3]");
     assert!(accumulate::into(&mut fits, &x, &mut short).is_err());
     assert!(accumulate::checked(&mut short, &x).is_err());
     assert_eq!((fits, short), (Array1::zeros(3), Array1::zeros(2)));

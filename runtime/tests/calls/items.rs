@@ -51,39 +51,21 @@ tensor_kernel! {
 fn a_used_file_gives_helpers_constants_and_kernels() {
     assert_eq!(triple(&array![1.0, 2.0]), array![3.0, 6.0]);
     let error = pick::checked(&array![1.0], 4).unwrap_err();
-    assert!(
-        error.file().ends_with("tests/calls/kernels/common.tk"),
-        "{error}"
-    );
+    assert!(error.file().ends_with("tests/calls/kernels/common.tk"), "{error}");
     assert_eq!(error.line(), 8);
 }
 
 #[test]
 fn structs_and_lists_of_structs() {
     let (w, b) = (array![[1.0, 2.0], [3.0, 4.0]], array![1.0, -1.0]);
-    let (first, second) = (
-        Dense {
-            w: w.view(),
-            b: b.view(),
-        },
-        Dense {
-            w: w.t(),
-            b: b.view(),
-        },
-    );
+    let (first, second) = (Dense { w: w.view(), b: b.view() }, Dense { w: w.t(), b: b.view() });
     let x = array![1.0, 1.0];
     assert_eq!(layer(&x, &first), array![5.0, 5.0]);
 
     let (forward, backward) = ([first, second], [second, first]);
     let blocks = [
-        Block {
-            gain: Gain { by: 2.0 },
-            layers: &forward,
-        },
-        Block {
-            gain: Gain { by: -1.0 },
-            layers: &backward,
-        },
+        Block { gain: Gain { by: 2.0 }, layers: &forward },
+        Block { gain: Gain { by: -1.0 }, layers: &backward },
     ];
     let mut expected = x.clone();
     for block in &blocks {
@@ -93,16 +75,7 @@ fn structs_and_lists_of_structs() {
     }
     assert_eq!(network(&x, &blocks), expected);
     assert_eq!(network(&x, &[]), x);
-    assert!(
-        network::checked(
-            &x,
-            &[Block {
-                layers: &forward[..1],
-                ..blocks[0]
-            }]
-        )
-        .is_err()
-    );
+    assert!(network::checked(&x, &[Block { layers: &forward[..1], ..blocks[0] }]).is_err());
 }
 
 #[test]
@@ -145,9 +118,7 @@ fn sixteen_bit_floats() {
 
 #[test]
 fn ranks_above_six_are_dynamic_and_checked() {
-    let x = Array::from_iter(0..48)
-        .into_shape_with_order(IxDyn(&[2, 1, 3, 2, 1, 2, 2]))
-        .unwrap();
+    let x = Array::from_iter(0..48).into_shape_with_order(IxDyn(&[2, 1, 3, 2, 1, 2, 2])).unwrap();
     assert_eq!(seven(&x), x.t());
     let mut flat = ArrayD::zeros(IxDyn(&[48]));
     assert_eq!(
@@ -175,12 +146,7 @@ fn a_function_body_can_hold_structs_and_externs() {
         fn widths(numbers: Numbers[N]) -> i32[N] { [i] => digits(numbers.values[i], i == 0) }
     }
     let values = array![7, 12_345, u64::MAX];
-    assert_eq!(
-        widths(&Numbers {
-            values: values.view()
-        }),
-        array![2, 5, 20]
-    );
+    assert_eq!(widths(&Numbers { values: values.view() }), array![2, 5, 20]);
 }
 
 #[test]

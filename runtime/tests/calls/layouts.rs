@@ -9,9 +9,7 @@ tensor_kernel! {
 }
 
 fn numbered(rows: usize, columns: usize) -> Array2<i32> {
-    Array::from_iter((0..).take(rows * columns))
-        .into_shape_with_order((rows, columns))
-        .unwrap()
+    Array::from_iter((0..).take(rows * columns)).into_shape_with_order((rows, columns)).unwrap()
 }
 
 #[test]
@@ -41,10 +39,8 @@ fn outputs_of_any_layout_are_written_and_their_gaps_are_not() {
     combine::into(&x, &x, &mut fortran).unwrap();
     assert_eq!(fortran, 3 * &x);
 
-    let (mut actual, mut expected) = (
-        Array2::from_elem((38, 70), -1),
-        Array2::from_elem((38, 70), -1),
-    );
+    let (mut actual, mut expected) =
+        (Array2::from_elem((38, 70), -1), Array2::from_elem((38, 70), -1));
     combine::into(&x, &x, &mut actual.slice_mut(s![..;-2, 1..;3])).unwrap();
     bump(&mut actual.slice_mut(s![..;-2, 1..;3]));
     expected.slice_mut(s![..;-2, 1..;3]).assign(&(3 * &x + 1));

@@ -36,10 +36,7 @@ tensor_kernel! {
 const SIDE: u8 = 150;
 
 fn filled(seed: i64) -> Array2<f64> {
-    Array2::from_elem(
-        [usize::from(SIDE); 2],
-        f64::from(i32::try_from(seed).unwrap()),
-    )
+    Array2::from_elem([usize::from(SIDE); 2], f64::from(i32::try_from(seed).unwrap()))
 }
 
 fn expected_total(seed: i64) -> f64 {
@@ -52,42 +49,25 @@ fn inner_total(seed: i64) -> f64 {
 }
 
 fn explode(x: i64) -> i64 {
-    if x < 0 {
-        panic::resume_unwind(Box::new(x))
-    } else {
-        x
-    }
+    if x < 0 { panic::resume_unwind(Box::new(x)) } else { x }
 }
 
 static THREAD_NAMES: Mutex<Option<HashSet<String>>> = Mutex::new(None);
 
 fn note_thread(x: i64) -> i64 {
     let name = std::thread::current().name().unwrap_or_default().to_owned();
-    THREAD_NAMES
-        .lock()
-        .unwrap()
-        .get_or_insert_default()
-        .insert(name);
+    THREAD_NAMES.lock().unwrap().get_or_insert_default().insert(name);
     x
 }
 
 fn pool(threads: usize) -> ThreadPool {
-    ThreadPoolBuilder::new()
-        .num_threads(threads)
-        .thread_name(|_| "ours".into())
-        .build()
-        .unwrap()
+    ThreadPoolBuilder::new().num_threads(threads).thread_name(|_| "ours".into()).build().unwrap()
 }
 
 #[test]
 fn kernels_run_inside_par_iter_and_on_many_threads() {
     let expected: Vec<_> = (0..24).map(expected_total).collect();
-    let totals = || {
-        (0..24_i64)
-            .into_par_iter()
-            .map(inner_total)
-            .collect::<Vec<_>>()
-    };
+    let totals = || (0..24_i64).into_par_iter().map(inner_total).collect::<Vec<_>>();
     assert_eq!(pool(5).install(totals), expected);
     std::thread::scope(|scope| {
         for _ in 0..4 {
@@ -104,10 +84,7 @@ fn an_extern_may_call_a_kernel() {
     for threads in [1, 4] {
         pool(threads).install(|| {
             assert_eq!(inner_totals(&seeds), expected);
-            assert_eq!(
-                outer_totals(&filled(3), &seeds),
-                &expected + expected_total(3)
-            );
+            assert_eq!(outer_totals(&filled(3), &seeds), &expected + expected_total(3));
         });
     }
 }
@@ -128,20 +105,12 @@ fn an_externs_panic_resumes_in_the_caller() {
 fn kernels_stay_on_the_current_pool() {
     let x = Array1::from_iter(0..200_000);
     assert_eq!(pool(3).install(|| noted(&x)), x);
-    assert_eq!(
-        *THREAD_NAMES.lock().unwrap(),
-        Some(HashSet::from(["ours".to_owned()]))
-    );
+    assert_eq!(*THREAD_NAMES.lock().unwrap(), Some(HashSet::from(["ours".to_owned()])));
 }
 
 #[test]
 fn neither_bits_nor_errors_depend_on_the_threads() {
-    let x = Array1::from_iter(
-        (0..=u16::MAX)
-            .cycle()
-            .take(3_000_001)
-            .map(|n| f32::from(n).sqrt()),
-    );
+    let x = Array1::from_iter((0..=u16::MAX).cycle().take(3_000_001).map(|n| f32::from(n).sqrt()));
     let mut ids = Array1::zeros(2_000_000);
     (ids[999_000], ids[1_001_000], ids[1_999_999]) = (-11, -22, -33);
     let outcome = || (total(&x).to_bits(), fetch::checked(&x, &ids).unwrap_err());

@@ -35,10 +35,7 @@ impl Estimator {
         let (middle, probe) = (BLOCK / 2, BLOCK / 5);
         let nodes = [0, middle, BLOCK - 1, probe].map(|k| self.function.1(x[k].into()));
         let [first, centre, last, exact] = nodes;
-        if nodes
-            .iter()
-            .all(|y| y.to_bits() == first.to_bits() || (y.is_nan() && first.is_nan()))
-        {
+        if nodes.iter().all(|y| y.to_bits() == first.to_bits() || (y.is_nan() && first.is_nan())) {
             self.values.fill(first);
             return true;
         }
@@ -83,12 +80,8 @@ fn measure(function: Unary) -> (f64, f32) {
     const BATCH: usize = 8 * BLOCK;
     let subject = subject::<f32>(function.0, &["x"], false);
     let jit = &subject.variants().last().unwrap().jit;
-    let mut estimator = Estimator {
-        function,
-        spacing: 0.0,
-        turns: Default::default(),
-        values: [0.0; BLOCK],
-    };
+    let mut estimator =
+        Estimator { function, spacing: 0.0, turns: Default::default(), values: [0.0; BLOCK] };
     let (mut inputs, mut outputs, mut worst) = ([0.0_f32; BATCH], [0.0_f32; BATCH], (0.0, 0.0));
     for first in (0..=u32::MAX).step_by(BATCH) {
         for (k, x) in inputs.iter_mut().enumerate() {

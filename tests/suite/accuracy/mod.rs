@@ -54,19 +54,10 @@ const ACTIVATIONS: [Unary; 5] = [
     ("silu", |x| gated(x, sigmoid(x))),
     ("softplus", |x| x.max(0.0) + (-x.abs()).exp().ln_1p()),
     ("gelu", |x| gated(x, libm::erfc(-x / SQRT_2) / 2.0)),
-    ("gelu_tanh", |x| {
-        gated(
-            x,
-            sigmoid(2.0 * FRAC_2_PI.sqrt() * (x + 0.044715 * x * x * x)),
-        )
-    }),
+    ("gelu_tanh", |x| gated(x, sigmoid(2.0 * FRAC_2_PI.sqrt() * (x + 0.044715 * x * x * x)))),
 ];
 
-const BINARY: [Binary; 3] = [
-    ("pow", f64::powf),
-    ("atan2", f64::atan2),
-    ("hypot", f64::hypot),
-];
+const BINARY: [Binary; 3] = [("pow", f64::powf), ("atan2", f64::atan2), ("hypot", f64::hypot)];
 
 trait Float: Number + Into<f64> {
     const EPSILON: f64;
@@ -107,10 +98,7 @@ fn ulps<F: Float>(got: F, exact: f64) -> f64 {
 
 fn subject<F: Float>(name: &str, params: &[&str], interpret: bool) -> Subject {
     let element = F::DTYPE;
-    let typed: Vec<_> = params
-        .iter()
-        .map(|p| format!("{p}: {element}[N]"))
-        .collect();
+    let typed: Vec<_> = params.iter().map(|p| format!("{p}: {element}[N]")).collect();
     let (typed, params) = (typed.join(", "), params.join(", "));
     let source = format!("pub fn main({typed}) -> {element}[N] {{ {name}({params}) }}");
     Subject::from_text(&source, interpret)
@@ -122,24 +110,8 @@ fn vector<F: Float>(values: &[F]) -> Tensor {
 
 fn edges<F: Float>() -> impl Iterator<Item = f64> + Clone {
     let (tiny, normal) = (F::SMALLEST_NORMAL * F::EPSILON, F::SMALLEST_NORMAL);
-    let plain = [
-        0.0,
-        0.5,
-        1.0,
-        2.0,
-        3.0,
-        FRAC_PI_2,
-        1.0 + F::EPSILON,
-        f64::INFINITY,
-        f64::NAN,
-    ];
-    let extreme = [
-        tiny,
-        normal - tiny,
-        normal,
-        F::LARGEST,
-        F::LARGEST.ln() + 0.5,
-    ];
+    let plain = [0.0, 0.5, 1.0, 2.0, 3.0, FRAC_PI_2, 1.0 + F::EPSILON, f64::INFINITY, f64::NAN];
+    let extreme = [tiny, normal - tiny, normal, F::LARGEST, F::LARGEST.ln() + 0.5];
     plain.into_iter().chain(extreme).flat_map(|v| [v, -v])
 }
 
@@ -160,28 +132,16 @@ fn samples<F: Float>(count: usize, seed: u64) -> impl Iterator<Item = f64> {
 
 /// The largest error and its position.
 fn worst<F: Float>(got: &Tensor, exact: impl Iterator<Item = f64>) -> (f64, usize) {
-    let errors = got
-        .values::<F>()
-        .zip(exact)
-        .map(|(got, exact)| ulps(got, exact));
-    errors
-        .zip(0..)
-        .fold((0.0, 0), |a, b| if b.0 > a.0 { b } else { a })
+    let errors = got.values::<F>().zip(exact).map(|(got, exact)| ulps(got, exact));
+    errors.zip(0..).fold((0.0, 0), |a, b| if b.0 > a.0 { b } else { a })
 }
 
 fn check_unary<F: Float>(functions: &[Unary]) {
-    let x: Vec<_> = edges::<F>()
-        .chain(samples::<F>(3000, 1))
-        .map(F::narrow)
-        .collect();
+    let x: Vec<_> = edges::<F>().chain(samples::<F>(3000, 1)).map(F::narrow).collect();
     for (name, reference) in functions {
         let got = subject::<F>(name, &["x"], true).agreed(&[vector(&x)]);
         let (error, at) = worst::<F>(&got[0], x.iter().map(|&x| reference(x.into())));
-        assert!(
-            error <= BOUND,
-            "{name}({:e}) is off by {error} ULP",
-            x[at].into()
-        );
+        assert!(error <= BOUND, "{name}({:e}) is off by {error} ULP", x[at].into());
     }
 }
 
@@ -197,10 +157,7 @@ fn pairs<F: Float>(count: usize, seed: u64) -> (Vec<F>, Vec<F>) {
 }
 
 fn worst_pair<F: Float>(got: &Tensor, x: &[F], y: &[F], (name, reference): Binary) -> f64 {
-    let exact = x
-        .iter()
-        .zip(y)
-        .map(|(&x, &y)| reference(x.into(), y.into()));
+    let exact = x.iter().zip(y).map(|(&x, &y)| reference(x.into(), y.into()));
     let (error, at) = worst::<F>(got, exact);
     let (x, y): (f64, f64) = (x[at].into(), y[at].into());
     assert!(error <= BOUND, "{name}({x:e}, {y:e}) is off by {error} ULP");
@@ -288,12 +245,7 @@ fn dense_pairs_of_f32() {
         let subject = subject::<f32>(function.0, &["x", "y"], false);
         let errors = (0..1000).map(|seed| {
             let (x, y) = pairs::<f32>(33_334, seed);
-            worst_pair(
-                &subject.run_once(&[vector(&x), vector(&y)])[0],
-                &x,
-                &y,
-                function,
-            )
+            worst_pair(&subject.run_once(&[vector(&x), vector(&y)])[0], &x, &y, function)
         });
         println!("{}: {:.3} ULP", function.0, errors.fold(0.0, f64::max));
     }

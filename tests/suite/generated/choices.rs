@@ -10,25 +10,15 @@ pub struct Choices {
 
 impl Choices {
     pub fn seeded(seed: u64) -> Choices {
-        Choices {
-            random: Some(fastrand::Rng::with_seed(seed)),
-            ..Choices::replaying(Vec::new())
-        }
+        Choices { random: Some(fastrand::Rng::with_seed(seed)), ..Choices::replaying(Vec::new()) }
     }
 
     pub fn replaying(given: Vec<usize>) -> Choices {
-        Choices {
-            given: given.into_iter(),
-            random: None,
-            made: Vec::new(),
-        }
+        Choices { given: given.into_iter(), random: None, made: Vec::new() }
     }
 
     pub fn below(&mut self, count: usize) -> usize {
-        let drawn = self
-            .given
-            .next()
-            .or_else(|| Some(self.random.as_mut()?.usize(..count)));
+        let drawn = self.given.next().or_else(|| Some(self.random.as_mut()?.usize(..count)));
         let choice = drawn.unwrap_or(0) % count;
         self.made.push(choice);
         choice

@@ -12,10 +12,7 @@ pub struct Term {
 }
 
 fn term(text: String, bound: f64) -> Option<Term> {
-    Some(Term {
-        text,
-        bound: if bound <= EXACT { bound } else { WILD },
-    })
+    Some(Term { text, bound: if bound <= EXACT { bound } else { WILD } })
 }
 
 fn inserted(shape: &[Size], axis: usize, size: Size) -> Vec<Size> {
@@ -48,10 +45,7 @@ impl Generator<'_> {
     pub fn summable(&mut self, shape: &[Size], depth: usize, count: f64) -> Term {
         let Term { text, bound } = self.tensor(shape, depth);
         match self.dtype.is_float() && bound * count.max(1.0) > EXACT {
-            true => Term {
-                text: format!("clamp(trunc({text}), -{SMALL}, {SMALL})"),
-                bound: SMALL,
-            },
+            true => Term { text: format!("clamp(trunc({text}), -{SMALL}, {SMALL})"), bound: SMALL },
             false => Term { text, bound },
         }
     }
@@ -62,10 +56,7 @@ impl Generator<'_> {
             (3, [_, rest @ ..]) => self.tensor(rest, depth),
             (4, [rest @ .., _]) if !rest.is_empty() => {
                 let Term { text, bound } = self.tensor(rest, depth);
-                Term {
-                    text: format!("({text})[{}NewAxis]", ".., ".repeat(rest.len())),
-                    bound,
-                }
+                Term { text: format!("({text})[{}NewAxis]", ".., ".repeat(rest.len())), bound }
             }
             (5, _) => self.tensor(&[], depth),
             _ => self.tensor(shape, depth),
@@ -73,42 +64,22 @@ impl Generator<'_> {
     }
 
     pub fn condition(&mut self, shape: &[Size], depth: usize) -> String {
-        let (a, b) = (
-            self.tensor(shape, depth).text,
-            self.stretching(shape, 0).text,
-        );
-        format!(
-            "({a}) {} ({b})",
-            self.choices.pick(&["<", ">=", "==", "!="])
-        )
+        let (a, b) = (self.tensor(shape, depth).text, self.stretching(shape, 0).text);
+        format!("({a}) {} ({b})", self.choices.pick(&["<", ">=", "==", "!="]))
     }
 
     /// A variable, an element or row of one, a counter or a constant.
     fn leaf(&mut self, shape: &[Size]) -> Term {
         let made = match (self.choices.below(6), shape) {
-            (0, []) => term(
-                format!("({} as {})", 1 + self.choices.below(3), self.dtype),
-                3.0,
-            ),
-            (1, []) => self
-                .choices
-                .pick_any(self.counters.clone())
-                .and_then(|(counter, size)| {
-                    term(
-                        format!("({counter} as {})", self.dtype),
-                        self.lengths[size] as f64,
-                    )
-                }),
+            (0, []) => term(format!("({} as {})", 1 + self.choices.below(3), self.dtype), 3.0),
+            (1, []) => self.choices.pick_any(self.counters.clone()).and_then(|(counter, size)| {
+                term(format!("({counter} as {})", self.dtype), self.lengths[size] as f64)
+            }),
             (2, _) => None,
             _ => {
-                let fits: Vec<_> = self
-                    .variables()
-                    .filter(|v| v.shape.ends_with(shape))
-                    .cloned()
-                    .collect();
-                self.choices
-                    .pick_any(fits)
-                    .and_then(|variable| self.part(variable, shape.len()))
+                let fits: Vec<_> =
+                    self.variables().filter(|v| v.shape.ends_with(shape)).cloned().collect();
+                self.choices.pick_any(fits).and_then(|variable| self.part(variable, shape.len()))
             }
         };
         made.unwrap_or_else(|| {
@@ -117,36 +88,23 @@ impl Generator<'_> {
             sizes.truncate(2_usize.saturating_sub(shape.len()));
             sizes.extend(shape);
             while sizes.len() > shape.len()
-                && sizes
-                    .iter()
-                    .map(|&size| self.lengths[size])
-                    .product::<usize>()
-                    > 1 << 17
+                && sizes.iter().map(|&size| self.lengths[size]).product::<usize>() > 1 << 17
             {
                 sizes.remove(0);
             }
             let param = self.new_param(&sizes, false);
             let part = self.part(param, shape.len());
-            part.unwrap_or_else(|| Term {
-                text: self.new_param(shape, false).name,
-                bound: SMALL,
-            })
+            part.unwrap_or_else(|| Term { text: self.new_param(shape, false).name, bound: SMALL })
         })
     }
 
     /// Indexes all but the last `rank` axes.
     fn part(&mut self, variable: Variable, rank: usize) -> Option<Term> {
         let outer = &variable.shape[..variable.shape.len() - rank];
-        let indices: Vec<_> = outer
-            .iter()
-            .map(|&size| self.index(size))
-            .collect::<Option<_>>()?;
+        let indices: Vec<_> = outer.iter().map(|&size| self.index(size)).collect::<Option<_>>()?;
         match outer {
             [] => term(variable.name, variable.bound),
-            _ => term(
-                format!("{}[{}]", variable.name, indices.join(", ")),
-                variable.bound,
-            ),
+            _ => term(format!("{}[{}]", variable.name, indices.join(", ")), variable.bound),
         }
     }
 
@@ -166,10 +124,7 @@ impl Generator<'_> {
             ),
             (_, true) => term(format!("({x} / (abs({y}) + 1))"), WILD),
             (_, false) => term(
-                format!(
-                    "({x} {} ({y} | 1))",
-                    self.choices.pick(&["/", "%", "^", "<<", ">>"])
-                ),
+                format!("({x} {} ({y} | 1))", self.choices.pick(&["/", "%", "^", "<<", ">>"])),
                 WILD,
             ),
         }
@@ -188,8 +143,7 @@ impl Generator<'_> {
             (_, true) => term(
                 format!(
                     "{}({text})",
-                    self.choices
-                        .pick(&["exp", "sqrt", "log", "tanh", "sin", "floor"])
+                    self.choices.pick(&["exp", "sqrt", "log", "tanh", "sin", "floor"])
                 ),
                 WILD,
             ),
@@ -200,12 +154,7 @@ impl Generator<'_> {
     fn choice(&mut self, shape: &[Size], depth: usize) -> Option<Term> {
         let (a, b) = (self.tensor(shape, depth), self.tensor(shape, depth));
         let text = match self.choices.one_in(2) {
-            false => format!(
-                "select({}, {}, {})",
-                self.condition(shape, depth),
-                a.text,
-                b.text
-            ),
+            false => format!("select({}, {}, {})", self.condition(shape, depth), a.text, b.text),
             true => format!(
                 "(if {} {{ {} }} else {{ {} }})",
                 self.condition(&[], depth),
@@ -219,9 +168,7 @@ impl Generator<'_> {
     fn reduction(&mut self, shape: &[Size], depth: usize) -> Option<Term> {
         let (size, axis) = (self.extra_size(shape)?, self.choices.below(shape.len() + 1));
         let (wider, count) = (inserted(shape, axis, size), self.lengths[size] as f64);
-        let name = self
-            .choices
-            .pick(&["sum", "sum", "max", "min", "argmax", "argmin", "any"]);
+        let name = self.choices.pick(&["sum", "sum", "max", "min", "argmax", "argmin", "any"]);
         if name == "any" {
             return term(
                 format!(
@@ -237,10 +184,7 @@ impl Generator<'_> {
             return term(format!("sum({text}, axis = {axis})"), bound * count);
         }
         let Term { text, bound } = self.tensor(&wider, depth);
-        term(
-            format!("({name}({text}, axis = {axis}) as {})", self.dtype),
-            bound.max(count),
-        )
+        term(format!("({name}({text}, axis = {axis}) as {})", self.dtype), bound.max(count))
     }
 
     fn product(&mut self, shape: &[Size], depth: usize) -> Option<Term> {
@@ -249,10 +193,7 @@ impl Generator<'_> {
         let count = self.lengths[inner] as f64;
         let a = self.summable(&[left, &[inner]].concat(), depth, count * SMALL);
         let b = self.summable(&[&[inner], right].concat(), depth, count * a.bound);
-        term(
-            format!("({} @ {})", a.text, b.text),
-            a.bound * b.bound * count,
-        )
+        term(format!("({} @ {})", a.text, b.text), a.bound * b.bound * count)
     }
 
     /// One position along an axis of something larger.
@@ -270,15 +211,8 @@ impl Generator<'_> {
         self.repeated(&[size], |this, names| {
             let Term { text, bound } = this.summable(&[], depth + 1, count);
             let may_be_empty = count == 0.0 || range != format!("0..{}", this.sizes[size]);
-            let name = if may_be_empty {
-                "sum"
-            } else {
-                this.choices.pick(&["sum", "min", "max"])
-            };
-            term(
-                format!("{name}[{} in {range}]({text})", names[0]),
-                bound * count,
-            )
+            let name = if may_be_empty { "sum" } else { this.choices.pick(&["sum", "min", "max"]) };
+            term(format!("{name}[{} in {range}]({text})", names[0]), bound * count)
         })
     }
 
@@ -297,11 +231,7 @@ impl Generator<'_> {
     /// A scalar that a loop computes.
     fn block(&mut self, depth: usize) -> Option<Term> {
         let size = self.extra_size(&[])?;
-        let (name, start, range) = (
-            self.name("v"),
-            self.tensor(&[], depth).text,
-            self.range(size),
-        );
+        let (name, start, range) = (self.name("v"), self.tensor(&[], depth).text, self.range(size));
         self.repeated(&[size], |this, names| {
             this.locals.push(Variable {
                 name: name.clone(),
@@ -310,14 +240,9 @@ impl Generator<'_> {
                 mutable: false,
             });
             let (step, exit) = (this.tensor(&[], depth).text, this.exit());
-            let repeat = format!(
-                "for {} in {range} {{ {exit}{name} = {step} - {name}; }}",
-                names[0]
-            );
-            term(
-                format!("({{ let mut {name} = {start}; {repeat} {name} }})"),
-                WILD,
-            )
+            let repeat =
+                format!("for {} in {range} {{ {exit}{name} = {step} - {name}; }}", names[0]);
+            term(format!("({{ let mut {name} = {start}; {repeat} {name} }})"), WILD)
         })
     }
 
@@ -357,23 +282,16 @@ impl Generator<'_> {
             2 => format!("reshape({text}, {})", self.list(shape)),
             3 => format!("flip({text}, axis = {axis})"),
             _ if self.lengths[size] == 0 => text,
-            4 => format!(
-                "roll({text}, {}, axis = {axis})",
-                self.choices.pick(&[1, -1, 5])
-            ),
+            4 => format!("roll({text}, {}, axis = {axis})", self.choices.pick(&[1, -1, 5])),
             5 => format!("({text})[{skipped}keys{size} % {}]", self.sizes[size]),
             6 => {
                 let other = self.leaf(shape);
                 let parts = format!("({text})[{skipped}1..], {}[{skipped}..1]", other.text);
-                return term(
-                    format!("concat([{parts}], axis = {axis})"),
-                    bound.max(other.bound),
-                );
+                return term(format!("concat([{parts}], axis = {axis})"), bound.max(other.bound));
             }
             _ => {
-                let widths: Vec<_> = (0..shape.len())
-                    .map(|k| [usize::from(k == axis); 2])
-                    .collect();
+                let widths: Vec<_> =
+                    (0..shape.len()).map(|k| [usize::from(k == axis); 2]).collect();
                 let (mode, kept) = (
                     self.choices.pick(&["constant", "edge", "wrap"]),
                     self.choices.pick(&["2..", "..-2"]),

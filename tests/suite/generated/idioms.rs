@@ -24,10 +24,7 @@ impl Generator<'_> {
 
     fn bind(&mut self, shape: &[Size], value: &str, mutable: bool, text: &mut String) -> String {
         let name = self.name("v");
-        *text += &format!(
-            "let {}{name} = {value};\n",
-            if mutable { "mut " } else { "" }
-        );
+        *text += &format!("let {}{name} = {value};\n", if mutable { "mut " } else { "" });
         self.locals.push(Variable {
             name: name.clone(),
             shape: shape.to_vec(),
@@ -40,22 +37,14 @@ impl Generator<'_> {
     fn reaches(&mut self, shape: &[Size]) -> Vec<usize> {
         shape
             .iter()
-            .map(|&size| {
-                self.choices
-                    .pick(&[1, 0, 1, 2, 3])
-                    .min(self.lengths[size] / 2)
-            })
+            .map(|&size| self.choices.pick(&[1, 0, 1, 2, 3]).min(self.lengths[size] / 2))
             .collect()
     }
 
     /// The interior of a tensor, moved along each axis by up to its reach if `moved`.
     fn interior(&mut self, reaches: &[usize], moved: bool) -> String {
         let ranges = reaches.iter().map(|&reach| {
-            let start = if moved {
-                self.choices.below(2 * reach + 1)
-            } else {
-                reach
-            };
+            let start = if moved { self.choices.below(2 * reach + 1) } else { reach };
             match 2 * reach - start {
                 0 => format!("{start}.."),
                 rest => format!("{start}..-{rest}"),
@@ -65,9 +54,8 @@ impl Generator<'_> {
     }
 
     fn stencil(&mut self, source: &str, reaches: &[usize]) -> String {
-        let taps: Vec<_> = (0..3)
-            .map(|_| format!("{source}{}", self.interior(reaches, true)))
-            .collect();
+        let taps: Vec<_> =
+            (0..3).map(|_| format!("{source}{}", self.interior(reaches, true))).collect();
         format!("({} + {} - {})", taps[0], taps[1], taps[2])
     }
 
@@ -85,13 +73,7 @@ impl Generator<'_> {
                 });
                 format!("{source}[{}]", indices.collect::<Vec<_>>().join(", "))
             });
-            format!(
-                "([{}] => {} + {} - {})",
-                this.ranges(names, shape),
-                taps[0],
-                taps[1],
-                taps[2]
-            )
+            format!("([{}] => {} + {} - {})", this.ranges(names, shape), taps[0], taps[1], taps[2])
         })
     }
 
@@ -110,10 +92,7 @@ impl Generator<'_> {
             2 => format!("{u} = {};", self.bounded_stencil(&u, shape)),
             3 => {
                 let v = self.state(shape, &mut text);
-                format!(
-                    "{v}{interior} -= {next}; {u}{interior} = {};",
-                    self.stencil(&v, &reaches)
-                )
+                format!("{v}{interior} -= {next}; {u}{interior} = {};", self.stencil(&v, &reaches))
             }
             _ => {
                 let v = self.state(shape, &mut text);
@@ -125,8 +104,7 @@ impl Generator<'_> {
         };
         format!(
             "{text}for step in 0..{} {{ {step} }}\n",
-            self.choices
-                .pick(&["1", "2", "5", "10", "keys0.size() % 7"])
+            self.choices.pick(&["1", "2", "5", "10", "keys0.size() % 7"])
         )
     }
 
@@ -157,23 +135,16 @@ impl Generator<'_> {
     /// Plain loops that write one element of one or two tensors in each iteration.
     fn loop_nest(&mut self, shape: &[Size]) -> String {
         let mut text = String::new();
-        let targets: Vec<_> = (0..=self.choices.below(2))
-            .map(|_| self.state(shape, &mut text))
-            .collect();
+        let targets: Vec<_> =
+            (0..=self.choices.below(2)).map(|_| self.state(shape, &mut text)).collect();
         let ranges: Vec<_> = shape.iter().map(|&size| self.range(size)).collect();
         let nest = self.repeated(shape, |this, names| {
-            let places: Vec<_> = targets
-                .iter()
-                .map(|name| format!("{name}[{}]", names.join(", ")))
-                .collect();
-            let body: String = places
-                .iter()
-                .map(|place| this.element_update(place, &places))
-                .collect();
+            let places: Vec<_> =
+                targets.iter().map(|name| format!("{name}[{}]", names.join(", "))).collect();
+            let body: String =
+                places.iter().map(|place| this.element_update(place, &places)).collect();
             let loops = names.iter().zip(&ranges).rev();
-            loops.fold(body, |body, (i, range)| {
-                format!("for {i} in {range} {{\n{body}}}\n")
-            })
+            loops.fold(body, |body, (i, range)| format!("for {i} in {range} {{\n{body}}}\n"))
         });
         text + &nest
     }
@@ -189,10 +160,8 @@ impl Generator<'_> {
             (form @ (2 | 3), Some(size)) => {
                 let range = self.range(size);
                 self.repeated(&[size], |this, names| {
-                    let (head, term) = (
-                        format!("for {} in {range}", names[0]),
-                        this.tensor(&[], 1).text,
-                    );
+                    let (head, term) =
+                        (format!("for {} in {range}", names[0]), this.tensor(&[], 1).text);
                     let step = |total| format!("{head} {{ {total} += {term}; }}");
                     match form {
                         2 => step(place),

@@ -22,14 +22,10 @@ fn compare(program: &Program, target: Target, shuffled: bool) -> Result<(), Stri
     println!("{}", program.source);
     let subject = Subject::from_text(&program.source, false);
     // No tolerance, but either zero will do: its sign can depend on the grouping.
-    let expected = Expected::Values(
-        subject.interpreted(&program.inputs).unwrap(),
-        Tolerance::Scaled(0.0),
-    );
+    let expected =
+        Expected::Values(subject.interpreted(&program.inputs).unwrap(), Tolerance::Scaled(0.0));
     let check = || {
-        subject
-            .compiled(target, shuffled.then_some(program.seed))
-            .check(&program.inputs, &expected)
+        subject.compiled(target, shuffled.then_some(program.seed)).check(&program.inputs, &expected)
     };
     catch_unwind(AssertUnwindSafe(check))
         .unwrap_or_else(|panic| Err(panic.downcast_ref::<String>().cloned().unwrap_or_default()))
@@ -40,10 +36,7 @@ fn compare(program: &Program, target: Target, shuffled: bool) -> Result<(), Stri
 fn run(seeds: Range<u64>) {
     for seed in seeds {
         println!("seed {seed}");
-        let (target, shuffled) = (
-            targets()[(seed / 2) as usize % targets().len()],
-            seed % 2 == 1,
-        );
+        let (target, shuffled) = (targets()[(seed / 2) as usize % targets().len()], seed % 2 == 1);
         let fails = |mut choices| {
             let problem = compare(&Program::generate(&mut choices), target, shuffled).err()?;
             println!("fails: {problem}");
@@ -55,11 +48,7 @@ fn run(seeds: Range<u64>) {
         let smallest = shrink(choices, |candidate| fails(Choices::replaying(candidate)));
         let program = Program::generate(&mut Choices::replaying(smallest));
         let problem = compare(&program, target, shuffled).expect_err("the failure comes and goes");
-        let Program {
-            source,
-            inputs,
-            seed: schedule,
-        } = program;
+        let Program { source, inputs, seed: schedule } = program;
         let schedule = shuffled.then_some(schedule);
         panic!(
             "seed {seed} shrinks to\n{source}\non {inputs:#?}\n{target:?}, shuffle {schedule:?}: {problem}"

@@ -60,18 +60,8 @@ impl Program {
             false => ["A", "B", "C"][size].to_owned(),
         });
         let (params, locals, counters) = (Vec::new(), Vec::new(), Vec::new());
-        Generator {
-            choices,
-            dtype,
-            lengths,
-            sizes,
-            params,
-            locals,
-            counters,
-            allowance,
-            names: 0,
-        }
-        .program()
+        Generator { choices, dtype, lengths, sizes, params, locals, counters, allowance, names: 0 }
+            .program()
     }
 }
 
@@ -79,21 +69,15 @@ impl Generator<'_> {
     fn program(mut self) -> Program {
         let mut body = String::new();
         for _ in 0..self.choices.below(4) {
-            let idiom = if self.choices.one_in(3) {
-                self.idiom()
-            } else {
-                None
-            };
+            let idiom = if self.choices.one_in(3) { self.idiom() } else { None };
             body += &idiom.unwrap_or_else(|| self.statement(2));
         }
         let (shape, depth) = (self.shape(), if body.is_empty() { 3 } else { 1 });
         let mut results = vec![(self.tensor(&shape, depth).text, shape)];
         let mutable = self.locals.iter().filter(|local| local.mutable);
         results.extend(mutable.map(|local| (local.name.clone(), local.shape.clone())));
-        let (values, types): (Vec<_>, Vec<_>) = results
-            .into_iter()
-            .map(|(text, shape)| (text, self.ty(&shape)))
-            .unzip();
+        let (values, types): (Vec<_>, Vec<_>) =
+            results.into_iter().map(|(text, shape)| (text, self.ty(&shape))).unzip();
         let keys = (0..3).map(|size| format!("keys{size}: i64[{}]", self.sizes[size]));
         let tensors = self.params.iter().map(|param| {
             format!(
@@ -110,11 +94,7 @@ impl Generator<'_> {
             values.join(", ")
         );
         let seed = self.choices.below(1 << 16) as u64;
-        Program {
-            source,
-            inputs: self.inputs(seed),
-            seed,
-        }
+        Program { source, inputs: self.inputs(seed), seed }
     }
 
     fn inputs(&mut self, seed: u64) -> Vec<Tensor> {
@@ -146,11 +126,7 @@ impl Generator<'_> {
     pub fn list(&self, shape: &[Size]) -> String {
         format!(
             "[{}]",
-            shape
-                .iter()
-                .map(|&size| self.sizes[size].as_str())
-                .collect::<Vec<_>>()
-                .join(", ")
+            shape.iter().map(|&size| self.sizes[size].as_str()).collect::<Vec<_>>().join(", ")
         )
     }
 
@@ -169,10 +145,7 @@ impl Generator<'_> {
     }
 
     fn elements(&self, shape: &[Size]) -> usize {
-        shape
-            .iter()
-            .map(|&size| self.lengths[size].max(1))
-            .product()
+        shape.iter().map(|&size| self.lengths[size].max(1)).product()
     }
 
     pub fn affords(&self, shape: &[Size]) -> bool {
@@ -181,9 +154,8 @@ impl Generator<'_> {
 
     /// A size by which `shape` can be extended.
     pub fn extra_size(&mut self, shape: &[Size]) -> Option<Size> {
-        let sizes: Vec<_> = (0..3)
-            .filter(|&size| self.affords(&[shape, &[size]].concat()))
-            .collect();
+        let sizes: Vec<_> =
+            (0..3).filter(|&size| self.affords(&[shape, &[size]].concat())).collect();
         self.choices.pick_any(sizes)
     }
 
@@ -204,8 +176,7 @@ impl Generator<'_> {
         let names: Vec<_> = shape.iter().map(|_| self.name("i")).collect();
         let (counters, locals, allowance) =
             (self.counters.len(), self.locals.len(), self.allowance);
-        self.counters
-            .extend(names.iter().cloned().zip(shape.iter().copied()));
+        self.counters.extend(names.iter().cloned().zip(shape.iter().copied()));
         self.allowance = (allowance / self.elements(shape)).max(1);
         let written = write(self, &names);
         self.counters.truncate(counters);
@@ -220,12 +191,7 @@ impl Generator<'_> {
 
     pub fn new_param(&mut self, shape: &[Size], mutable: bool) -> Variable {
         let bound = if mutable { WILD } else { SMALL };
-        let param = Variable {
-            name: self.name("p"),
-            shape: shape.to_vec(),
-            bound,
-            mutable,
-        };
+        let param = Variable { name: self.name("p"), shape: shape.to_vec(), bound, mutable };
         self.params.push(param.clone());
         param
     }
@@ -233,20 +199,16 @@ impl Generator<'_> {
     /// An index within a size, unless none can be made.
     pub fn index(&mut self, size: Size) -> Option<String> {
         let (length, name) = (self.lengths[size], self.sizes[size].clone());
-        let own = self
-            .counters
-            .iter()
-            .rev()
-            .filter(|counter| counter.1 == size);
+        let own = self.counters.iter().rev().filter(|counter| counter.1 == size);
         let own = self.choices.pick_any(own.map(|counter| counter.0.clone()));
         let any = self.choices.pick_any(self.counters.iter().cloned());
         Some(match (self.choices.below(10), own, any) {
             (0..=3, Some(i), _) => i,
             (4, Some(i), _) => format!("{name} - 1 - {i}"),
             (5, Some(i), _) => format!("minimum({i} + 1, {name} - 1)"),
-            (6, Some(i), _) => self
-                .choices
-                .pick(&[format!("maximum({i} - 1, 0)"), format!("{i} / 2")]),
+            (6, Some(i), _) => {
+                self.choices.pick(&[format!("maximum({i} - 1, 0)"), format!("{i} / 2")])
+            }
             _ if length == 0 => return None,
             (7, _, Some((i, _))) => format!("(3 * {i} + 1) % {name}"),
             (8, _, Some((i, other))) => format!("keys{other}[{i}] % {name}"),

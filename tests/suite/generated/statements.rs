@@ -12,9 +12,7 @@ impl Generator<'_> {
             _ => {
                 let (condition, then, otherwise) =
                     (self.condition(&[], 1), self.body(depth - 1), self.body(0));
-                Some(format!(
-                    "if {condition} {{\n{then}}} else {{\n{otherwise}}}\n"
-                ))
+                Some(format!("if {condition} {{\n{then}}} else {{\n{otherwise}}}\n"))
             }
         };
         made.unwrap_or_else(|| self.binding())
@@ -22,9 +20,8 @@ impl Generator<'_> {
 
     fn body(&mut self, depth: usize) -> String {
         self.repeated(&[], |this, _| {
-            let others: String = (0..this.choices.below(3))
-                .map(|_| this.statement(depth))
-                .collect();
+            let others: String =
+                (0..this.choices.below(3)).map(|_| this.statement(depth)).collect();
             others + &this.assignment().unwrap_or_default()
         })
     }
@@ -32,59 +29,35 @@ impl Generator<'_> {
     fn binding(&mut self) -> String {
         let (name, shape, mutable) = (self.name("v"), self.shape(), self.choices.one_in(2));
         let value = self.tensor(&shape, 2);
-        let text = format!(
-            "let {}{name} = {};\n",
-            if mutable { "mut " } else { "" },
-            value.text
-        );
+        let text = format!("let {}{name} = {};\n", if mutable { "mut " } else { "" }, value.text);
         let bound = if mutable { WILD } else { value.bound };
-        self.locals.push(Variable {
-            name,
-            shape,
-            bound,
-            mutable,
-        });
+        self.locals.push(Variable { name, shape, bound, mutable });
         text
     }
 
     fn target(&mut self) -> Variable {
-        let mutable: Vec<_> = self
-            .variables()
-            .filter(|variable| variable.mutable)
-            .cloned()
-            .collect();
-        self.choices
-            .pick_any(mutable)
-            .filter(|_| !self.choices.one_in(6))
-            .unwrap_or_else(|| {
-                let mut shape = self.shape();
-                if let (Some(&(_, size)), 0 | 1) = (self.counters.last(), shape.len()) {
-                    shape.insert(0, size);
-                }
-                self.new_param(&shape, true)
-            })
+        let mutable: Vec<_> =
+            self.variables().filter(|variable| variable.mutable).cloned().collect();
+        self.choices.pick_any(mutable).filter(|_| !self.choices.one_in(6)).unwrap_or_else(|| {
+            let mut shape = self.shape();
+            if let (Some(&(_, size)), 0 | 1) = (self.counters.last(), shape.len()) {
+                shape.insert(0, size);
+            }
+            self.new_param(&shape, true)
+        })
     }
 
     fn assignment(&mut self) -> Option<String> {
-        let Variable {
-            name, mut shape, ..
-        } = self.target();
+        let Variable { name, mut shape, .. } = self.target();
         let mut fixed = String::new();
         while !shape.is_empty() && (self.choices.one_in(3) || !self.affords(&shape)) {
             fixed += &format!("{}, ", self.index(shape.remove(0))?);
         }
         let operator = self.choices.pick(&["=", "=", "+=", "-=", "*="]);
-        let whole = if fixed.is_empty() {
-            name.clone()
-        } else {
-            format!("{name}[{fixed}]")
-        };
+        let whole = if fixed.is_empty() { name.clone() } else { format!("{name}[{fixed}]") };
         let axis = self.choices.below(shape.len().max(1));
         let skipped = ".., ".repeat(axis);
-        let size = shape
-            .get(axis)
-            .copied()
-            .filter(|&size| self.lengths[size] > 1);
+        let size = shape.get(axis).copied().filter(|&size| self.lengths[size] > 1);
         let (place, part) = match (self.choices.below(6), size) {
             (1 | 2, Some(_)) => {
                 let pairs = [
@@ -97,15 +70,10 @@ impl Generator<'_> {
                 let (place, part) = self.choices.pick(&pairs);
                 (place.to_owned(), part.to_owned())
             }
-            (3, Some(size)) => (
-                format!("keys{size} % {}", self.sizes[size]),
-                "..".to_owned(),
-            ),
+            (3, Some(size)) => (format!("keys{size} % {}", self.sizes[size]), "..".to_owned()),
             (4, Some(size)) => {
                 let split = self.index(size)?;
-                let part = self
-                    .choices
-                    .pick(&[format!("{split}.."), format!("..{split}")]);
+                let part = self.choices.pick(&[format!("{split}.."), format!("..{split}")]);
                 (part.clone(), part)
             }
             (5, Some(_)) if fixed.is_empty() => {
@@ -116,16 +84,11 @@ impl Generator<'_> {
                 ));
             }
             _ => {
-                return Some(format!(
-                    "{whole} {operator} {};\n",
-                    self.stretching(&shape, 2).text
-                ));
+                return Some(format!("{whole} {operator} {};\n", self.stretching(&shape, 2).text));
             }
         };
         let value = self.tensor(&shape, 2).text;
-        Some(format!(
-            "{name}[{fixed}{skipped}{place}] {operator} ({value})[{skipped}{part}];\n"
-        ))
+        Some(format!("{name}[{fixed}{skipped}{place}] {operator} ({value})[{skipped}{part}];\n"))
     }
 
     /// Sometimes, a way out of the iteration.
@@ -138,10 +101,8 @@ impl Generator<'_> {
 
     fn repetition(&mut self, depth: usize) -> Option<String> {
         let size = self.extra_size(&[])?;
-        let (range, order) = (
-            self.range(size),
-            self.choices.pick(&["", "", ".rev()", ".step_by(2)"]),
-        );
+        let (range, order) =
+            (self.range(size), self.choices.pick(&["", "", ".rev()", ".step_by(2)"]));
         self.repeated(&[size], |this, names| {
             Some(format!(
                 "for {} in ({range}){order} {{\n{}{}}}\n",
@@ -160,28 +121,17 @@ impl Generator<'_> {
             let value = this.summable(&[], 2, count).text;
             let (shape, write) = match (this.choices.below(3), this.index(bins)) {
                 (1, Some(at)) => (bins, format!("{name}[{at}] += {value}")),
-                (2, Some(at)) => (
-                    bins,
-                    format!("{name}[{at}] = maximum({name}[{at}], {value})"),
-                ),
+                (2, Some(at)) => (bins, format!("{name}[{at}] = maximum({name}[{at}], {value})")),
                 _ => (size, format!("{name}[{}] = {value}", names[0])),
             };
-            (
-                vec![shape],
-                format!("for {} in 0..{} {{ {write}; }}", names[0], this.sizes[size]),
-            )
+            (vec![shape], format!("for {} in 0..{} {{ {write}; }}", names[0], this.sizes[size]))
         });
         let text = format!(
             "let mut {name}: {} = zeros({});\n#[parallel]\n{repeat}\n",
             self.ty(&shape),
             self.list(&shape)
         );
-        self.locals.push(Variable {
-            name,
-            shape,
-            bound: WILD,
-            mutable: true,
-        });
+        self.locals.push(Variable { name, shape, bound: WILD, mutable: true });
         Some(text)
     }
 }

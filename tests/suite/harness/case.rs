@@ -134,11 +134,7 @@ impl Case {
             [only] => format!("-> {only}"),
             several => format!("-> ({})", several.join(", ")),
         };
-        format!(
-            "pub fn main({}) {arrow} {{\n{}\n}}",
-            params.join(", "),
-            self.body
-        )
+        format!("pub fn main({}) {arrow} {{\n{}\n}}", params.join(", "), self.body)
     }
 }
 

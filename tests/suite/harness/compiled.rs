@@ -11,25 +11,12 @@ use super::expected::{Expected, Outcome, Tolerance};
 use super::guarded::{Guarded, Layout};
 
 static POOLS: LazyLock<[ThreadPool; 2]> = LazyLock::new(|| {
-    [1, 3].map(|threads| {
-        ThreadPoolBuilder::new()
-            .num_threads(threads)
-            .build()
-            .unwrap()
-    })
+    [1, 3].map(|threads| ThreadPoolBuilder::new().num_threads(threads).build().unwrap())
 });
 
 /// The layout of the first tensor of a call, and how far along [`Layout::ALL`] each next one lies.
-const ARRANGEMENTS: [(usize, usize); 8] = [
-    (0, 0),
-    (1, 0),
-    (2, 0),
-    (3, 0),
-    (4, 0),
-    (5, 0),
-    (0, 2),
-    (3, 3),
-];
+const ARRANGEMENTS: [(usize, usize); 8] =
+    [(0, 0), (1, 0), (2, 0), (3, 0), (4, 0), (5, 0), (0, 2), (3, 3)];
 
 /// A kernel, compiled in one way.
 pub struct Compiled {
@@ -58,9 +45,7 @@ impl Compiled {
         let [alone, shared] =
             [0, 1].map(|pool| POOLS[pool].install(|| self.call(inputs, None, standard)));
         expected.judge(&alone)?;
-        expected
-            .judge(&shared)
-            .map_err(|problem| format!("on several threads: {problem}"))?;
+        expected.judge(&shared).map_err(|problem| format!("on several threads: {problem}"))?;
         let Ok(outputs) = alone else { return Ok(()) };
         let lent = self.mutable.iter().filter(|&&mutable| mutable).count();
         let results = outputs[..outputs.len() - lent].to_vec();
@@ -68,22 +53,15 @@ impl Compiled {
         same_bits.map_err(|problem| format!("the number of threads matters: {problem}"))?;
         // Large tensors are slow to lay out, so the instruction sets share the arrangements.
         let is_large = inputs.iter().any(|input| input.scalars().len() > 20_000);
-        let (skipped, every) = if is_large {
-            (self.target as usize, targets().len())
-        } else {
-            (0, 1)
-        };
-        ARRANGEMENTS
-            .into_iter()
-            .skip(skipped)
-            .step_by(every)
-            .try_for_each(|(first, step)| {
-                let layout = |number| Layout::ALL[(first + number * step) % Layout::ALL.len()];
-                let outcome = POOLS[1].install(|| self.call(inputs, Some(&results), layout));
-                expected.judge(&outcome).map_err(|problem| {
-                    format!("on {:?}, {:?}, ..: {problem}", layout(0), layout(1))
-                })
-            })
+        let (skipped, every) =
+            if is_large { (self.target as usize, targets().len()) } else { (0, 1) };
+        ARRANGEMENTS.into_iter().skip(skipped).step_by(every).try_for_each(|(first, step)| {
+            let layout = |number| Layout::ALL[(first + number * step) % Layout::ALL.len()];
+            let outcome = POOLS[1].install(|| self.call(inputs, Some(&results), layout));
+            expected
+                .judge(&outcome)
+                .map_err(|problem| format!("on {:?}, {:?}, ..: {problem}", layout(0), layout(1)))
+        })
     }
 
     /// With `results`, writes into views of their shapes.
@@ -101,19 +79,13 @@ impl Compiled {
         let mut blanks: Vec<_> = numbered
             .map(|(result, k)| Guarded::blank(result.dtype(), result.shape(), layout(k)))
             .collect();
-        let arguments: Vec<_> = held
-            .iter_mut()
-            .map(|input| Argument::View(input.view()))
-            .collect();
+        let arguments: Vec<_> = held.iter_mut().map(|input| Argument::View(input.view())).collect();
         let views: Vec<_> = blanks.iter_mut().map(Guarded::view).collect();
         // SAFETY: each view is a separate, aligned allocation of the type that the kernel takes, and
         // none that is written has a zero stride.
         let outcome = unsafe {
             match results {
-                Some(_) => self
-                    .jit
-                    .call_into(&arguments, &views, &())
-                    .map(|()| Vec::new()),
+                Some(_) => self.jit.call_into(&arguments, &views, &()).map(|()| Vec::new()),
                 None => self.jit.call(&arguments, &()),
             }
         };
@@ -123,10 +95,7 @@ impl Compiled {
             .zip(&self.mutable)
             .filter_map(|(view, mutable)| mutable.then_some(view));
         for view in blanks.into_iter().chain(lent) {
-            outputs.push(
-                view.into_tensor()
-                    .ok_or("a write between the items of a view")?,
-            );
+            outputs.push(view.into_tensor().ok_or("a write between the items of a view")?);
         }
         Ok(outputs)
     }

@@ -50,7 +50,9 @@ impl Expected {
                 assert_eq!(got.len(), wanted.len());
                 got.iter().zip(wanted).enumerate().try_for_each(|(number, (got, wanted))| {
                     compare(got, wanted, *tolerance).map_err(|difference| {
-                        format!("output {number}: {difference}\n     got {got:?}\n  wanted {wanted:?}")
+                        format!(
+                            "output {number}: {difference}\n     got {got:?}\n  wanted {wanted:?}"
+                        )
                     })
                 })
             }

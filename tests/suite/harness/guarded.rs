@@ -73,9 +73,8 @@ impl Guarded {
     }
 
     pub fn holding(tensor: &Tensor, layout: Layout, mutable: bool) -> Guarded {
-        let strides = layout.strides(tensor.shape(), |axis| {
-            !mutable && repeats_along(tensor, axis)
-        });
+        let strides =
+            layout.strides(tensor.shape(), |axis| !mutable && repeats_along(tensor, axis));
         let mut view = Guarded::allocate(tensor.dtype(), tensor.shape(), strides, layout);
         let (offsets, length) = view.runs();
         let memory = view.memory();
@@ -91,38 +90,21 @@ impl Guarded {
 
     fn allocate(dtype: DType, shape: &[usize], strides: Vec<isize>, layout: Layout) -> Guarded {
         let steps = shape.iter().zip(&strides);
-        let reach: usize = steps
-            .map(|(size, stride)| size.saturating_sub(1) * stride.unsigned_abs())
-            .sum();
-        let span = if shape.contains(&0) {
-            0
-        } else {
-            (reach + 1) * dtype.bytes()
-        };
+        let reach: usize =
+            steps.map(|(size, stride)| size.saturating_sub(1) * stride.unsigned_abs()).sum();
+        let span = if shape.contains(&0) { 0 } else { (reach + 1) * dtype.bytes() };
         let page = region::page::size();
         let usable = span.max(1).next_multiple_of(page);
         let pages = region::alloc(usable + 2 * page, Protection::NONE).unwrap();
         // SAFETY: the range lies inside the new allocation, which nothing else uses.
-        unsafe {
-            region::protect(
-                pages.as_ptr::<u8>().add(page),
-                usable,
-                Protection::READ_WRITE,
-            )
-        }
-        .unwrap();
+        unsafe { region::protect(pages.as_ptr::<u8>().add(page), usable, Protection::READ_WRITE) }
+            .unwrap();
         let origin = match layout {
             Layout::PaddedRows => 0,
             Layout::Reversed => span.saturating_sub(dtype.bytes()),
             _ => usable - span,
         };
-        let mut view = Guarded {
-            dtype,
-            shape: shape.to_vec(),
-            strides,
-            pages,
-            origin,
-        };
+        let mut view = Guarded { dtype, shape: shape.to_vec(), strides, pages, origin };
         let memory = view.memory();
         memory.copy_from_slice(&vec![FILLER; memory.len()]);
         view
@@ -140,15 +122,8 @@ impl Guarded {
     }
 
     pub fn view(&mut self) -> View<'_> {
-        let data = self
-            .pages
-            .as_mut_ptr::<u8>()
-            .wrapping_add(region::page::size() + self.origin);
-        View {
-            data,
-            shape: &self.shape,
-            strides: &self.strides,
-        }
+        let data = self.pages.as_mut_ptr::<u8>().wrapping_add(region::page::size() + self.origin);
+        View { data, shape: &self.shape, strides: &self.strides }
     }
 
     /// Where each run of adjacent elements lies in [`Guarded::memory`], in row-major order, and the

@@ -23,13 +23,8 @@ pub use inputs::{floats, integers, whole};
 
 /// The rendered errors of a program.
 pub fn errors(program: &Program) -> Vec<String> {
-    let errors = program
-        .diagnostics
-        .iter()
-        .filter(|diagnostic| diagnostic.is_error());
-    errors
-        .map(|error| error.render(&program.sources, false))
-        .collect()
+    let errors = program.diagnostics.iter().filter(|diagnostic| diagnostic.is_error());
+    errors.map(|error| error.render(&program.sources, false)).collect()
 }
 
 /// Panics on any error.
@@ -52,11 +47,7 @@ impl Subject {
         if let Err(fault) = tensor_kernel_kir::verify(&kernel) {
             panic!("{fault}\n{kernel}");
         }
-        Subject {
-            kernel,
-            interpret,
-            variants: OnceCell::new(),
-        }
+        Subject { kernel, interpret, variants: OnceCell::new() }
     }
 
     /// The kernel `main`.
@@ -69,12 +60,7 @@ impl Subject {
     }
 
     pub fn output_elements(&self) -> Vec<DType> {
-        self.kernel
-            .body
-            .results
-            .iter()
-            .map(|&value| self.kernel.ty(value).dtype)
-            .collect()
+        self.kernel.body.results.iter().map(|&value| self.kernel.ty(value).dtype).collect()
     }
 
     pub fn interpreted(&self, inputs: &[Tensor]) -> Outcome {
@@ -103,19 +89,13 @@ impl Subject {
     /// The code for each instruction set that this processor has, from the oldest.
     pub fn variants(&self) -> &[Compiled] {
         let compile = |&target| self.compiled(target, None);
-        self.variants
-            .get_or_init(|| targets().iter().map(compile).collect())
+        self.variants.get_or_init(|| targets().iter().map(compile).collect())
     }
 
     /// The outputs on the best instruction set.
     pub fn run_once(&self, inputs: &[Tensor]) -> Vec<Tensor> {
         let arguments: Vec<_> = inputs.iter().cloned().map(Argument::from).collect();
-        self.variants()
-            .last()
-            .unwrap()
-            .jit
-            .run(&arguments, &())
-            .unwrap()
+        self.variants().last().unwrap().jit.run(&arguments, &()).unwrap()
     }
 
     /// The outputs, which must have the same bits however the kernel is run.

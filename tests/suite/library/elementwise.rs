@@ -58,10 +58,8 @@ macro_rules! float_functions {
             ));
             let smooth = y.mapv(|v| ((v + 2.0) / 7.0).clamp(0.0, 1.0));
             let smooth = smooth.mapv(|t| 3.0 * t * t - 2.0 * t * t * t);
-            case!("(lerp(2, y, 0.25), smoothstep(-2, 5, y))", y).close(
-                (&y * 0.25 + 1.5, smooth),
-                8.0 * f64::from(<$float>::EPSILON),
-            );
+            case!("(lerp(2, y, 0.25), smoothstep(-2, 5, y))", y)
+                .close((&y * 0.25 + 1.5, smooth), 8.0 * f64::from(<$float>::EPSILON));
         }
     };
 }

@@ -29,11 +29,7 @@ fn map_lanes<T, U: Clone + Default, D: Dimension>(
     replace: impl Fn(ArrayView1<T>) -> ndarray::Array1<U>,
 ) -> Array<U, D> {
     let mut result = Array::default(x.raw_dim());
-    for (mut target, lane) in result
-        .lanes_mut(Axis(axis))
-        .into_iter()
-        .zip(x.lanes(Axis(axis)))
-    {
+    for (mut target, lane) in result.lanes_mut(Axis(axis)).into_iter().zip(x.lanes(Axis(axis))) {
         target.assign(&replace(lane));
     }
     result

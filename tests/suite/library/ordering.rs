@@ -17,20 +17,15 @@ fn sorted(lane: ArrayView1<f32>) -> Array1<f32> {
 fn sorting_is_stable_with_nan_last() {
     let x = whole((19, 131), 1).mapv(|v| if v == 3.0 { f32::NAN } else { v });
     for (axis, argument) in [(0, ", axis = 0"), (1, "")] {
-        case!(format!("(sort(x{argument}), argsort(x{argument}))"), x).exact((
-            map_lanes(&x, axis, sorted),
-            map_lanes(&x, axis, stable_order),
-        ));
+        case!(format!("(sort(x{argument}), argsort(x{argument}))"), x)
+            .exact((map_lanes(&x, axis, sorted), map_lanes(&x, axis, stable_order)));
     }
 }
 
 #[test]
 fn topk() {
     let x = whole((19, 131), 1);
-    let (values, places) = (
-        -map_lanes(&-&x, 1, sorted),
-        map_lanes(&-&x, 1, stable_order),
-    );
+    let (values, places) = (-map_lanes(&-&x, 1, sorted), map_lanes(&-&x, 1, stable_order));
     for k in [0_i64, 1, 5, 100, 131] {
         let first = s![.., ..k as usize];
         case!("topk(x, k)", x, k).exact((values.slice(first), places.slice(first)));
@@ -54,15 +49,8 @@ fn sample() {
     let expected = Array2::from_shape_fn((67, 3), |(n, c)| {
         let plane = image.slice(s![.., .., c]);
         let terms = plane.indexed_iter();
-        terms
-            .map(|((i, j), v)| v * tent(y[n], 6.0, i) * tent(x[n], 18.0, j))
-            .sum::<f64>()
+        terms.map(|((i, j), v)| v * tent(y[n], 6.0, i) * tent(x[n], 18.0, j)).sum::<f64>()
     });
-    case!(
-        "(sample(image, y, x), sample(image[.., .., 1], y, x))",
-        image,
-        y,
-        x
-    )
-    .close((&expected, expected.column(1)), ROUNDING);
+    case!("(sample(image, y, x), sample(image[.., .., 1], y, x))", image, y, x)
+        .close((&expected, expected.column(1)), ROUNDING);
 }

@@ -5,21 +5,13 @@ use crate::harness::{case, floats, whole};
 
 #[test]
 fn matrix_products_around_tile_sizes() {
-    for (m, k, n) in [
-        (1, 1, 1),
-        (2, 3, 5),
-        (7, 33, 65),
-        (67, 19, 3),
-        (13, 700, 17),
-    ] {
+    for (m, k, n) in [(1, 1, 1), (2, 3, 5), (7, 33, 65), (67, 19, 3), (13, 700, 17)] {
         let (a, b) = (whole((m, k), 1), whole((k, n), 2));
         case!("matmul(a, b)", a, b).exact(a.dot(&b));
         case!("a @ b", a, b).literal_sizes().exact(a.dot(&b));
     }
     let (a, b) = (floats((211, 523), 1), floats((523, 277), 2));
-    case!("a @ b", a, b)
-        .compiled_only()
-        .close(a.dot(&b), ROUNDING);
+    case!("a @ b", a, b).compiled_only().close(a.dot(&b), ROUNDING);
 }
 
 #[test]
@@ -38,20 +30,10 @@ fn vectors_and_batches() {
 fn gemm() {
     let (a, b, c) = (whole((19, 7), 1), whole((7, 37), 2), whole((19, 37), 3));
     let product = a.dot(&b);
-    case!(
-        "(gemm(a, b), gemm(a, b, c = c, alpha = 2, beta = -3))",
-        a,
-        b,
-        c
-    )
-    .close((&product, &product * 2.0 - &c * 3.0), 0.0);
-    case!(
-        "(gemm(a, c, trans_a = true), gemm(c, b, trans_b = true))",
-        a,
-        b,
-        c
-    )
-    .exact((a.t().dot(&c), c.dot(&b.t())));
+    case!("(gemm(a, b), gemm(a, b, c = c, alpha = 2, beta = -3))", a, b, c)
+        .close((&product, &product * 2.0 - &c * 3.0), 0.0);
+    case!("(gemm(a, c, trans_a = true), gemm(c, b, trans_b = true))", a, b, c)
+        .exact((a.t().dot(&c), c.dot(&b.t())));
 }
 
 #[test]
@@ -62,9 +44,7 @@ fn cross_and_normalize() {
         a[[n, j]] * b[[n, k]] - a[[n, k]] * b[[n, j]]
     });
     let unit = map_lanes(&a, 1, |lane| &lane / lane.dot(&lane).sqrt());
-    case!("(cross(a, b), normalize(a))", a, b)
-        .literal_sizes()
-        .close((crossed, unit), ROUNDING);
+    case!("(cross(a, b), normalize(a))", a, b).literal_sizes().close((crossed, unit), ROUNDING);
 }
 
 /// By elimination, where the library uses cofactors.

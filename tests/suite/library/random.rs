@@ -5,12 +5,8 @@ use tensor_kernel_kir::interpret::Tensor;
 use crate::harness::Subject;
 
 const COUNT: usize = 1 << 16;
-const GENERATORS: [(&str, &str); 4] = [
-    ("rand", "f32"),
-    ("rand", "f64"),
-    ("randn", "f32"),
-    ("randn", "f64"),
-];
+const GENERATORS: [(&str, &str); 4] =
+    [("rand", "f32"), ("rand", "f64"), ("randn", "f32"), ("randn", "f64")];
 
 /// Draws from a generator, mapped to be uniform in 0..1. Every back end must give the same bits.
 fn generator(function: &'static str, element: &str) -> impl Fn(u64, u64) -> Vec<f64> {
@@ -35,17 +31,11 @@ fn generator(function: &'static str, element: &str) -> impl Fn(u64, u64) -> Vec<
 fn assert_independent_and_uniform(first: &[f64], second: &[f64], context: &str) {
     let mut cells = [0.0_f64; 1024];
     for (a, b) in first.iter().zip(second) {
-        assert!(
-            (0.0..1.0).contains(a) && (0.0..1.0).contains(b),
-            "{context}: {a}, {b}"
-        );
+        assert!((0.0..1.0).contains(a) && (0.0..1.0).contains(b), "{context}: {a}, {b}");
         cells[(a * 32.0) as usize * 32 + (b * 32.0) as usize] += 1.0;
     }
     let expected = cells.iter().sum::<f64>() / 1024.0;
-    let statistic: f64 = cells
-        .iter()
-        .map(|n| (n - expected).powi(2) / expected)
-        .sum();
+    let statistic: f64 = cells.iter().map(|n| (n - expected).powi(2) / expected).sum();
     let deviations = (statistic - 1023.0) / 2046.0_f64.sqrt();
     assert!(deviations.abs() < 5.0, "{context}: {deviations} deviations");
 }

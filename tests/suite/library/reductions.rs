@@ -27,10 +27,7 @@ fn along_each_axis_and_all() {
         let along = |axis| x.map_axis(Axis(axis), reducer);
         let outer = Array1::from_shape_fn(19, |j| reducer(x.slice(s![.., j, ..]).flatten().view()));
         let whole = reducer(x.flatten().view());
-        let expected = (
-            (along(0), along(2), whole),
-            (along(1).insert_axis(Axis(1)), outer),
-        );
+        let expected = ((along(0), along(2), whole), (along(1).insert_axis(Axis(1)), outer));
         case!(body, x).close(expected, ROUNDING);
     }
 }
@@ -54,11 +51,8 @@ fn places_of_extremes() {
     let x = integers((5, 19, 37), 0..9, 1).mapv(|n| n as f64);
     for axis in 0..3 {
         let places = |x: &ndarray::Array3<f64>| x.map_axis(Axis(axis), first_maximum);
-        case!(
-            format!("(argmax(x, axis = {axis}), argmin(x, axis = {axis}))"),
-            x
-        )
-        .exact((places(&x), places(&-&x)));
+        case!(format!("(argmax(x, axis = {axis}), argmin(x, axis = {axis}))"), x)
+            .exact((places(&x), places(&-&x)));
     }
 }
 
@@ -73,16 +67,9 @@ fn scans() {
     let x = floats((3, 19, 67), 1) * 0.2 + 1.0;
     for (axis, argument) in [(0, ", axis = 0"), (1, ", axis = -2"), (2, "")] {
         let scanned = |combine| map_lanes(&x, axis, |lane| running(lane, combine));
-        let expected = (
-            scanned(|a, b| a + b),
-            scanned(|a, b| a * b),
-            scanned(f64::max),
-        );
-        case!(
-            format!("(cumsum(x{argument}), cumprod(x{argument}), cummax(x{argument}))"),
-            x
-        )
-        .close(expected, ROUNDING);
+        let expected = (scanned(|a, b| a + b), scanned(|a, b| a * b), scanned(f64::max));
+        case!(format!("(cumsum(x{argument}), cumprod(x{argument}), cummax(x{argument}))"), x)
+            .close(expected, ROUNDING);
     }
 }
 
@@ -90,9 +77,7 @@ fn scans() {
 fn exclusive_and_reversed_scans() {
     let x = integers((5, 67), -9..9, 1);
     let sums = |part: fn(usize) -> std::ops::Range<usize>| {
-        map_lanes(&x, 1, |lane| {
-            (0..67).map(|i| lane.slice(s![part(i)]).sum()).collect()
-        })
+        map_lanes(&x, 1, |lane| (0..67).map(|i| lane.slice(s![part(i)]).sum()).collect())
     };
     let body = "(scan(x, 0, |a, b| a + b, exclusive = true),
         scan(x, 0, |a, b| a + b, reverse = true),
@@ -107,9 +92,7 @@ fn general_reductions_and_scans_keep_their_order() {
         let (a, b) = (integers(shape, -4..4, 1) * 2 + 1, integers(shape, -9..9, 2));
         let mut states = b.clone();
         for ((row, i), &factor) in a.indexed_iter().filter(|((_, i), _)| *i > 0) {
-            states[[row, i]] = factor
-                .wrapping_mul(states[[row, i - 1]])
-                .wrapping_add(b[[row, i]]);
+            states[[row, i]] = factor.wrapping_mul(states[[row, i - 1]]).wrapping_add(b[[row, i]]);
         }
         let compose = "(a, b), (1, 0), |(p, q), (r, s)| (p * r, q * r + s), axis = 1";
         case!(format!("(scan({compose}).1, reduce({compose}).1)"), a, b)
@@ -125,8 +108,5 @@ fn reducers_in_index_notation() {
         [j] => argmax[i](x[i, j]), all[i, j](x[i, j] < 4), any[i, j](x[i, j] > 3))";
     let least = columns(|v| v.fold(f64::MAX, |a, &b| a.min(b)));
     let numbers = (columns(|v| (&v + 4.0).product()), least, x.sum() / 703.0);
-    case!(body, x).close(
-        (numbers, (x.map_axis(Axis(0), first_maximum), true, false)),
-        ROUNDING,
-    );
+    case!(body, x).close((numbers, (x.map_axis(Axis(0), first_maximum), true, false)), ROUNDING);
 }

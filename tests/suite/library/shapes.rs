@@ -7,11 +7,7 @@ fn sizes_and_reshapes() {
     let x = whole((6, 5, 38), 1);
     case!("(dim(x, 0) + 0, dim(x, -1) + 0, size(x) + 0)", x).exact((6_i64, 38_i64, 1140_i64));
     let turned = x.t();
-    case!(
-        "(flatten(x), reshape(x, [-1, 19]), reshape(transpose(x), [4, -1, 3]))",
-        x
-    )
-    .exact((
+    case!("(flatten(x), reshape(x, [-1, 19]), reshape(transpose(x), [4, -1, 3]))", x).exact((
         x.flatten(),
         x.to_shape((60, 19)).unwrap(),
         turned.to_shape((4, 95, 3)).unwrap(),
@@ -37,11 +33,7 @@ fn joins() {
     let (a, b, c) = (whole((5, 37), 1), whole((5, 19), 2), whole((3, 37), 3));
     case!("(concat([a, c]), concat([a, b, a], axis = -1))", a, b, c)
         .exact((concatenate![Axis(0), a, c], concatenate![Axis(1), a, b, a]));
-    case!(
-        "(stack([a, -a]), stack([a, -a, a], axis = 1), stack([a, -a], axis = -1))",
-        a
-    )
-    .exact((
+    case!("(stack([a, -a]), stack([a, -a, a], axis = 1), stack([a, -a], axis = -1))", a).exact((
         stack![Axis(0), a, -&a],
         stack![Axis(1), a, -&a, a],
         stack![Axis(2), a, -&a],
@@ -63,17 +55,12 @@ fn flips_and_rolls() {
     for shift in [0_i64, 5, -3, 80] {
         let rolled = |axis| {
             let length = x.len_of(Axis(axis)) as i64;
-            let sources: Vec<_> = (0..length)
-                .map(|i| (i - shift).rem_euclid(length) as usize)
-                .collect();
+            let sources: Vec<_> =
+                (0..length).map(|i| (i - shift).rem_euclid(length) as usize).collect();
             x.select(Axis(axis), &sources)
         };
-        case!(
-            "(roll(x, shift, axis = 0), roll(x, shift, axis = 1))",
-            x,
-            shift
-        )
-        .exact((rolled(0), rolled(1)));
+        case!("(roll(x, shift, axis = 0), roll(x, shift, axis = 1))", x, shift)
+            .exact((rolled(0), rolled(1)));
     }
 }
 
@@ -94,10 +81,7 @@ fn padding() {
     let x = whole((3, 37), 1);
     for (setting, source) in modes {
         let expected = Array2::from_shape_fn((11, 44), |(i, j)| {
-            let place = [
-                source(i as i64 - 7, 3) as usize,
-                source(j as i64 - 2, 37) as usize,
-            ];
+            let place = [source(i as i64 - 7, 3) as usize, source(j as i64 - 2, 37) as usize];
             *x.get(place).unwrap_or(&9.0)
         });
         case!(format!("pad(x, [[7, 1], [2, 5]], {setting})"), x).exact(expected);

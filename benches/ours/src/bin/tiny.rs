@@ -41,11 +41,7 @@ macro_rules! compare {
             our_time = our_time.min(seconds_per_call(&mut ours));
             their_time = their_time.min(seconds_per_call(&mut theirs));
         }
-        assert!(
-            z.iter().zip(expected).all(|(z, e)| (z - e).abs() < 1e-5),
-            "{} is wrong",
-            $name
-        );
+        assert!(z.iter().zip(expected).all(|(z, e)| (z - e).abs() < 1e-5), "{} is wrong", $name);
         println!("{}\t{our_time:e}\t{their_time:e}", $name);
     }};
 }
@@ -55,11 +51,7 @@ fn plain_axpy<const N: usize>(x: &[f32; N], y: &[f32; N]) -> [f32; N] {
 }
 
 fn plain_cross(a: &[f32; 3], b: &[f32; 3]) -> [f32; 3] {
-    [
-        a[1] * b[2] - a[2] * b[1],
-        a[2] * b[0] - a[0] * b[2],
-        a[0] * b[1] - a[1] * b[0],
-    ]
+    [a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]]
 }
 
 fn plain_matmul(a: &[f32; 16], b: &[f32; 16]) -> [f32; 16] {
@@ -92,12 +84,7 @@ fn main() {
     compare!("`softmax(x + bias)`, `f32[10]`", softmax_10, Array1 10, plain_softmax);
     compare!("`a * x + y`, `f32[16]`", axpy_16, Array1 16, plain_axpy::<16>);
     compare!("`a * x + y`, `f32[N]` of 16", axpy, Array1 16, plain_axpy::<16>);
-    compare!(
-        "`a @ b`, `f32[4, 4]`",
-        matmul_4x4,
-        Array2(4, 4),
-        plain_matmul
-    );
+    compare!("`a @ b`, `f32[4, 4]`", matmul_4x4, Array2(4, 4), plain_matmul);
     compare!("`a * x + y`, `f32[N]` of 100", axpy, Array1 100, plain_axpy::<100>);
     compare!("`dot(x, y) * y`, `f32[100]`", project_100, Array1 100, plain_project);
 }

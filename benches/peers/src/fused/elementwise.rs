@@ -9,9 +9,7 @@ pub fn axpy(a: f32, x: &ArrayRef1<f32>, y: &ArrayRef1<f32>) -> Array1<f32> {
 }
 
 pub fn bias_gelu(x: &ArrayRef2<f32>, bias: &ArrayRef1<f32>) -> Array2<f32> {
-    Zip::from(x)
-        .and_broadcast(bias)
-        .par_map_collect(|x, bias| gelu(x + bias))
+    Zip::from(x).and_broadcast(bias).par_map_collect(|x, bias| gelu(x + bias))
 }
 
 pub fn black_scholes(
@@ -21,15 +19,11 @@ pub fn black_scholes(
     rate: f64,
     volatility: f64,
 ) -> Array1<f64> {
-    Zip::from(spot)
-        .and(strike)
-        .and(years)
-        .par_map_collect(|spot, strike, years| {
-            let spread = volatility * years.sqrt();
-            let d =
-                ((spot / strike).ln() + (rate + 0.5 * volatility * volatility) * years) / spread;
-            spot * normal_cdf(d) - strike * (-rate * years).exp() * normal_cdf(d - spread)
-        })
+    Zip::from(spot).and(strike).and(years).par_map_collect(|spot, strike, years| {
+        let spread = volatility * years.sqrt();
+        let d = ((spot / strike).ln() + (rate + 0.5 * volatility * volatility) * years) / spread;
+        spot * normal_cdf(d) - strike * (-rate * years).exp() * normal_cdf(d - spread)
+    })
 }
 
 pub fn image_to_chw(
@@ -62,27 +56,17 @@ pub fn add_transposed(a: &ArrayRef2<f32>, b: &ArrayRef2<f32>) -> Array2<f32> {
         let rows = band * TILE..band * TILE + y.len() / n;
         let mut y = ArrayViewMut2::from_shape((rows.len(), n), y).expect("whole rows");
         let (a, b) = (a.slice(s![rows.clone(), ..]), b.slice(s![.., rows]));
-        let tiles = a
-            .axis_chunks_iter(Axis(1), TILE)
-            .zip(b.axis_chunks_iter(Axis(0), TILE));
+        let tiles = a.axis_chunks_iter(Axis(1), TILE).zip(b.axis_chunks_iter(Axis(0), TILE));
         for (y, (a, b)) in y.axis_chunks_iter_mut(Axis(1), TILE).zip(tiles) {
-            Zip::from(y)
-                .and(a)
-                .and(b.t())
-                .for_each(|y, a, b| *y = a + b);
+            Zip::from(y).and(a).and(b.t()).for_each(|y, a, b| *y = a + b);
         }
     })
 }
 
 pub fn permute(x: &ArrayRef4<f32>) -> Array4<f32> {
     let (images, channels, height, width) = x.dim();
-    fill(
-        (images, height, width, channels),
-        width * channels,
-        1,
-        |line, y| {
-            let mut y = ArrayViewMut2::from_shape((width, channels), y).expect("a whole line");
-            y.assign(&x.slice(s![line / height, .., line % height, ..]).t());
-        },
-    )
+    fill((images, height, width, channels), width * channels, 1, |line, y| {
+        let mut y = ArrayViewMut2::from_shape((width, channels), y).expect("a whole line");
+        y.assign(&x.slice(s![line / height, .., line % height, ..]).t());
+    })
 }

@@ -38,18 +38,14 @@ pub fn histogram(keys: &ArrayRef1<i32>, bins: usize) -> Array1<i64> {
         0,
         |a, b| a + b,
         |counts, share| {
-            keys[share]
-                .iter()
-                .for_each(|&key| counts[key as usize] += 1);
+            keys[share].iter().for_each(|&key| counts[key as usize] += 1);
         },
     ))
 }
 
 pub fn embedding(table: &ArrayRef2<f32>, ids: &ArrayRef1<i64>) -> Array2<f32> {
     let (width, table, ids) = (table.ncols(), flat(table), flat(ids));
-    fill((ids.len(), width), width, 1, |i, y| {
-        y.copy_from_slice(row(table, width, ids[i] as usize))
-    })
+    fill((ids.len(), width), width, 1, |i, y| y.copy_from_slice(row(table, width, ids[i] as usize)))
 }
 
 pub fn csr_vector(
@@ -59,16 +55,11 @@ pub fn csr_vector(
     x: &ArrayRef1<f32>,
 ) -> Array1<f32> {
     let (columns, values, x) = (flat(columns), flat(values), flat(x));
-    let sums = flat(starts)
-        .par_windows(2)
-        .with_min_len(GRAIN / 32)
-        .map(|ends| {
-            let entries = ends[0] as usize..ends[1] as usize;
-            let pairs = values[entries.clone()].iter().zip(&columns[entries]);
-            pairs
-                .map(|(value, &column)| value * x[column as usize])
-                .sum::<f32>()
-        });
+    let sums = flat(starts).par_windows(2).with_min_len(GRAIN / 32).map(|ends| {
+        let entries = ends[0] as usize..ends[1] as usize;
+        let pairs = values[entries.clone()].iter().zip(&columns[entries]);
+        pairs.map(|(value, &column)| value * x[column as usize]).sum::<f32>()
+    });
     Array1::from_vec(sums.collect())
 }
 
@@ -76,9 +67,7 @@ pub fn monte_carlo(paths: usize, seed: u64) -> f32 {
     const BATCH: usize = 4096;
     let sums = (0..paths).into_par_iter().step_by(BATCH).map(|first| {
         let mut random = SmallRng::seed_from_u64(seed + first as u64);
-        (first..paths.min(first + BATCH))
-            .map(|_| random_payoff(&mut random))
-            .sum::<f32>()
+        (first..paths.min(first + BATCH)).map(|_| random_payoff(&mut random)).sum::<f32>()
     });
     sums.sum::<f32>() / paths as f32
 }

@@ -50,10 +50,8 @@ pub fn reduce_pairs(
 ) -> f32 {
     let ((x_blocks, x_rest), (y_blocks, y_rest)) =
         (xs.as_chunks::<LANES>(), ys.as_chunks::<LANES>());
-    let rest = x_rest
-        .iter()
-        .zip(y_rest)
-        .fold(identity, |total, (&x, &y)| combine(total, term(x, y)));
+    let rest =
+        x_rest.iter().zip(y_rest).fold(identity, |total, (&x, &y)| combine(total, term(x, y)));
     if x_blocks.is_empty() {
         return rest;
     }
@@ -102,13 +100,9 @@ pub fn accumulate<T: Copy + Send + Sync>(
         step(&mut totals, start..count.min(start + share));
         totals
     };
-    let merged = (0..count)
-        .into_par_iter()
-        .step_by(share)
-        .map(partial)
-        .reduce_with(|mut a, b| {
-            update(&mut a, &b, &merge);
-            a
-        });
+    let merged = (0..count).into_par_iter().step_by(share).map(partial).reduce_with(|mut a, b| {
+        update(&mut a, &b, &merge);
+        a
+    });
     merged.unwrap_or_else(|| vec![identity; length])
 }

@@ -14,10 +14,7 @@ pub fn nearest(points: &ArrayRef2<f32>, centres: &ArrayRef2<f32>) -> Array1<i64>
         let mut coordinates = vec![[0.0; BLOCK]; dimensions];
         for l in 0..best.len() {
             let point = row(points, dimensions, block * BLOCK + l);
-            coordinates
-                .iter_mut()
-                .zip(point)
-                .for_each(|(lanes, &x)| lanes[l] = x);
+            coordinates.iter_mut().zip(point).for_each(|(lanes, &x)| lanes[l] = x);
         }
         let (mut least, mut which) = ([f32::INFINITY; BLOCK], [0_i32; BLOCK]);
         for (k, centre) in (0..).zip(centres.chunks_exact(dimensions)) {
@@ -38,43 +35,33 @@ pub fn nearest(points: &ArrayRef2<f32>, centres: &ArrayRef2<f32>) -> Array1<i64>
 pub fn nbody(position: &ArrayRef2<f32>, mass: &ArrayRef1<f32>) -> Array2<f32> {
     // Each lane follows one body.
     let (bodies, mass) = (flat(position).as_chunks::<3>().0, flat(mass));
-    fill(
-        position.dim(),
-        3 * LANES,
-        bodies.len(),
-        |block, accelerations| {
-            let lanes = |axis: usize| -> [f32; LANES] {
-                std::array::from_fn(|l| {
-                    bodies.get(block * LANES + l).map_or(0.0, |body| body[axis])
-                })
-            };
-            let (x, y, z) = (lanes(0), lanes(1), lanes(2));
-            let mut sums = [[0.0; LANES]; 3];
-            for (other, mass) in bodies.iter().zip(mass) {
-                for l in 0..LANES {
-                    let (dx, dy, dz) = (other[0] - x[l], other[1] - y[l], other[2] - z[l]);
-                    let r2 = dx * dx + dy * dy + dz * dz + SOFTENING;
-                    let pull = mass / (r2 * r2.sqrt());
-                    sums[0][l] += dx * pull;
-                    sums[1][l] += dy * pull;
-                    sums[2][l] += dz * pull;
-                }
+    fill(position.dim(), 3 * LANES, bodies.len(), |block, accelerations| {
+        let lanes = |axis: usize| -> [f32; LANES] {
+            std::array::from_fn(|l| bodies.get(block * LANES + l).map_or(0.0, |body| body[axis]))
+        };
+        let (x, y, z) = (lanes(0), lanes(1), lanes(2));
+        let mut sums = [[0.0; LANES]; 3];
+        for (other, mass) in bodies.iter().zip(mass) {
+            for l in 0..LANES {
+                let (dx, dy, dz) = (other[0] - x[l], other[1] - y[l], other[2] - z[l]);
+                let r2 = dx * dx + dy * dy + dz * dz + SOFTENING;
+                let pull = mass / (r2 * r2.sqrt());
+                sums[0][l] += dx * pull;
+                sums[1][l] += dy * pull;
+                sums[2][l] += dz * pull;
             }
-            for (index, acceleration) in accelerations.iter_mut().enumerate() {
-                *acceleration = sums[index % 3][index / 3];
-            }
-        },
-    )
+        }
+        for (index, acceleration) in accelerations.iter_mut().enumerate() {
+            *acceleration = sums[index % 3][index / 3];
+        }
+    })
 }
 
 pub fn density(at: &ArrayRef1<f64>, samples: &ArrayRef1<f64>, width: f64) -> Array1<f64> {
     let (samples, factor) = (flat(samples), -0.5 / (width * width));
     fill(at.len(), 1, samples.len(), |i, y| {
         let x = at[i];
-        let total: f64 = samples
-            .iter()
-            .map(|sample| (factor * (x - sample).powi(2)).exp())
-            .sum();
+        let total: f64 = samples.iter().map(|sample| (factor * (x - sample).powi(2)).exp()).sum();
         y[0] = total / (samples.len() as f64 * width * TAU.sqrt());
     })
 }

@@ -36,18 +36,11 @@ fn fold_columns(
 }
 
 fn column_sums(x: &ArrayRef2<f32>) -> Vec<f32> {
-    fold_columns(
-        x,
-        0.0,
-        |a, b| a + b,
-        |sums, _, x| update(sums, x, |sum, x| sum + x),
-    )
+    fold_columns(x, 0.0, |a, b| a + b, |sums, _, x| update(sums, x, |sum, x| sum + x))
 }
 
 pub fn softmax_columns(x: &ArrayRef2<f32>) -> Array2<f32> {
-    let tops = fold_columns(x, f32::NEG_INFINITY, larger, |tops, _, x| {
-        update(tops, x, larger)
-    });
+    let tops = fold_columns(x, f32::NEG_INFINITY, larger, |tops, _, x| update(tops, x, larger));
     let ((m, n), x) = (x.dim(), flat(x));
     let mut y = fill((m, n), n, 4, |i, y: &mut [f32]| {
         for ((y, x), top) in y.iter_mut().zip(row(x, n, i)).zip(&tops) {
@@ -55,9 +48,7 @@ pub fn softmax_columns(x: &ArrayRef2<f32>) -> Array2<f32> {
         }
     });
     let scales: Vec<_> = column_sums(&y).into_iter().map(f32::recip).collect();
-    let rows = flat_mut(&mut y)
-        .par_chunks_mut(n)
-        .with_min_len(GRAIN.div_ceil(n));
+    let rows = flat_mut(&mut y).par_chunks_mut(n).with_min_len(GRAIN.div_ceil(n));
     rows.for_each(|y| update(y, &scales, |y, scale| y * scale));
     y
 }
@@ -80,13 +71,10 @@ pub fn layer_norm_rows(
 }
 
 pub fn cross_entropy(logits: &ArrayRef2<f32>, labels: &ArrayRef1<i64>) -> f32 {
-    let losses = flat(logits)
-        .par_chunks(logits.ncols())
-        .zip(flat(labels))
-        .map(|(x, &label)| {
-            let top = peak(x);
-            sum_of(x, |x| (x - top).exp()).ln() + top - x[label as usize]
-        });
+    let losses = flat(logits).par_chunks(logits.ncols()).zip(flat(labels)).map(|(x, &label)| {
+        let top = peak(x);
+        sum_of(x, |x| (x - top).exp()).ln() + top - x[label as usize]
+    });
     losses.sum::<f32>() / labels.len() as f32
 }
 
@@ -121,23 +109,19 @@ pub fn cumsum_columns(x: &ArrayRef2<f32>) -> Array2<f32> {
     let share = x.ncols().div_ceil(rayon::current_num_threads());
     let mut y = Array2::zeros(x.dim());
     let strips = y.axis_chunks_iter_mut(Axis(1), share).into_par_iter();
-    strips
-        .zip(x.axis_chunks_iter(Axis(1), share))
-        .for_each(|(mut y, x)| {
-            let mut totals = vec![0.0; x.ncols()];
-            for (mut y, x) in y.outer_iter_mut().zip(x.outer_iter()) {
-                update(&mut totals, flat(&x), |total, x| total + x);
-                flat_mut(&mut y).copy_from_slice(&totals);
-            }
-        });
+    strips.zip(x.axis_chunks_iter(Axis(1), share)).for_each(|(mut y, x)| {
+        let mut totals = vec![0.0; x.ncols()];
+        for (mut y, x) in y.outer_iter_mut().zip(x.outer_iter()) {
+            update(&mut totals, flat(&x), |total, x| total + x);
+            flat_mut(&mut y).copy_from_slice(&totals);
+        }
+    });
     y
 }
 
 pub fn matrix_vector(a: &ArrayRef2<f32>, v: &ArrayRef1<f32>) -> Array1<f32> {
     let ((m, n), a, v) = (a.dim(), flat(a), flat(v));
-    fill(m, 1, n, |i, y| {
-        y[0] = reduce_pairs(row(a, n, i), v, 0.0, |a, b| a + b, |a, v| a * v)
-    })
+    fill(m, 1, n, |i, y| y[0] = reduce_pairs(row(a, n, i), v, 0.0, |a, b| a + b, |a, v| a * v))
 }
 
 pub fn vector_matrix(v: &ArrayRef1<f32>, a: &ArrayRef2<f32>) -> Array1<f32> {

@@ -13,15 +13,13 @@ pub fn heat(start: &ArrayRef2<f64>, steps: usize) -> Array2<f64> {
     for _ in 0..steps {
         let old = flat(&u);
         let rows = flat_mut(&mut next)[width..(height - 1) * width].par_chunks_mut(width);
-        rows.with_min_len(GRAIN.div_ceil(width))
-            .enumerate()
-            .for_each(|(i, y)| {
-                let [above, here, below] = [0, 1, 2].map(|r| row(old, width, i + r));
-                let neighbours = below[1..].iter().zip(&above[1..]).zip(&here[2..]).zip(here);
-                for (y, (((below, above), right), left)) in y[1..].iter_mut().zip(neighbours) {
-                    *y = 0.25 * (below + above + right + left);
-                }
-            });
+        rows.with_min_len(GRAIN.div_ceil(width)).enumerate().for_each(|(i, y)| {
+            let [above, here, below] = [0, 1, 2].map(|r| row(old, width, i + r));
+            let neighbours = below[1..].iter().zip(&above[1..]).zip(&here[2..]).zip(here);
+            for (y, (((below, above), right), left)) in y[1..].iter_mut().zip(neighbours) {
+                *y = 0.25 * (below + above + right + left);
+            }
+        });
         std::mem::swap(&mut u, &mut next);
     }
     u
@@ -41,10 +39,7 @@ pub fn blur(image: &ArrayRef2<f32>, weights: &ArrayRef2<f32>) -> Array2<f32> {
         for (i, y) in rows.chunks_exact_mut(width).enumerate() {
             for (r, weights) in weights.iter().enumerate() {
                 for (y, window) in y.iter_mut().zip(row(&padded, width + 6, i + r).windows(7)) {
-                    *y = weights
-                        .iter()
-                        .zip(window)
-                        .fold(*y, |sum, (w, x)| w.mul_add(*x, sum));
+                    *y = weights.iter().zip(window).fold(*y, |sum, (w, x)| w.mul_add(*x, sum));
                 }
             }
         }
@@ -71,10 +66,7 @@ fn sobel(gx: &mut [f32], gy: &mut [f32], [a, b, c]: [&[f32]; 3]) {
 #[inline(never)]
 fn sum_products(sums: &mut [f32], p: &[Vec<f32>; 3], q: &[Vec<f32>; 3]) {
     let n = sums.len();
-    let (p, q) = (
-        [&p[0][..n], &p[1][..n], &p[2][..n]],
-        [&q[0][..n], &q[1][..n], &q[2][..n]],
-    );
+    let (p, q) = ([&p[0][..n], &p[1][..n], &p[2][..n]], [&q[0][..n], &q[1][..n], &q[2][..n]]);
     for j in 0..n {
         sums[j] = p[0][j] * q[0][j] + p[1][j] * q[1][j] + p[2][j] * q[2][j];
     }
@@ -92,49 +84,33 @@ fn respond(y: &mut [f32], xx: &[f32], yy: &[f32], xy: &[f32]) {
 
 pub fn harris(image: &ArrayRef2<f32>) -> Array2<f32> {
     let ((height, width), image) = (image.dim(), flat(image));
-    fill(
-        (height - 4, width - 4),
-        BAND * (width - 4),
-        20,
-        |band, rows| {
-            // The last three rows of each gradient, and the sums of their products down each column.
-            let three_rows = || [(); 3].map(|()| vec![0.0; width - 2]);
-            let (mut gx, mut gy, [mut xx, mut yy, mut xy]) =
-                (three_rows(), three_rows(), three_rows());
-            for i in 0..rows.len() / (width - 4) + 2 {
-                let source = [0, 1, 2].map(|r| row(image, width, band * BAND + i + r));
-                sobel(&mut gx[i % 3], &mut gy[i % 3], source);
-                if i >= 2 {
-                    sum_products(&mut xx, &gx, &gx);
-                    sum_products(&mut yy, &gy, &gy);
-                    sum_products(&mut xy, &gx, &gy);
-                    respond(
-                        &mut rows[(i - 2) * (width - 4)..][..width - 4],
-                        &xx,
-                        &yy,
-                        &xy,
-                    );
-                }
+    fill((height - 4, width - 4), BAND * (width - 4), 20, |band, rows| {
+        // The last three rows of each gradient, and the sums of their products down each column.
+        let three_rows = || [(); 3].map(|()| vec![0.0; width - 2]);
+        let (mut gx, mut gy, [mut xx, mut yy, mut xy]) = (three_rows(), three_rows(), three_rows());
+        for i in 0..rows.len() / (width - 4) + 2 {
+            let source = [0, 1, 2].map(|r| row(image, width, band * BAND + i + r));
+            sobel(&mut gx[i % 3], &mut gy[i % 3], source);
+            if i >= 2 {
+                sum_products(&mut xx, &gx, &gx);
+                sum_products(&mut yy, &gy, &gy);
+                sum_products(&mut xy, &gx, &gy);
+                respond(&mut rows[(i - 2) * (width - 4)..][..width - 4], &xx, &yy, &xy);
             }
-        },
-    )
+        }
+    })
 }
 
 pub fn max_pool(x: &ArrayRef4<f32>) -> Array4<f32> {
     let ((images, channels, height, width), x) = (x.dim(), flat(x));
     let (rows, columns) = (height / 2, width / 2);
-    fill(
-        (images, channels, rows, columns),
-        rows * columns,
-        4,
-        |plane, y| {
-            let x = row(x, height * width, plane);
-            for (y, x) in y.chunks_exact_mut(columns).zip(x.chunks_exact(2 * width)) {
-                let (above, below) = (x[..width].as_chunks::<2>().0, x[width..].as_chunks::<2>().0);
-                for ((y, a), b) in y.iter_mut().zip(above).zip(below) {
-                    *y = larger(larger(a[0], a[1]), larger(b[0], b[1]));
-                }
+    fill((images, channels, rows, columns), rows * columns, 4, |plane, y| {
+        let x = row(x, height * width, plane);
+        for (y, x) in y.chunks_exact_mut(columns).zip(x.chunks_exact(2 * width)) {
+            let (above, below) = (x[..width].as_chunks::<2>().0, x[width..].as_chunks::<2>().0);
+            for ((y, a), b) in y.iter_mut().zip(above).zip(below) {
+                *y = larger(larger(a[0], a[1]), larger(b[0], b[1]));
             }
-        },
-    )
+        }
+    })
 }

@@ -22,10 +22,7 @@ pub fn histogram(keys: &ArrayRef1<i32>, bins: usize) -> Array1<i64> {
 }
 
 pub fn embedding(table: &ArrayRef2<f32>, ids: &ArrayRef1<i64>) -> Array2<f32> {
-    table.select(
-        Axis(0),
-        &ids.iter().map(|&id| id as usize).collect::<Vec<_>>(),
-    )
+    table.select(Axis(0), &ids.iter().map(|&id| id as usize).collect::<Vec<_>>())
 }
 
 pub fn csr_vector(

@@ -37,11 +37,7 @@ pub fn nbody(position: &ArrayRef2<f32>, mass: &ArrayRef1<f32>) -> Array2<f32> {
 }
 
 pub fn density(at: &ArrayRef1<f64>, samples: &ArrayRef1<f64>, width: f64) -> Array1<f64> {
-    let sums = at.mapv(|x| {
-        ((samples - x) / width)
-            .mapv_into(|z| (-0.5 * z * z).exp())
-            .sum()
-    });
+    let sums = at.mapv(|x| ((samples - x) / width).mapv_into(|z| (-0.5 * z * z).exp()).sum());
     sums / (samples.len() as f64 * width * TAU.sqrt())
 }
 

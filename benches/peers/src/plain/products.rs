@@ -35,9 +35,7 @@ pub fn matmul_i8(a: &ArrayRef2<i8>, b: &ArrayRef2<i8>) -> Array2<i32> {
     // Integer products are dot products of rows and columns, so make the columns contiguous.
     let columns = b.t().as_standard_layout().mapv(i32::from);
     let rows = a.mapv(i32::from);
-    Array2::from_shape_fn((a.nrows(), b.ncols()), |(i, j)| {
-        rows.row(i).dot(&columns.row(j))
-    })
+    Array2::from_shape_fn((a.nrows(), b.ncols()), |(i, j)| rows.row(i).dot(&columns.row(j)))
 }
 
 pub fn dense(x: &ArrayRef2<f32>, w: &ArrayRef2<f32>, b: &ArrayRef1<f32>) -> Array2<f32> {
@@ -70,15 +68,12 @@ fn convolve(
     patches: impl Fn(ArrayView3<'_, f32>) -> ndarray::CowArray<'_, f32, Ix2>,
 ) -> Array4<f32> {
     let ((images, _, height, width), outputs) = (x.dim(), w.dim().0);
-    let filters = w
-        .to_shape((outputs, w.len() / outputs))
-        .expect("the same size");
+    let filters = w.to_shape((outputs, w.len() / outputs)).expect("the same size");
     let mut y = Array3::zeros((images, outputs, height * width));
     for (mut y, image) in y.outer_iter_mut().zip(x.outer_iter()) {
         general_mat_mul(1.0, &filters, &patches(image), 0.0, &mut y);
     }
-    y.into_shape_with_order((images, outputs, height, width))
-        .expect("the same size")
+    y.into_shape_with_order((images, outputs, height, width)).expect("the same size")
 }
 
 #[expect(clippy::reversed_empty_ranges, reason = "`s!` counts -1 from the end")]
@@ -92,20 +87,14 @@ pub fn conv_3x3(x: &ArrayRef4<f32>, w: &ArrayRef4<f32>) -> Array4<f32> {
             let (r, s) = (tap / 3, tap % 3);
             patch.assign(&padded.slice(s![.., r..r + height, s..s + width]));
         }
-        patches
-            .into_shape_with_order((channels * 9, height * width))
-            .expect("the same size")
-            .into()
+        patches.into_shape_with_order((channels * 9, height * width)).expect("the same size").into()
     })
 }
 
 pub fn conv_1x1(x: &ArrayRef4<f32>, w: &ArrayRef4<f32>) -> Array4<f32> {
     let (_, channels, height, width) = x.dim();
     convolve(x, w, |image| {
-        image
-            .into_shape_with_order((channels, height * width))
-            .expect("contiguous")
-            .into()
+        image.into_shape_with_order((channels, height * width)).expect("contiguous").into()
     })
 }
 

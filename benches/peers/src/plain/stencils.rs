@@ -17,10 +17,7 @@ pub fn heat(start: &ArrayRef2<f64>, steps: usize) -> Array2<f64> {
 pub fn blur(image: &ArrayRef2<f32>, weights: &ArrayRef2<f32>) -> Array2<f32> {
     let (height, width) = image.dim();
     let padded = Array2::from_shape_fn((height + 6, width + 6), |(i, j)| {
-        image[[
-            i.saturating_sub(3).min(height - 1),
-            j.saturating_sub(3).min(width - 1),
-        ]]
+        image[[i.saturating_sub(3).min(height - 1), j.saturating_sub(3).min(width - 1)]]
     });
     let mut blurred = Array2::zeros(image.dim());
     for ((r, s), &weight) in weights.indexed_iter() {
@@ -37,16 +34,8 @@ fn smooth(x: &Array2<f32>, axis: usize, middle: f32) -> Array2<f32> {
 }
 
 pub fn harris(image: &ArrayRef2<f32>) -> Array2<f32> {
-    let gx = smooth(
-        &(&image.slice(s![.., 2..]) - &image.slice(s![.., ..-2])),
-        0,
-        2.0,
-    );
-    let gy = smooth(
-        &(&image.slice(s![2.., ..]) - &image.slice(s![..-2, ..])),
-        1,
-        2.0,
-    );
+    let gx = smooth(&(&image.slice(s![.., 2..]) - &image.slice(s![.., ..-2])), 0, 2.0);
+    let gy = smooth(&(&image.slice(s![2.., ..]) - &image.slice(s![..-2, ..])), 1, 2.0);
     let box_sum = |x| smooth(&smooth(&x, 0, 1.0), 1, 1.0);
     Zip::from(&box_sum(&gx * &gx))
         .and(&box_sum(&gy * &gy))

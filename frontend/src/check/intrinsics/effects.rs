@@ -12,13 +12,9 @@ use crate::syntax::ast::*;
 fn conjuncts(condition: &Expr) -> Vec<&Expr> {
     match &condition.kind {
         ExprKind::Binary(first, rest)
-            if rest
-                .iter()
-                .all(|operation| operation.op == BinaryOp::LogicalAnd) =>
+            if rest.iter().all(|operation| operation.op == BinaryOp::LogicalAnd) =>
         {
-            std::iter::once(&**first)
-                .chain(rest.iter().map(|operation| &operation.right))
-                .collect()
+            std::iter::once(&**first).chain(rest.iter().map(|operation| &operation.right)).collect()
         }
         _ => vec![condition],
     }
@@ -44,10 +40,7 @@ impl<'a> Checker<'a> {
         };
         let text = match text {
             None => condition.to_string(),
-            Some(Operand {
-                value: Value::Text(text),
-                ..
-            }) => text.into(),
+            Some(Operand { value: Value::Text(text), .. }) => text.into(),
             Some(other) => return self.expected(other.span, "a text in quotes", &other.value),
         };
         if self.in_library() {
@@ -70,15 +63,10 @@ impl<'a> Checker<'a> {
         // Checked one by one, each part teaches the compiler something.
         for part in conjuncts(condition) {
             let holds = self.test(part, "`assert`")?;
-            let (mut message, mut shown) = (
-                vec![Piece::Text(format!("assertion failed: {text}"))],
-                Vec::new(),
-            );
+            let (mut message, mut shown) =
+                (vec![Piece::Text(format!("assertion failed: {text}"))], Vec::new());
             if let Some(&kir::Op::Compare(_, a, b)) = self.builder.definition(holds) {
-                let value = Piece::Value {
-                    dtype: self.builder.dtype(a),
-                    rank: 0,
-                };
+                let value = Piece::Value { dtype: self.builder.dtype(a), rank: 0 };
                 message.extend([
                     Piece::Text(" (comparing ".into()),
                     value.clone(),
@@ -101,11 +89,8 @@ impl<'a> Checker<'a> {
         arguments: &'a [Argument],
         span: Span,
     ) -> Checked<Value<'a>> {
-        let mut operands = self
-            .all(arguments, |checker, argument| {
-                checker.operand(&argument.value)
-            })?
-            .into_iter();
+        let mut operands =
+            self.all(arguments, |checker, argument| checker.operand(&argument.value))?.into_iter();
         self.at(span);
         let (mut message, mut values) = (Vec::new(), Vec::new());
         while let Some(operand) = operands.next() {

@@ -22,21 +22,14 @@ impl<'a> Checker<'a> {
         new_axis: bool,
     ) -> Checked<Value<'a>> {
         let items: Vec<_> = match &parts.value {
-            Value::List(group) | Value::Tuple(group) if !group.items.is_empty() => group
-                .items
-                .iter()
-                .map(|item| item.clone().at(parts.span))
-                .collect(),
+            Value::List(group) | Value::Tuple(group) if !group.items.is_empty() => {
+                group.items.iter().map(|item| item.clone().at(parts.span)).collect()
+            }
             other => return self.expected(parts.span, "a list of tensors such as `[a, b]`", other),
         };
         let tensors = self.alike(&items, Kinds::ANY, "")?;
         let axis = self.axis(axis, self.rank(tensors[0]) + usize::from(new_axis))?;
-        Ok(if new_axis {
-            self.stack(&tensors, axis)
-        } else {
-            self.concat(&tensors, axis)
-        }?
-        .into())
+        Ok(if new_axis { self.stack(&tensors, axis) } else { self.concat(&tensors, axis) }?.into())
     }
 
     /// The shape of the first part, which the others must share on every axis but `except`.
@@ -67,11 +60,8 @@ impl<'a> Checker<'a> {
     pub(in crate::check) fn stack(&mut self, tensors: &[Tensor], axis: usize) -> Checked<Tensor> {
         let mut shape = self.shared_shape(tensors, None)?;
         shape.insert(axis, (tensors.len() as i64).into());
-        let parts: Vec<_> = tensors
-            .iter()
-            .copied()
-            .zip((0..).map(|start: i64| start.into()))
-            .collect();
+        let parts: Vec<_> =
+            tensors.iter().copied().zip((0..).map(|start: i64| start.into())).collect();
         self.tabulate(&shape, tensors[0].ty, |checker, point| {
             let position = [&point[..axis], &point[axis + 1..]].concat();
             Ok(checker.read_part(&parts, &point[axis], &|_| position.clone()))
@@ -152,20 +142,16 @@ impl<'a> Checker<'a> {
             return Ok(remainder);
         }
         let wrapped = self.index_operation(Binary::Rem, &(remainder + &period), &period)?;
-        self.builder.facts_mut().assume(&Condition::InRange {
-            index: wrapped.clone(),
-            length: period,
-        });
+        self.builder
+            .facts_mut()
+            .assume(&Condition::InRange { index: wrapped.clone(), length: period });
         Ok(wrapped)
     }
 
     /// The room before and after each of `rank` axes.
     fn widths(&mut self, widths: &Operand<'a>, rank: usize) -> Checked<Vec<[Index; 2]>> {
-        let pairs: Vec<_> = self
-            .integer_list(widths)
-            .iter()
-            .map(|pair| self.integer_list(pair))
-            .collect();
+        let pairs: Vec<_> =
+            self.integer_list(widths).iter().map(|pair| self.integer_list(pair)).collect();
         if pairs.len() != rank || pairs.iter().any(|pair| pair.len() != 2) {
             let message = format!(
                 "`pad` needs one `[before, after]` for each axis, and the tensor has {}",
@@ -176,9 +162,7 @@ impl<'a> Checker<'a> {
                     .help(format!("write `[{}]`", vec!["[1, 1]"; rank].join(", "))),
             );
         }
-        self.all(&pairs, |checker, pair| {
-            Ok([checker.size(&pair[0])?, checker.size(&pair[1])?])
-        })
+        self.all(&pairs, |checker, pair| Ok([checker.size(&pair[0])?, checker.size(&pair[1])?]))
     }
 
     pub(super) fn pad(
@@ -205,9 +189,8 @@ impl<'a> Checker<'a> {
         };
         let source = self.shape(x).to_vec();
         let widths = self.widths(widths, source.len())?;
-        let padded: Vec<_> = (0..source.len())
-            .filter(|&axis| widths[axis] != [Index::ZERO; 2])
-            .collect();
+        let padded: Vec<_> =
+            (0..source.len()).filter(|&axis| widths[axis] != [Index::ZERO; 2]).collect();
         let mut shape = source.clone();
         for &axis in &padded {
             let extra = &widths[axis][0] + &widths[axis][1];
@@ -216,31 +199,21 @@ impl<'a> Checker<'a> {
             if mode != "constant" {
                 let message = fill(
                     &format!("cannot pad an empty axis by {{}} in the mode `{mode}`"),
-                    [Piece::Value {
-                        dtype: DType::I64,
-                        rank: 0,
-                    }],
+                    [Piece::Value { dtype: DType::I64, rank: 0 }],
                 );
                 let (site, occupied) = (
                     self.site(Some(FailureKind::Shape), message),
-                    Condition::InRange {
-                        index: Index::ZERO,
-                        length: source[axis].clone(),
-                    },
+                    Condition::InRange { index: Index::ZERO, length: source[axis].clone() },
                 );
-                self.builder
-                    .check_unless_empty(occupied, vec![extra.clone()], site, vec![extra]);
+                self.builder.check_unless_empty(occupied, vec![extra.clone()], site, vec![extra]);
             }
         }
         if padded.is_empty() {
             return Ok(x.into());
         }
         let result = self.tabulate(&shape, x.ty, |checker, point| {
-            let position: Vec<_> = point
-                .iter()
-                .zip(&widths)
-                .map(|(index, [before, _])| index - before)
-                .collect();
+            let position: Vec<_> =
+                point.iter().zip(&widths).map(|(index, [before, _])| index - before).collect();
             let beyond = |checker: &mut Self| {
                 let mut position = position.clone();
                 padded.iter().for_each(|&axis| {
@@ -258,13 +231,11 @@ impl<'a> Checker<'a> {
                     inside = checker.builder.binary(Binary::And, inside, within);
                 }
             }
-            Ok(
-                checker.choose(inside, |checker, inside| match (inside, mode) {
-                    (true, _) => checker.builder.read(x.id, position.clone()),
-                    (false, "constant") => filler.id,
-                    (false, _) => beyond(checker),
-                }),
-            )
+            Ok(checker.choose(inside, |checker, inside| match (inside, mode) {
+                (true, _) => checker.builder.read(x.id, position.clone()),
+                (false, "constant") => filler.id,
+                (false, _) => beyond(checker),
+            }))
         })?;
         Ok(result.into())
     }
@@ -275,11 +246,7 @@ impl<'a> Checker<'a> {
         let op = |op, a, b| facts.operation(op, a, b);
         let distance = || op(IndexOp::Max, index.clone(), -index);
         match mode {
-            "edge" => op(
-                IndexOp::Min,
-                op(IndexOp::Max, index.clone(), Index::ZERO),
-                length - 1,
-            ),
+            "edge" => op(IndexOp::Min, op(IndexOp::Max, index.clone(), Index::ZERO), length - 1),
             "reflect" => {
                 let period = op(IndexOp::Max, length * 2 - 2, 1.into());
                 let phase = op(IndexOp::Rem, distance(), period.clone());

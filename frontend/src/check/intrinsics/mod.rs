@@ -19,10 +19,9 @@ use crate::element::Kinds;
 impl<'a> Checker<'a> {
     /// `operands` has one for each declared parameter.
     pub(super) fn intrinsic(&mut self, name: &str, operands: &[Operand<'a>]) -> Checked<Value<'a>> {
-        if let (Some(reducer), [x, axis, keepdims]) = (
-            Reducer::named(name).or((name == "peak").then_some(Reducer::Peak)),
-            operands,
-        ) {
+        if let (Some(reducer), [x, axis, keepdims]) =
+            (Reducer::named(name).or((name == "peak").then_some(Reducer::Peak)), operands)
+        {
             return self.reduction(reducer, name, x, axis, keepdims);
         }
         match (name, operands) {
@@ -49,27 +48,13 @@ impl<'a> Checker<'a> {
             ("each", [xs, kept, apply]) => self.each(xs, kept, apply),
             ("pair", [setting]) => self.pair(setting),
             ("as_size", [n]) => Ok(self.size(n)?.into()),
-            (
-                "same_size",
-                [
-                    a,
-                    b,
-                    Operand {
-                        value: Value::Text(message),
-                        ..
-                    },
-                ],
-            ) => {
+            ("same_size", [a, b, Operand { value: Value::Text(message), .. }]) => {
                 let (a, b) = (self.index(a, "a size")?, self.index(b, "a size")?);
-                self.agree(&a, &b, |_| (*message).into())
-                    .map(|()| Value::unit())
+                self.agree(&a, &b, |_| (*message).into()).map(|()| Value::unit())
             }
             ("known", [condition]) => {
-                let truth = condition
-                    .value
-                    .ids()
-                    .first()
-                    .and_then(|&id| self.builder.as_constant(id));
+                let truth =
+                    condition.value.ids().first().and_then(|&id| self.builder.as_constant(id));
                 Ok(self.boolean(truth == Some(true.into())).into())
             }
             _ => match self.scalar_intrinsic(name, operands) {
@@ -87,10 +72,7 @@ impl<'a> Checker<'a> {
             Ok(axis) if axis < rank => Ok(axis),
             _ => self.error(
                 operand.span,
-                format!(
-                    "there is no axis {axis}: the tensor has {}",
-                    count(rank, "axis", "axes")
-                ),
+                format!("there is no axis {axis}: the tensor has {}", count(rank, "axis", "axes")),
             ),
         }
     }
@@ -116,10 +98,7 @@ impl<'a> Checker<'a> {
         let condition = self.condition(operand, name)?;
         match self.builder.as_constant(condition) {
             Some(constant) => Ok(constant == true.into()),
-            None => self.error(
-                operand.span,
-                format!("{name} must be known at compile time"),
-            ),
+            None => self.error(operand.span, format!("{name} must be known at compile time")),
         }
     }
 
@@ -136,10 +115,7 @@ impl<'a> Checker<'a> {
         kept: &Operand<'a>,
         apply: &Operand<'a>,
     ) -> Checked<Value<'a>> {
-        let (closure, kept) = (
-            self.closure_of(apply)?,
-            self.constant(kept, "a rank")? as usize,
-        );
+        let (closure, kept) = (self.closure_of(apply)?, self.constant(kept, "a rank")? as usize);
         let settled = self.settle(xs.value.clone(), xs.span)?;
         let tensors = settled.tensors();
         let shape = self.joint_shape_of(&tensors)?;
@@ -169,10 +145,7 @@ impl<'a> Checker<'a> {
                 "a setting is one number, or two as `[h, w]`",
             ));
         };
-        Ok(Value::tuple(vec![
-            self.size(first)?.into(),
-            self.size(second)?.into(),
-        ]))
+        Ok(Value::tuple(vec![self.size(first)?.into(), self.size(second)?.into()]))
     }
 }
 

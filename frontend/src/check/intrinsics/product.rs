@@ -46,19 +46,13 @@ impl<'a> Checker<'a> {
                 let (row, column) = own.split_at(rows.len());
                 let extents = vec![depth.clone()];
                 let (_, region) = checker.nest(&extents, |checker, k| {
-                    let x = checker.read_wide(
-                        a,
-                        [&Self::broadcast_position(a_batch, item), row, k].concat(),
-                    );
+                    let x = checker
+                        .read_wide(a, [&Self::broadcast_position(a_batch, item), row, k].concat());
                     let y = checker.read_wide(
                         b,
                         [&Self::broadcast_position(b_batch, item), k, column].concat(),
                     );
-                    Ok(Tensor {
-                        id: checker.builder.binary(Binary::Mul, x.id, y.id),
-                        ..x
-                    }
-                    .into())
+                    Ok(Tensor { id: checker.builder.binary(Binary::Mul, x.id, y.id), ..x }.into())
                 })?;
                 Ok(checker.fold(Reducer::Sum, extents, region, a.ty).id)
             })?;

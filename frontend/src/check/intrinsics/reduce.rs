@@ -24,9 +24,8 @@ pub(in crate::check) enum Reducer {
 }
 
 impl Reducer {
-    pub const NAMES: [&str; 9] = [
-        "sum", "prod", "mean", "max", "min", "any", "all", "argmax", "argmin",
-    ];
+    pub const NAMES: [&str; 9] =
+        ["sum", "prod", "mean", "max", "min", "any", "all", "argmax", "argmin"];
 
     pub fn named(name: &str) -> Option<Reducer> {
         use Reducer::*;
@@ -76,23 +75,14 @@ impl Split {
         let reduced: Vec<_> = (0..shape.len()).map(|axis| axes.contains(&axis)).collect();
         let sizes = || shape.iter().cloned().zip(&reduced);
         let kept = sizes()
-            .filter_map(|(size, &reduced)| {
-                if reduced {
-                    keepdims.then(|| 1.into())
-                } else {
-                    Some(size)
-                }
-            })
+            .filter_map(
+                |(size, &reduced)| {
+                    if reduced { keepdims.then(|| 1.into()) } else { Some(size) }
+                },
+            )
             .collect();
-        let extents = sizes()
-            .filter_map(|(size, &reduced)| reduced.then_some(size))
-            .collect();
-        Split {
-            reduced,
-            keepdims,
-            kept,
-            extents,
-        }
+        let extents = sizes().filter_map(|(size, &reduced)| reduced.then_some(size)).collect();
+        Split { reduced, keepdims, kept, extents }
     }
 
     /// The position of the term at `inner` of the result's element at `outer`.
@@ -116,10 +106,8 @@ impl<'a> Checker<'a> {
         keepdims: &Operand<'a>,
     ) -> Checked<Value<'a>> {
         let x = self.tensor(x, reducer.kinds(), &format!("`{name}`"))?;
-        let (axes, keepdims) = (
-            self.axes(axis, self.rank(x))?,
-            self.switch(keepdims, "`keepdims`")?,
-        );
+        let (axes, keepdims) =
+            (self.axes(axis, self.rank(x))?, self.switch(keepdims, "`keepdims`")?);
         if reducer.gives_position() && axes.len() != 1 {
             let message = format!("`{name}` needs one axis of {}", self.describe(&x.into()));
             let help = format!(
@@ -157,18 +145,12 @@ impl<'a> Checker<'a> {
     }
 
     fn fold_split(&mut self, reducer: Reducer, x: Tensor, split: &Split) -> Checked<Tensor> {
-        let ty = if reducer.gives_position() {
-            Ty::Known(Element::I64)
-        } else {
-            x.ty
-        };
+        let ty = if reducer.gives_position() { Ty::Known(Element::I64) } else { x.ty };
         self.tabulate(&split.kept, ty, |checker, outer| {
             let (_, region) = checker.nest(&split.extents, |checker, inner| {
                 Ok(checker.read_wide(x, split.position(outer, inner)).into())
             })?;
-            Ok(checker
-                .fold(reducer, split.extents.clone(), region, x.ty)
-                .id)
+            Ok(checker.fold(reducer, split.extents.clone(), region, x.ty).id)
         })
     }
 
@@ -178,20 +160,12 @@ impl<'a> Checker<'a> {
         reducer: Reducer,
         extents: &[Index],
     ) -> Checked<()> {
-        if matches!(
-            reducer,
-            Reducer::Max | Reducer::Min | Reducer::ArgMax | Reducer::ArgMin
-        ) {
-            let message = format!(
-                "`{}` of an empty axis has no value",
-                Reducer::NAMES[reducer as usize]
-            );
+        if matches!(reducer, Reducer::Max | Reducer::Min | Reducer::ArgMax | Reducer::ArgMin) {
+            let message =
+                format!("`{}` of an empty axis has no value", Reducer::NAMES[reducer as usize]);
             for extent in extents {
                 self.require(
-                    Condition::InRange {
-                        index: Index::ZERO,
-                        length: extent.clone(),
-                    },
+                    Condition::InRange { index: Index::ZERO, length: extent.clone() },
                     FailureKind::Shape,
                     &message,
                     &[],

@@ -41,24 +41,8 @@ impl<'a> Checker<'a> {
             ("to_bits", [x]) => self.bits_of_float(x),
             ("from_bits", [x]) => self.float_of_bits(x),
             ("float", [x]) => self.widened(x, Kinds::FLOAT),
-            (
-                "integer" | "widen",
-                [
-                    Operand {
-                        value: value @ Value::Size(_),
-                        ..
-                    },
-                ],
-            )
-            | (
-                "widen",
-                [
-                    Operand {
-                        value: value @ Value::Float { .. },
-                        ..
-                    },
-                ],
-            ) => Ok(value.clone()),
+            ("integer" | "widen", [Operand { value: value @ Value::Size(_), .. }])
+            | ("widen", [Operand { value: value @ Value::Float { .. }, .. }]) => Ok(value.clone()),
             ("integer", [x]) => self.widened(x, Kinds::INTEGER),
             ("widen", [x]) => self.widened(x, Kinds::NUMBER),
             ("cast_like", [x, like]) => self.cast_like(x, like),
@@ -85,9 +69,7 @@ impl<'a> Checker<'a> {
             return Ok(tensor.into());
         }
         Ok(self
-            .map(&[tensor], tensor.ty, |checker, x| {
-                checker.builder.unary(Unary::Abs, x[0])
-            })?
+            .map(&[tensor], tensor.ty, |checker, x| checker.builder.unary(Unary::Abs, x[0]))?
             .into())
     }
 
@@ -101,9 +83,7 @@ impl<'a> Checker<'a> {
     fn multiply_add(&mut self, operands: &[Operand<'a>]) -> Checked<Value<'a>> {
         let tensors = self.alike(operands, Kinds::FLOAT, "`fma`")?;
         Ok(self
-            .map(&tensors, tensors[0].ty, |checker, x| {
-                checker.builder.fma(x[0], x[1], x[2])
-            })?
+            .map(&tensors, tensors[0].ty, |checker, x| checker.builder.fma(x[0], x[1], x[2]))?
             .into())
     }
 
@@ -118,9 +98,7 @@ impl<'a> Checker<'a> {
         );
         let tensors = [vec![mask?], choices?].concat();
         Ok(self
-            .map(&tensors, tensors[1].ty, |checker, x| {
-                checker.builder.select(x[0], x[1], x[2])
-            })?
+            .map(&tensors, tensors[1].ty, |checker, x| checker.builder.select(x[0], x[1], x[2]))?
             .into())
     }
 
@@ -141,9 +119,7 @@ impl<'a> Checker<'a> {
             let dtype = self.dtype(ty);
             let bits = self.tensor_as(x, Ty::Known(Element::Plain(dtype.unsigned())))?;
             return Ok(self
-                .map(&[bits], ty, |checker, x| {
-                    checker.builder.bitcast(x[0], dtype)
-                })?
+                .map(&[bits], ty, |checker, x| checker.builder.bitcast(x[0], dtype))?
                 .into());
         }
         let bits = self.tensor(x, Kinds::FLOAT_BITS, "`from_bits`")?;
@@ -153,11 +129,7 @@ impl<'a> Checker<'a> {
             _ => Ty::Known(Element::F64),
         };
         let dtype = self.dtype(ty);
-        Ok(self
-            .map(&[bits], ty, |checker, x| {
-                checker.builder.bitcast(x[0], dtype)
-            })?
-            .into())
+        Ok(self.map(&[bits], ty, |checker, x| checker.builder.bitcast(x[0], dtype))?.into())
     }
 
     fn widened(&mut self, x: &Operand<'a>, kinds: Kinds) -> Checked<Value<'a>> {

@@ -25,25 +25,18 @@ impl<'a> Checker<'a> {
     ) -> Checked<Value<'a>> {
         let x = self.tensor(x, kinds, what)?;
         let (shape, axis) = (self.shape(x).to_vec(), self.axis(axis, self.rank(x))?);
-        let (_, region) = self.nest(&shape, |checker, point| {
-            Ok(checker.read_wide(x, point.to_vec()).into())
-        })?;
-        let id = self
-            .builder
-            .scan(shape, region, axis, Combiner::Operator(op))[0];
+        let (_, region) =
+            self.nest(&shape, |checker, point| Ok(checker.read_wide(x, point.to_vec()).into()))?;
+        let id = self.builder.scan(shape, region, axis, Combiner::Operator(op))[0];
         Ok(self.cast(Tensor { id, ..x }, x.ty).into())
     }
 
     /// `like` around `ids`, each cast from or to its widened type.
     fn recast(&mut self, like: &Value<'a>, ids: Vec<kir::Value>, widen: bool) -> Value<'a> {
-        let ids = like
-            .tensors()
-            .into_iter()
-            .zip(ids)
-            .map(|(Tensor { ty, .. }, id)| {
-                let target = if widen { self.wide_type(ty) } else { ty };
-                self.cast(Tensor { id, ty }, target).id
-            });
+        let ids = like.tensors().into_iter().zip(ids).map(|(Tensor { ty, .. }, id)| {
+            let target = if widen { self.wide_type(ty) } else { ty };
+            self.cast(Tensor { id, ty }, target).id
+        });
         like.with_ids(&mut ids.collect::<Vec<_>>().into_iter())
     }
 
@@ -74,34 +67,24 @@ impl<'a> Checker<'a> {
 
         self.builder.open();
         let params = [(); 2].map(|()| {
-            wide.iter()
-                .map(|ty| self.builder.add_region_param(ty.clone()))
-                .collect::<Vec<_>>()
+            wide.iter().map(|ty| self.builder.add_region_param(ty.clone())).collect::<Vec<_>>()
         });
         let operands = params.map(|ids| self.recast(inputs, ids, false).at(combine.span));
         let element = operands[0].value.clone();
-        let result = self
-            .apply(closure, &operands, combine.span)
-            .and_then(|result| {
-                let result = self.settle_like(
-                    &result.at(closure.body.span),
-                    &element,
-                    "an element and the closure's result",
-                )?;
-                Ok(self.recast(inputs, result.ids(), true).ids())
-            });
+        let result = self.apply(closure, &operands, combine.span).and_then(|result| {
+            let result = self.settle_like(
+                &result.at(closure.body.span),
+                &element,
+                "an element and the closure's result",
+            )?;
+            Ok(self.recast(inputs, result.ids(), true).ids())
+        });
         let function = self.builder.close(result.clone().unwrap_or_default());
 
         let identity = self.settle_like(identity, &element, "an element and the identity")?;
         let identity = self.recast(inputs, identity.ids(), true).ids();
         result?;
-        Ok(Monoid {
-            combiner: Combiner::Custom {
-                identity: identity.clone(),
-                function,
-            },
-            identity,
-        })
+        Ok(Monoid { combiner: Combiner::Custom { identity: identity.clone(), function }, identity })
     }
 
     /// The widened terms at `position`.
@@ -134,9 +117,7 @@ impl<'a> Checker<'a> {
             let inner = checker.builder.open_nest(&split.extents);
             let terms = checker.terms_at(&inputs, &split.position(outer, &inner));
             let region = checker.builder.close(terms);
-            let results = checker
-                .builder
-                .reduce(split.extents.clone(), region, combiner);
+            let results = checker.builder.reduce(split.extents.clone(), region, combiner);
             Ok(checker.recast(&inputs, results, false))
         })
     }
@@ -151,17 +132,12 @@ impl<'a> Checker<'a> {
         let (inputs, shape) = self.inputs(xs)?;
         let Monoid { identity, combiner } = self.monoid(&inputs, identity, combine)?;
         let axis = self.axis(axis, shape.len())?;
-        let (exclusive, reverse) = (
-            self.switch(exclusive, "`exclusive`")?,
-            self.switch(reverse, "`reverse`")?,
-        );
+        let (exclusive, reverse) =
+            (self.switch(exclusive, "`exclusive`")?, self.switch(reverse, "`reverse`")?);
         let mut position = self.builder.open_nest(&shape);
         let step = position[axis].clone();
         if exclusive {
-            position[axis] = self
-                .builder
-                .facts()
-                .operation(IndexOp::Max, &step - 1, Index::ZERO);
+            position[axis] = self.builder.facts().operation(IndexOp::Max, &step - 1, Index::ZERO);
         }
         if reverse {
             position[axis] = &shape[axis] - 1 - &position[axis];
@@ -178,10 +154,10 @@ impl<'a> Checker<'a> {
         let region = self.builder.close(terms);
         let mut results = self.builder.scan(shape, region, axis, combiner);
         if reverse {
-            results = self.all(
-                inputs.tensors().into_iter().zip(results),
-                |checker, (like, id)| Ok(checker.flip(Tensor { id, ..like }, &[axis])?.id),
-            )?;
+            results = self
+                .all(inputs.tensors().into_iter().zip(results), |checker, (like, id)| {
+                    Ok(checker.flip(Tensor { id, ..like }, &[axis])?.id)
+                })?;
         }
         Ok(self.recast(&inputs, results, false))
     }

@@ -11,12 +11,7 @@ use crate::diagnostic::count;
 use crate::element::{Element, Kinds};
 
 fn row_major(point: &[Index], shape: &[Index]) -> Index {
-    point
-        .iter()
-        .zip(shape)
-        .fold(Index::ZERO, |position, (index, size)| {
-            position * size + index
-        })
+    point.iter().zip(shape).fold(Index::ZERO, |position, (index, size)| position * size + index)
 }
 
 impl<'a> Checker<'a> {
@@ -33,9 +28,7 @@ impl<'a> Checker<'a> {
                 let position = |checker: &mut Self, point: &[Index]| {
                     Ok(checker.builder.index(&row_major(point, &shape)))
                 };
-                return Ok(self
-                    .tabulate(&shape, Ty::Known(Element::I64), position)?
-                    .into());
+                return Ok(self.tabulate(&shape, Ty::Known(Element::I64), position)?.into());
             }
             ("rank", Value::Size(_) | Value::Float { .. }) => return Ok(Index::ZERO.into()),
             ("dim", Value::Records(list)) => {
@@ -51,11 +44,8 @@ impl<'a> Checker<'a> {
             ("shape", []) => return Ok(size_list(&shape)),
             ("dim", [axis]) => return Ok(shape[self.axis(axis, rank)?].clone().into()),
             ("terms", [axis]) => {
-                let sizes: Vec<_> = self
-                    .axes(axis, rank)?
-                    .into_iter()
-                    .map(|axis| shape[axis].clone())
-                    .collect();
+                let sizes: Vec<_> =
+                    self.axes(axis, rank)?.into_iter().map(|axis| shape[axis].clone()).collect();
                 return Ok(self.product(&sizes)?.into());
             }
             ("reshape", [target]) => self.reshape(x, target)?,
@@ -71,9 +61,7 @@ impl<'a> Checker<'a> {
             }
             ("trailing_axes", [extra]) => {
                 let extra = vec![Index::from(1); self.constant(extra, "a count")? as usize];
-                self.rearrange(x, &[shape, extra].concat(), |_, point| {
-                    point[..rank].to_vec()
-                })?
+                self.rearrange(x, &[shape, extra].concat(), |_, point| point[..rank].to_vec())?
             }
             ("flip", [axes]) => {
                 let axes = self.axes(axes, rank)?;
@@ -92,22 +80,15 @@ impl<'a> Checker<'a> {
     }
 
     fn filled(&mut self, shape: &Operand<'a>, value: i128) -> Checked<Value<'a>> {
-        let (shape, ty) = (
-            self.sizes(shape)?,
-            self.open_type(self.span, Kinds::ANY, true),
-        );
+        let (shape, ty) = (self.sizes(shape)?, self.open_type(self.span, Kinds::ANY, true));
         let constant = Scalar::from_int(self.dtype(ty), value);
-        Ok(self
-            .tabulate(&shape, ty, |checker, _| {
-                Ok(checker.builder.constant(constant))
-            })?
-            .into())
+        Ok(self.tabulate(&shape, ty, |checker, _| Ok(checker.builder.constant(constant)))?.into())
     }
 
     fn product(&mut self, sizes: &[Index]) -> Checked<Index> {
-        sizes.iter().try_fold(1.into(), |product, size| {
-            self.index_operation(Binary::Mul, &product, size)
-        })
+        sizes
+            .iter()
+            .try_fold(1.into(), |product, size| self.index_operation(Binary::Mul, &product, size))
     }
 
     fn transpose(&mut self, x: Tensor, axes: &Operand<'a>) -> Checked<Tensor> {
@@ -132,16 +113,10 @@ impl<'a> Checker<'a> {
         if order.is_sorted() {
             return Ok(x);
         }
-        let shape: Vec<_> = order
-            .iter()
-            .map(|&axis| self.shape(x)[axis].clone())
-            .collect();
+        let shape: Vec<_> = order.iter().map(|&axis| self.shape(x)[axis].clone()).collect();
         self.rearrange(x, &shape, |_, point| {
             let mut position = point.to_vec();
-            order
-                .iter()
-                .zip(point)
-                .for_each(|(&axis, index)| position[axis] = index.clone());
+            order.iter().zip(point).for_each(|(&axis, index)| position[axis] = index.clone());
             position
         })
     }
@@ -150,8 +125,7 @@ impl<'a> Checker<'a> {
         let shape = self.shape(x).to_vec();
         self.rearrange(x, &shape, |_, point| {
             let mut position = point.to_vec();
-            axes.iter()
-                .for_each(|&axis| position[axis] = &shape[axis] - 1 - &point[axis]);
+            axes.iter().for_each(|&axis| position[axis] = &shape[axis] - 1 - &point[axis]);
             position
         })
     }
@@ -160,16 +134,11 @@ impl<'a> Checker<'a> {
     fn reshaped(&mut self, target: &Operand<'a>, total: &Index) -> Checked<Vec<Index>> {
         let mut items = self.integer_list(target);
         self.limit_rank(items.len())?;
-        let open = items
-            .iter()
-            .position(|item| self.known_integer(&item.value) == Some(-1));
+        let open = items.iter().position(|item| self.known_integer(&item.value) == Some(-1));
         if let Some(open) = open {
             items.remove(open);
         }
-        if items
-            .iter()
-            .any(|item| self.known_integer(&item.value) == Some(-1))
-        {
+        if items.iter().any(|item| self.known_integer(&item.value) == Some(-1)) {
             return self.error(target.span, "only one size can be `-1`");
         }
         let mut shape = self.all(&items, Self::size)?;
@@ -183,12 +152,7 @@ impl<'a> Checker<'a> {
                 "cannot infer the size `-1` beside a size of 0",
                 &[],
             )?;
-            shape.insert(
-                open,
-                self.builder
-                    .facts()
-                    .operation(IndexOp::Div, total.clone(), given),
-            );
+            shape.insert(open, self.builder.facts().operation(IndexOp::Div, total.clone(), given));
         }
         Ok(shape)
     }
@@ -204,11 +168,7 @@ impl<'a> Checker<'a> {
             format!("cannot reshape {from} to {to}: {{}} elements are not {{}}")
         })?;
         // Axes that both shapes start or end with keep their indices, free of division.
-        let before = source
-            .iter()
-            .zip(&shape)
-            .take_while(|(a, b)| a == b)
-            .count();
+        let before = source.iter().zip(&shape).take_while(|(a, b)| a == b).count();
         let after = source[before..]
             .iter()
             .rev()

@@ -16,10 +16,7 @@ impl Parser<'_> {
         }
         self.at += width + 1;
         let (place, value) = (Box::new(place), Box::new(self.nested(Self::expr)?));
-        Ok(Expr {
-            kind: ExprKind::Assign { place, op, value },
-            span: self.since(start),
-        })
+        Ok(Expr { kind: ExprKind::Assign { place, op, value }, span: self.since(start) })
     }
 
     /// Whether an optional expression is there, as after `..` or `return`.
@@ -34,10 +31,7 @@ impl Parser<'_> {
         if !self.sees("..") {
             let operand = self.binary(Precedence::Range)?;
             if self.sees(":") {
-                return self
-                    .expected("an operator")
-                    .help("a range is written `a..b`")
-                    .fail();
+                return self.expected("an operator").help("a range is written `a..b`").fail();
             }
             if !self.sees("..") {
                 return Ok(operand);
@@ -51,15 +45,8 @@ impl Parser<'_> {
         }
         let inclusive = self.eat("..=") || !self.eat("..");
         let end = (inclusive || self.sees_operand()).then(|| self.binary(Precedence::Range));
-        let range = Range {
-            start,
-            end: end.transpose()?.map(Box::new),
-            inclusive,
-        };
-        Ok(Expr {
-            kind: ExprKind::Range(range),
-            span: self.since(span),
-        })
+        let range = Range { start, end: end.transpose()?.map(Box::new), inclusive };
+        Ok(Expr { kind: ExprKind::Range(range), span: self.since(span) })
     }
 
     /// The operator at the cursor, even if it starts a compound assignment.
@@ -96,19 +83,12 @@ impl Parser<'_> {
                     .help("join them with `&&`, as in `a < b && b < c`")
                     .fail();
             }
-            rest.push(Operation {
-                op,
-                span,
-                right: self.binary(op.precedence())?,
-            });
+            rest.push(Operation { op, span, right: self.binary(op.precedence())? });
         }
         if rest.is_empty() {
             return Ok(first);
         }
-        Ok(Expr {
-            kind: ExprKind::Binary(Box::new(first), rest),
-            span: self.since(start),
-        })
+        Ok(Expr { kind: ExprKind::Binary(Box::new(first), rest), span: self.since(start) })
     }
 
     fn cast(&mut self) -> Fallible<Expr> {
@@ -117,17 +97,11 @@ impl Parser<'_> {
         while self.eat_word("as") {
             self.deepen()?;
             let ty = self.name().map_err(|_| self.expected("an element type"))?;
-            expr = Expr {
-                kind: ExprKind::Cast(Box::new(expr), ty),
-                span: self.since(start),
-            };
+            expr = Expr { kind: ExprKind::Cast(Box::new(expr), ty), span: self.since(start) };
             if self.eat_operator(Precedence::Prefix).is_some() {
                 let exponent = self.prefix()?;
                 return Diagnostic::error(self.since(start), "`**` cannot follow a cast")
-                    .help(format!(
-                        "write `({expr}) ** {}`",
-                        exponent.inside(Precedence::Cast)
-                    ))
+                    .help(format!("write `({expr}) ** {}`", exponent.inside(Precedence::Cast)))
                     .fail();
             }
         }
@@ -136,11 +110,7 @@ impl Parser<'_> {
 
     fn prefix(&mut self) -> Fallible<Expr> {
         let start = self.span();
-        let Some(&Token {
-            kind: TokenKind::Punct { character, .. },
-            ..
-        }) = self.peek()
-        else {
+        let Some(&Token { kind: TokenKind::Punct { character, .. }, .. }) = self.peek() else {
             return self.power();
         };
         if character == '&' && self.word_at(1) != Some("mut") {
@@ -161,10 +131,7 @@ impl Parser<'_> {
             _ if operand.root().is_some() => operand.kind,
             _ => return Diagnostic::error(start, "expected an expression, found `*`").fail(),
         };
-        Ok(Expr {
-            kind,
-            span: self.since(start),
-        })
+        Ok(Expr { kind, span: self.since(start) })
     }
 
     fn power(&mut self) -> Fallible<Expr> {
@@ -173,15 +140,8 @@ impl Parser<'_> {
         let Some((op, span)) = self.eat_operator(Precedence::Prefix) else {
             return Ok(base);
         };
-        let power = Operation {
-            op,
-            span,
-            right: self.nested(Self::prefix)?,
-        };
-        Ok(Expr {
-            kind: ExprKind::Binary(Box::new(base), vec![power]),
-            span: self.since(start),
-        })
+        let power = Operation { op, span, right: self.nested(Self::prefix)? };
+        Ok(Expr { kind: ExprKind::Binary(Box::new(base), vec![power]), span: self.since(start) })
     }
 
     fn postfix(&mut self) -> Fallible<Expr> {
@@ -189,29 +149,20 @@ impl Parser<'_> {
         let mut expr = self.primary()?;
         loop {
             let kind = if self.opens(Delimiter::Bracket) {
-                ExprKind::Index(
-                    Box::new(expr),
-                    self.list(Delimiter::Bracket, Self::subscript)?,
-                )
+                ExprKind::Index(Box::new(expr), self.list(Delimiter::Bracket, Self::subscript)?)
             } else if !self.sees("..") && self.eat(".") {
                 self.member(expr)?
             } else {
                 return Ok(expr);
             };
-            expr = Expr {
-                kind,
-                span: self.since(start),
-            };
+            expr = Expr { kind, span: self.since(start) };
             self.deepen()?;
         }
     }
 
     fn subscript(&mut self) -> Fallible<Subscript> {
         if self.sees(":") {
-            return self
-                .expected("an index")
-                .help("a whole axis is written `..`")
-                .fail();
+            return self.expected("an index").help("a whole axis is written `..`").fail();
         }
         let value = self.expr()?;
         let step = self.eat(";").then(|| self.expr()).transpose()?;
@@ -220,61 +171,35 @@ impl Parser<'_> {
 
     /// What follows `base.`: a field, a position in a tuple, or a call.
     fn member(&mut self, base: Expr) -> Fallible<ExprKind> {
-        if let Some(Token {
-            kind: TokenKind::Literal(text),
-            span,
-        }) = self.peek()
+        if let Some(Token { kind: TokenKind::Literal(text), span }) = self.peek()
             && text.split('.').all(|part| part.parse::<u32>().is_ok())
         {
             // `pair.0.1` arrives with the number `0.1` in it.
             self.skip();
             let field = |base: Expr, position: &str| Expr {
                 span: base.span.to(*span),
-                kind: ExprKind::Field(
-                    Box::new(base),
-                    Name {
-                        text: position.into(),
-                        span: *span,
-                    },
-                ),
+                kind: ExprKind::Field(Box::new(base), Name { text: position.into(), span: *span }),
             };
             return Ok(text.split('.').fold(base, field).kind);
         }
         let name = self.name()?;
         if self.opens(Delimiter::Parenthesis) {
-            let mut arguments = vec![Argument {
-                name: None,
-                value: base,
-            }];
+            let mut arguments = vec![Argument { name: None, value: base }];
             arguments.extend(self.arguments()?);
-            return Ok(ExprKind::Call(
-                Path {
-                    qualifier: None,
-                    name,
-                },
-                arguments,
-            ));
+            return Ok(ExprKind::Call(Path { qualifier: None, name }, arguments));
         }
-        if let ExprKind::Integer {
-            value,
-            suffix: None,
-        } = base.kind
+        if let ExprKind::Integer { value, suffix: None } = base.kind
             && name.text.starts_with(['e', 'E'])
         {
             let signed = name.text.len() == 1 && (self.sees("-") || self.sees("+"));
             let mut exponent = name.text;
-            for token in self.tokens[self.at..self.end]
-                .iter()
-                .take(if signed { 2 } else { 0 })
-            {
+            for token in self.tokens[self.at..self.end].iter().take(if signed { 2 } else { 0 }) {
                 exponent += &token.text();
                 self.at += 1;
             }
             let message = format!("`{value}.{exponent}` is not a number");
             return Diagnostic::error(self.since(base.span), message)
-                .help(format!(
-                    "write `{value}.0{exponent}` or `{value}{exponent}`"
-                ))
+                .help(format!("write `{value}.0{exponent}` or `{value}{exponent}`"))
                 .fail();
         }
         Ok(ExprKind::Field(Box::new(base), name))
@@ -287,10 +212,7 @@ impl Parser<'_> {
                 name = Some(parser.name()?);
                 parser.skip();
             }
-            Ok(Argument {
-                name,
-                value: parser.expr()?,
-            })
+            Ok(Argument { name, value: parser.expr()? })
         })
     }
 }

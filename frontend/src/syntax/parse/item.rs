@@ -110,26 +110,13 @@ impl Parser<'_> {
             _ => {
                 let signature = self.signature(header)?;
                 let body = self.body();
-                Ok(Item::Function(Function {
-                    contract,
-                    elementwise,
-                    unchecked,
-                    body,
-                    ..signature
-                }))
+                Ok(Item::Function(Function { contract, elementwise, unchecked, body, ..signature }))
             }
         }
     }
 
     fn sees_attribute(&self) -> bool {
-        self.sees("#")
-            || matches!(
-                self.peek(),
-                Some(Token {
-                    kind: TokenKind::Doc(_),
-                    ..
-                })
-            )
+        self.sees("#") || matches!(self.peek(), Some(Token { kind: TokenKind::Doc(_), .. }))
     }
 
     pub(super) fn attributes(&mut self) -> Fallible<Attributes> {
@@ -140,13 +127,9 @@ impl Parser<'_> {
                 attributes.header.docs.push(doc.clone());
             } else if self.eat("!") {
                 // `//!` describes the surrounding module, of which there is none.
-                self.group(Delimiter::Bracket, |p| {
-                    p.attribute(&mut Attributes::default())
-                })?;
+                self.group(Delimiter::Bracket, |p| p.attribute(&mut Attributes::default()))?;
             } else {
-                self.group(Delimiter::Bracket, |parser| {
-                    parser.attribute(&mut attributes)
-                })?;
+                self.group(Delimiter::Bracket, |parser| parser.attribute(&mut attributes))?;
             }
         }
         Ok(attributes)
@@ -158,10 +141,7 @@ impl Parser<'_> {
         if name.text == "doc" && self.eat("=") && self.at + 1 == self.end {
             attributes.header.docs.push(self.text_literal()?);
         } else if RUST_ATTRIBUTES.contains(&&*name.text) {
-            attributes
-                .header
-                .attributes
-                .push(spelled(&self.tokens[start..self.end]));
+            attributes.header.attributes.push(spelled(&self.tokens[start..self.end]));
         } else {
             attributes.own.push(name);
         }
@@ -175,10 +155,8 @@ impl Parser<'_> {
             let error = match &*text {
                 "parallel" => Diagnostic::error(span, "`#[parallel]` belongs on a `for` loop"),
                 "contract" => Diagnostic::error(span, "`#[contract]` belongs on a function"),
-                _ => Diagnostic::error(span, format!("unknown attribute `{text}`")).suggest(
-                    &text,
-                    RUST_ATTRIBUTES.into_iter().chain(["parallel", "contract"]),
-                ),
+                _ => Diagnostic::error(span, format!("unknown attribute `{text}`"))
+                    .suggest(&text, RUST_ATTRIBUTES.into_iter().chain(["parallel", "contract"])),
             };
             self.diagnostics.push(error);
         }
@@ -208,12 +186,7 @@ impl Parser<'_> {
         self.expect("=")?;
         let value = self.expr()?;
         self.expect(";")?;
-        Ok(Const {
-            header,
-            name,
-            ty,
-            value,
-        })
+        Ok(Const { header, name, ty, value })
     }
 
     fn structure(&mut self, header: Header) -> Fallible<Struct> {
@@ -224,18 +197,9 @@ impl Parser<'_> {
             attributes.header.visibility = parser.visibility();
             let (header, name) = (parser.finish(attributes), parser.name()?);
             parser.expect(":")?;
-            Ok(Field {
-                header,
-                name,
-                ty: parser.ty()?,
-            })
+            Ok(Field { header, name, ty: parser.ty()? })
         })?;
-        Ok(Struct {
-            header,
-            name,
-            sizes,
-            fields,
-        })
+        Ok(Struct { header, name, sizes, fields })
     }
 
     fn extern_function(&mut self, header: Header) -> Fallible<Function> {
@@ -249,11 +213,7 @@ impl Parser<'_> {
 
     fn signature(&mut self, header: Header) -> Fallible<Function> {
         let name = self.name()?;
-        let generics = if self.eat("<") {
-            self.generics()?
-        } else {
-            Vec::new()
-        };
+        let generics = if self.eat("<") { self.generics()? } else { Vec::new() };
         let params = self.list(Delimiter::Parenthesis, Self::param)?;
         let result = self.eat("->").then(|| self.ty()).transpose()?;
         Ok(Function {
@@ -305,11 +265,7 @@ impl Parser<'_> {
     fn param(&mut self) -> Fallible<Param> {
         let attributes = self.attributes()?;
         self.finish(attributes);
-        let mut passing = if self.eat_word("mut") {
-            Passing::Mutable
-        } else {
-            Passing::Value
-        };
+        let mut passing = if self.eat_word("mut") { Passing::Mutable } else { Passing::Value };
         let name = self.name()?;
         let typed = self.eat(":");
         if typed && self.sees("&") && self.word_at(1) == Some("mut") {
@@ -318,12 +274,7 @@ impl Parser<'_> {
         }
         let ty = typed.then(|| self.ty()).transpose()?;
         let default = self.eat("=").then(|| self.expr()).transpose()?;
-        Ok(Param {
-            name,
-            passing,
-            ty,
-            default,
-        })
+        Ok(Param { name, passing, ty, default })
     }
 
     fn optional_brackets<T>(&mut self, parse: fn(&mut Self) -> Fallible<T>) -> Fallible<Vec<T>> {
@@ -342,19 +293,13 @@ impl Parser<'_> {
     fn ty(&mut self) -> Fallible<Type> {
         let start = self.span();
         let kind = if self.opens(Delimiter::Parenthesis) {
-            let tuple = |items, span| Type {
-                kind: TypeKind::Tuple(items),
-                span,
-            };
+            let tuple = |items, span| Type { kind: TypeKind::Tuple(items), span };
             return self.parenthesised(Self::ty, tuple);
         } else if self.opens(Delimiter::Bracket) {
             self.group(Delimiter::Bracket, |parser| {
                 let item = Box::new(parser.ty()?);
                 parser.expect(";")?;
-                Ok(TypeKind::List {
-                    item,
-                    length: Box::new(parser.expr()?),
-                })
+                Ok(TypeKind::List { item, length: Box::new(parser.expr()?) })
             })?
         } else if self.sees("&") {
             let help = "tensors are values, so leave out the `&`; only a parameter can be `&mut`";
@@ -374,9 +319,6 @@ impl Parser<'_> {
                 TypeKind::Named { name, sizes }
             }
         };
-        Ok(Type {
-            kind,
-            span: self.since(start),
-        })
+        Ok(Type { kind, span: self.since(start) })
     }
 }

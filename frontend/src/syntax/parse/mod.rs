@@ -13,14 +13,8 @@ use crate::source::Span;
 
 /// Parses a list of items, adding each syntax error to `diagnostics`.
 pub(crate) fn parse(tokens: &[Token], diagnostics: &mut Vec<Diagnostic>) -> Vec<Item> {
-    let mut parser = Parser {
-        tokens,
-        at: 0,
-        end: tokens.len(),
-        depth: 0,
-        in_condition: false,
-        diagnostics,
-    };
+    let mut parser =
+        Parser { tokens, at: 0, end: tokens.len(), depth: 0, in_condition: false, diagnostics };
     parser.items()
 }
 
@@ -148,11 +142,7 @@ impl<'a> Parser<'a> {
     }
 
     fn expect(&mut self, symbol: &str) -> Fallible<()> {
-        if self.eat(symbol) {
-            Ok(())
-        } else {
-            self.expected(&format!("`{symbol}`")).fail()
-        }
+        if self.eat(symbol) { Ok(()) } else { self.expected(&format!("`{symbol}`")).fail() }
     }
 
     fn expected(&self, what: &str) -> Diagnostic {
@@ -168,10 +158,7 @@ impl<'a> Parser<'a> {
             Some(word) if !is_reserved(word) => {
                 let span = self.span();
                 self.at += 1;
-                Ok(Name {
-                    text: word.trim_start_matches("r#").into(),
-                    span,
-                })
+                Ok(Name { text: word.trim_start_matches("r#").into(), span })
             }
             _ => self.expected("a name").fail(),
         }
@@ -193,9 +180,7 @@ impl<'a> Parser<'a> {
             return Ok(());
         }
         let message = format!("nesting is deeper than the limit of {}", limits::NESTING);
-        Diagnostic::error(self.span(), message)
-            .help("give the inner parts names with `let`")
-            .fail()
+        Diagnostic::error(self.span(), message).help("give the inner parts names with `let`").fail()
     }
 
     /// Runs `parse`, and then forgets the levels of nesting that it counted.
@@ -225,9 +210,7 @@ impl<'a> Parser<'a> {
             (parser.at, parser.end, parser.in_condition) = (parser.at + 1, after - 1, false);
             let contents = parse(parser)?;
             if !parser.at_end() {
-                return parser
-                    .expected(&format!("`,` or `{}`", delimiter.closing()))
-                    .fail();
+                return parser.expected(&format!("`,` or `{}`", delimiter.closing())).fail();
             }
             Ok(contents)
         });

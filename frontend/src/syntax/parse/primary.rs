@@ -14,30 +14,18 @@ impl Parser<'_> {
             Some(TokenKind::Literal(text)) => self.literal(text)?,
             _ if self.sees_block_like() => return self.block_like(),
             Some(TokenKind::Word(word)) => self.word(word)?,
-            Some(TokenKind::Open {
-                delimiter: Delimiter::Bracket,
-                ..
-            }) => self.bracketed()?,
-            Some(TokenKind::Open {
-                delimiter: Delimiter::Invisible,
-                ..
-            }) => {
+            Some(TokenKind::Open { delimiter: Delimiter::Bracket, .. }) => self.bracketed()?,
+            Some(TokenKind::Open { delimiter: Delimiter::Invisible, .. }) => {
                 return self.group(Delimiter::Invisible, Self::expr);
             }
             Some(TokenKind::Open { .. }) => {
-                let tuple = |items, span| Expr {
-                    kind: ExprKind::Tuple(items),
-                    span,
-                };
+                let tuple = |items, span| Expr { kind: ExprKind::Tuple(items), span };
                 self.parenthesised(Self::expr, tuple)?.kind
             }
             _ if self.eat("|") => self.closure()?,
             _ => return self.expected("an expression").fail(),
         };
-        Ok(Expr {
-            kind,
-            span: self.since(start),
-        })
+        Ok(Expr { kind, span: self.since(start) })
     }
 
     fn literal(&mut self, text: &str) -> Fallible<ExprKind> {
@@ -45,10 +33,7 @@ impl Parser<'_> {
         let suffix = |suffix: &str| (!suffix.is_empty()).then(|| suffix.to_owned());
         let kind = match Literal::parse(text) {
             Ok(Literal::Integer(integer)) => match integer.value() {
-                Some(value) => ExprKind::Integer {
-                    value,
-                    suffix: suffix(integer.suffix()),
-                },
+                Some(value) => ExprKind::Integer { value, suffix: suffix(integer.suffix()) },
                 None => return error(format!("`{text}` is too large for any integer type")),
             },
             Ok(Literal::Float(float)) => ExprKind::Float {
@@ -65,10 +50,7 @@ impl Parser<'_> {
 
     pub(super) fn text_literal(&mut self) -> Fallible<String> {
         let expected = self.expected("text in quotes");
-        if let Some(Token {
-            kind: TokenKind::Literal(text),
-            ..
-        }) = self.peek()
+        if let Some(Token { kind: TokenKind::Literal(text), .. }) = self.peek()
             && let ExprKind::Text(text) = self.literal(text)?
         {
             return Ok(text);
@@ -101,24 +83,14 @@ impl Parser<'_> {
                     .help("they follow from the arguments, or from `let x: f32[N] = ..`")
                     .fail();
             }
-            true => Path {
-                qualifier: Some(name),
-                name: self.name()?,
-            },
-            false => Path {
-                qualifier: None,
-                name,
-            },
+            true => Path { qualifier: Some(name), name: self.name()? },
+            false => Path { qualifier: None, name },
         };
         if self.opens(Delimiter::Parenthesis) {
             return Ok(ExprKind::Call(path, self.arguments()?));
         }
         if self.sees("!") && self.opens_at(1, Delimiter::Parenthesis) {
-            let function = if path.name.text == "println" {
-                "print"
-            } else {
-                &path.name.text
-            };
+            let function = if path.name.text == "println" { "print" } else { &path.name.text };
             return Diagnostic::error(path.span().to(self.span()), "the language has no macros")
                 .help(format!("call a function: `{function}(..)`"))
                 .fail();
@@ -150,18 +122,14 @@ impl Parser<'_> {
         if self.symbol_at(self.tokens[self.at].width(), "=>") {
             let variables = self.index_variables()?;
             self.eat("=>");
-            return Ok(ExprKind::Build(
-                variables,
-                Box::new(self.nested(Self::expr)?),
-            ));
+            return Ok(ExprKind::Build(variables, Box::new(self.nested(Self::expr)?)));
         }
         self.group(Delimiter::Bracket, |parser| {
             let (mut items, comma) = parser.separated(Self::expr)?;
             match items.pop_if(|_| !comma && parser.eat(";")) {
-                Some(item) => Ok(ExprKind::Repeat {
-                    item: Box::new(item),
-                    count: Box::new(parser.expr()?),
-                }),
+                Some(item) => {
+                    Ok(ExprKind::Repeat { item: Box::new(item), count: Box::new(parser.expr()?) })
+                }
                 None => Ok(ExprKind::List(items)),
             }
         })
@@ -170,9 +138,7 @@ impl Parser<'_> {
     pub(super) fn index_variables(&mut self) -> Fallible<Vec<IndexVariable>> {
         let start = self.span();
         let variables = self.list(Delimiter::Bracket, |parser| {
-            let name = parser
-                .name()
-                .map_err(|_| parser.expected("an index variable"))?;
+            let name = parser.name().map_err(|_| parser.expected("an index variable"))?;
             let range = parser.eat_word("in").then(|| parser.expr()).transpose()?;
             Ok(IndexVariable { name, range })
         })?;
@@ -205,11 +171,7 @@ impl Parser<'_> {
         if !statements.is_empty() {
             let span = body.span;
             body = Box::new(Expr {
-                kind: ExprKind::Block(Block {
-                    statements,
-                    tail: Some(body),
-                    span,
-                }),
+                kind: ExprKind::Block(Block { statements, tail: Some(body), span }),
                 span,
             });
         }

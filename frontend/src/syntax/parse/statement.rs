@@ -7,11 +7,7 @@ use crate::syntax::token::Delimiter;
 
 impl Parser<'_> {
     pub(super) fn block(&mut self) -> Fallible<Block> {
-        let mut block = Block {
-            statements: Vec::new(),
-            tail: None,
-            span: self.span(),
-        };
+        let mut block = Block { statements: Vec::new(), tail: None, span: self.span() };
         self.group(Delimiter::Brace, |parser| {
             while !parser.at_end() {
                 if let Err(error) = parser.statement(&mut block) {
@@ -47,11 +43,7 @@ impl Parser<'_> {
         }
         // As in Rust, a statement that starts with a block ends with it.
         let is_block = self.sees_block_like();
-        let mut expr = if is_block {
-            self.block_like()?
-        } else {
-            self.expr()?
-        };
+        let mut expr = if is_block { self.block_like()? } else { self.expr()? };
         if let ExprKind::Loop(looped) = &mut expr.kind
             && let LoopKind::For { parallel, .. } = &mut looped.kind
         {
@@ -62,22 +54,14 @@ impl Parser<'_> {
             return Ok(());
         }
         block.statements.push(Statement::Expr(expr));
-        if is_block {
-            Ok(())
-        } else {
-            self.end_statement()
-        }
+        if is_block { Ok(()) } else { self.end_statement() }
     }
 
     fn end_statement(&mut self) -> Fallible<()> {
         if self.eat(";") {
             return Ok(());
         }
-        Diagnostic {
-            span: self.previous_span(),
-            ..self.expected("`;` after this")
-        }
-        .fail()
+        Diagnostic { span: self.previous_span(), ..self.expected("`;` after this") }.fail()
     }
 
     /// `var` is also a library function and may be a variable, so what follows it decides.
@@ -100,24 +84,17 @@ impl Parser<'_> {
         self.skip();
         let pattern = self.pattern(mutable)?;
         let start = self.span();
-        let variables = self
-            .opens(Delimiter::Bracket)
-            .then(|| self.index_variables())
-            .transpose()?;
+        let variables =
+            self.opens(Delimiter::Bracket).then(|| self.index_variables()).transpose()?;
         let ty = self.annotation()?;
         if !self.eat("=") {
-            let help = self
-                .sees(";")
-                .then_some("a variable needs a value from the start");
+            let help = self.sees(";").then_some("a variable needs a value from the start");
             return self.expected("`=`").maybe_help(help).fail();
         }
         let mut value = self.expr()?;
         if let Some(variables) = variables {
             let kind = ExprKind::Build(variables, Box::new(value));
-            value = Expr {
-                kind,
-                span: self.since(start),
-            };
+            value = Expr { kind, span: self.since(start) };
         }
         Ok(Statement::Let { pattern, ty, value })
     }
@@ -128,10 +105,7 @@ impl Parser<'_> {
             return self.parenthesised(|parser| parser.pattern(mutable), tuple);
         }
         let mutable = self.eat_word("mut") || mutable;
-        Ok(Pattern::Name {
-            name: self.name()?,
-            mutable,
-        })
+        Ok(Pattern::Name { name: self.name()?, mutable })
     }
 
     pub(super) fn sees_block_like(&self) -> bool {
@@ -149,10 +123,7 @@ impl Parser<'_> {
         } else {
             ExprKind::Loop(Box::new(self.looped()?))
         };
-        Ok(Expr {
-            kind,
-            span: self.since(start),
-        })
+        Ok(Expr { kind, span: self.since(start) })
     }
 
     fn condition(&mut self) -> Fallible<Expr> {
@@ -174,11 +145,7 @@ impl Parser<'_> {
         } else {
             return self.expected("`{` or `if`").fail();
         };
-        Ok(ExprKind::If {
-            condition,
-            then,
-            otherwise: otherwise.map(Box::new),
-        })
+        Ok(ExprKind::If { condition, then, otherwise: otherwise.map(Box::new) })
     }
 
     fn label(&mut self) -> Fallible<Option<Name>> {
@@ -195,11 +162,7 @@ impl Parser<'_> {
             if !self.eat_word("in") {
                 return self.expected("`in`").fail();
             }
-            LoopKind::For {
-                variable,
-                range: self.condition()?,
-                parallel: false,
-            }
+            LoopKind::For { variable, range: self.condition()?, parallel: false }
         } else if self.eat_word("while") {
             LoopKind::While(self.condition()?)
         } else if self.eat_word("loop") {
@@ -207,26 +170,14 @@ impl Parser<'_> {
         } else {
             return self.expected("`for`, `while` or `loop`").fail();
         };
-        Ok(Loop {
-            label,
-            kind,
-            body: self.block()?,
-        })
+        Ok(Loop { label, kind, body: self.block()? })
     }
 
     pub(super) fn jump(&mut self, kind: Jump) -> Fallible<ExprKind> {
         self.skip();
-        let label = if kind == Jump::Return {
-            None
-        } else {
-            self.label()?
-        };
+        let label = if kind == Jump::Return { None } else { self.label()? };
         let has_value = kind != Jump::Continue && self.sees_operand();
         let value = has_value.then(|| self.nested(Self::expr)).transpose()?;
-        Ok(ExprKind::Jump {
-            kind,
-            label,
-            value: value.map(Box::new),
-        })
+        Ok(ExprKind::Jump { kind, label, value: value.map(Box::new) })
     }
 }

@@ -223,15 +223,9 @@ const RULES: &[(&str, &[&str])] = &[
     ("$op", &["+", "-", "*", "/", "%"]),
     ("$bit", &["&", "|", "^", "<<", ">>", "**"]),
     ("$set", &["=", "+=", "*=", "-="]),
-    (
-        "$map",
-        &["abs", "sqrt", "exp", "relu", "sign", "floor", "tanh"],
-    ),
+    ("$map", &["abs", "sqrt", "exp", "relu", "sign", "floor", "tanh"]),
     ("$red", &["sum", "prod", "mean", "max", "min"]),
-    (
-        "$row",
-        &["softmax", "cumsum", "cummax", "sort", "normalize", "flip"],
-    ),
+    ("$row", &["softmax", "cumsum", "cummax", "sort", "normalize", "flip"]),
     ("$mode", &["constant", "edge", "reflect", "wrap"]),
 ];
 
@@ -258,16 +252,10 @@ fn expand(template: &str, depth: u32, rng: &mut Rng, text: &mut String) {
             rest = after;
             continue;
         }
-        let (symbol, choices) = RULES
-            .iter()
-            .find(|(symbol, _)| rest.starts_with(symbol))
-            .expect("a rule");
+        let (symbol, choices) =
+            RULES.iter().find(|(symbol, _)| rest.starts_with(symbol)).expect("a rule");
         let choice = choices[rng.usize(..choices.len())];
-        let choice = if depth == 0 && choice.contains('$') {
-            choices[0]
-        } else {
-            choice
-        };
+        let choice = if depth == 0 && choice.contains('$') { choices[0] } else { choice };
         expand(choice, depth.saturating_sub(1), rng, text);
         rest = &rest[symbol.len()..];
     }
@@ -276,7 +264,5 @@ fn expand(template: &str, depth: u32, rng: &mut Rng, text: &mut String) {
 
 /// Whether the program has nothing that could keep a loop going for long.
 pub fn ends_soon(text: &str) -> bool {
-    !["while", "922337", "<<", "**", ") as i64"]
-        .iter()
-        .any(|risk| text.contains(risk))
+    !["while", "922337", "<<", "**", ") as i64"].iter().any(|risk| text.contains(risk))
 }

@@ -36,11 +36,7 @@ fn run(kernel: &Kernel, rng: &mut Rng) -> Result<(), String> {
             .map(|_| Scalar::from_int(param.dtype, rng.i128(0..3)))
             .collect();
         let tensor = Argument::from(Tensor::from_scalars(param.dtype, &shape, scalars));
-        if param.lists > 0 {
-            Argument::List(vec![tensor; 2])
-        } else {
-            tensor
-        }
+        if param.lists > 0 { Argument::List(vec![tensor; 2]) } else { tensor }
     };
     let arguments: Vec<_> = kernel.params.iter().map(&mut argument).collect();
     match interpret::run(kernel, &arguments, &mut Echo) {
@@ -80,10 +76,7 @@ fn no_program_breaks_the_frontend() {
         let rng = &mut Rng::with_seed(seed);
         let path = &files[rng.usize(..files.len())];
         let (text, is_intact) = match seed % 4 {
-            0 => (
-                mutate::mutated(&std::fs::read_to_string(path).unwrap(), rng),
-                false,
-            ),
+            0 => (mutate::mutated(&std::fs::read_to_string(path).unwrap(), rng), false),
             1 => (mutate::mutated(&grammar::program(rng), rng), false),
             _ => (grammar::program(rng), true),
         };
@@ -96,8 +89,5 @@ fn no_program_breaks_the_frontend() {
         }
     }
     assert_eq!(faults, 0);
-    assert!(
-        accepted * 8 > seeds.count(),
-        "only {accepted} programs got through the checker"
-    );
+    assert!(accepted * 8 > seeds.count(), "only {accepted} programs got through the checker");
 }

@@ -25,11 +25,8 @@ fn pieces(text: &str) -> Vec<&str> {
 pub fn mutated(text: &str, rng: &mut Rng) -> String {
     let insertions: Vec<_> = INSERTIONS.split_whitespace().collect();
     let mut pieces = pieces(text);
-    let words: Vec<_> = pieces
-        .iter()
-        .copied()
-        .filter(|piece| piece.starts_with(char::is_alphanumeric))
-        .collect();
+    let words: Vec<_> =
+        pieces.iter().copied().filter(|piece| piece.starts_with(char::is_alphanumeric)).collect();
     for _ in 0..rng.usize(1..4) {
         let (at, other) = (rng.usize(..pieces.len()), rng.usize(..pieces.len()));
         let insertion = insertions[rng.usize(..insertions.len())];
@@ -40,11 +37,9 @@ pub fn mutated(text: &str, rng: &mut Rng) -> String {
             3 => drop(pieces.splice(at..at, [" ", insertion, " "])),
             // One word for another mostly still parses, and so reaches the checker.
             _ => {
-                let word = pieces[at..]
-                    .iter_mut()
-                    .find(|piece| piece.starts_with(char::is_alphanumeric));
-                word.into_iter()
-                    .for_each(|word| *word = words[rng.usize(..words.len())]);
+                let word =
+                    pieces[at..].iter_mut().find(|piece| piece.starts_with(char::is_alphanumeric));
+                word.into_iter().for_each(|word| *word = words[rng.usize(..words.len())]);
             }
         }
     }
