@@ -79,7 +79,7 @@ struct Emitter<'k> {
     ends: rows::Ends,
     /// Whether a stride that is unknown until the call is likely to be very short.
     expects_records: bool,
-    /// A loop that steps across rows, which the processor cannot foresee, and how far ahead to ask for them.
+    /// A loop whose later rows the processor would not fetch in time, and how far ahead to ask for them.
     lookahead: Option<(Value, Index)>,
     version: Rc<Version>,
     /// False inside a loop that has already been shared among threads.

@@ -118,6 +118,8 @@ pub struct Version {
     pub overlaps: bool,
     /// Clamped indices, each with what it is away from the edges. A tile tests them all at once.
     pub clamps: Vec<(Index, Index)>,
+    /// A loop each of whose rows is swept more than once, and so can fetch the next meanwhile.
+    pub rereads: Option<Value>,
     /// Whether positions fit an `i32`.
     pub short_positions: bool,
     /// Whether points must run in order.

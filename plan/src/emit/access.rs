@@ -1,6 +1,6 @@
 //! Loads and stores for a tile: uniform, contiguous, strided or scattered, as the index says.
 
-use tensor_kernel_kir::{Atom, Facts, Index, IndexOp, Value};
+use tensor_kernel_kir::{Atom, Facts, Index, IndexOp};
 
 use super::Emitter;
 use super::buffers::Buffer;
@@ -108,13 +108,13 @@ impl Emitter<'_> {
         self.code.pure(Pure::Shuffle(vector, vector, (0..self.code.lanes(vector)).rev().collect()))
     }
 
-    /// Asks for what a contiguous load will want when `counter` is `distance` further on.
-    pub fn prefetch(
-        &mut self,
-        buffer: &Buffer,
-        indices: &[Index],
-        (counter, distance): &(Value, Index),
-    ) {
+    /// Asks for what a contiguous access will want further on, if there is a lookahead. Scratch is
+    /// taken to be in cache.
+    pub fn prefetch_ahead(&mut self, buffer: &Buffer, indices: &[Index]) {
+        let Some((counter, distance)) = &self.lookahead.clone().filter(|_| buffer.slot.is_none())
+        else {
+            return;
+        };
         if !indices
             .iter()
             .any(|index| index.linear_in(*counter).is_some_and(|(slope, _)| slope != Index::ZERO))

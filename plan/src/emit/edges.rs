@@ -45,9 +45,7 @@ impl Emitter<'_> {
     }
 
     pub fn load(&mut self, buffer: &Buffer, indices: &[Index]) -> Wide {
-        if let Some(lookahead) = self.lookahead.clone() {
-            self.prefetch(buffer, indices, &lookahead);
-        }
+        self.prefetch_ahead(buffer, indices);
         let counter = self.vector_axis().map(|axis| axis.counter);
         let clamped = indices
             .split_last()

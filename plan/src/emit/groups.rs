@@ -25,6 +25,19 @@ const OVERLAPPING: TileSize = TileSize { bytes: 400e3, fewest_rows: 16, multiple
 /// A product packs its other operand for each tile, which needs many rows to pay for.
 const PRODUCTS: TileSize = TileSize { bytes: 600e3, fewest_rows: 96, multiple: 48 };
 
+/// Of the members that read rows from outside the group, the one that does the most for each element.
+fn busiest_reader(members: &[Member]) -> Option<usize> {
+    let is_outside =
+        |tensor: &Value| !members.iter().any(|member| member.inst.results.contains(tensor));
+    let reads_rows = |member: &Member| {
+        member.nest.region.any(&mut |op| {
+            matches!(op, Op::Read { tensor, indices } if is_outside(tensor) && indices.iter().any(|index| index.mentions(member.counter())))
+        })
+    };
+    let readers = (0..members.len()).filter(|&number| reads_rows(&members[number]));
+    readers.max_by_key(|&number| cost::code_size(&members[number].nest.region))
+}
+
 impl Emitter<'_> {
     pub fn group(&mut self, group: &Group, lifetimes: &mut Lifetimes) {
         let members = &group.dimensions[group.dimensions.len() - 1];
@@ -159,6 +172,9 @@ impl Emitter<'_> {
                     self.rows_needed(member, members, &spans).unwrap_or(own);
             }
         }
+        // The member that computes the most fetches the next tile's inputs meanwhile.
+        let (rows, length) = (&group.dimensions[tile.len() - 1], self.length(tile[tile.len() - 1]));
+        let (distance, busiest) = (self.name(length), busiest_reader(rows));
         let mut live: Vec<Value> = Vec::new();
         for (number, member) in members.iter().enumerate().rev() {
             for &result in member.inst.results.iter().filter(|_| !member.escapes) {
@@ -173,7 +189,10 @@ impl Emitter<'_> {
                 live.push(result);
             }
             self.report.enter(member.inst);
+            self.lookahead =
+                (Some(number) == busiest).then(|| (rows[number].counter(), distance.clone()));
             self.fill(member.inst, &spans[number]);
+            self.lookahead = None;
             let mut still_read = Vec::new();
             members[..number]
                 .iter()

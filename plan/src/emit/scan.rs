@@ -34,9 +34,8 @@ impl Emitter<'_> {
             emitter.in_tile(counter, tile, at, limit, |emitter| {
                 emitter.lookahead = (tile.lanes == 1).then(|| (counter, ROWS_AHEAD.into()));
                 let mut terms = emitter.scalar_region(&nest.region);
-                if let Some(lookahead) = emitter.lookahead.take() {
-                    buffers.iter().for_each(|buffer| emitter.prefetch(buffer, &point, &lookahead));
-                }
+                buffers.iter().for_each(|buffer| emitter.prefetch_ahead(buffer, &point));
+                emitter.lookahead = None;
                 if tile.lanes > 1 {
                     terms = vec![emitter.scan_lanes(fold, &terms[0], tile.lanes)];
                 }

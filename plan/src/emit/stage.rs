@@ -226,6 +226,8 @@ impl Emitter<'_> {
             self.pack(pack, columns, &span_of);
         }
         let loops = self.loops(stage, &version.inner, spans);
+        let lookahead = self.lookahead.clone();
+        self.lookahead = lookahead.clone().or(version.rereads.map(|rows| (rows, 1.into())));
         self.ends = Ends {
             aligns: stage.store().filter(|_| version.aligns_stores),
             overlap: version.overlaps && !self.reads_what_it_writes(stage),
@@ -234,7 +236,7 @@ impl Emitter<'_> {
             Some(pass) => emitter.tile_of_pass(stage, pass),
             None => emitter.by_edge(&mut |emitter| emitter.whole_tile(stage, spans)),
         });
-        self.ends = Ends::default();
+        (self.ends, self.lookahead) = (Ends::default(), lookahead);
         self.release_panels(&version.packs);
     }
 

@@ -325,6 +325,10 @@ impl Chooser<'_> {
             version.inner.retain(|&axis| axis != reuse);
             version.inner.push(reuse);
         }
+        let outer = self.survey.reductions.iter().rfind(|reduction| reduction.has_inner_reduction);
+        let rows = outer.map(Reduction::last_counter).or(self.nest.region.params.last().copied());
+        version.rereads =
+            rows.filter(|_| version.tiles.values().filter(|tile| tile.lanes > 1).count() > 1);
         if self.nest.extents.is_empty() {
             version.split = self.split(None, None);
         }
