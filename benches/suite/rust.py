@@ -31,5 +31,10 @@ def copy_bandwidth(size: int) -> float:
     return max(float(module.copy_bandwidth(memory)) for _ in range(8))
 
 
+peak_samples: list[float] = []
+
+
 def peak_multiply_adds() -> float:
-    return max(float(module.peak_multiply_adds()) for _ in range(20))
+    """The best rate so far in this process: a thread that starts late only lowers a sample."""
+    peak_samples.extend(float(module.peak_multiply_adds()) for _ in range(20))
+    return max(peak_samples)
