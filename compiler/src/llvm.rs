@@ -113,7 +113,16 @@ pub(crate) struct Machine {
 
 impl Machine {
     pub fn new(target: Target) -> Result<Self, Fault> {
-        let Settings { triple, cpu, features, level, passes } = Settings::of(target);
+        Self::with(Settings::of(target))
+    }
+
+    /// One that takes the least time, however slow its code is.
+    pub fn hasty(target: Target) -> Result<Self, Fault> {
+        let (level, passes) = (OptimizationLevel::None, "function(simplifycfg)");
+        Self::with(Settings { level, passes, ..Settings::of(target) })
+    }
+
+    fn with(Settings { triple, cpu, features, level, passes }: Settings) -> Result<Self, Fault> {
         let triple = TargetTriple::create(triple);
         let machine = targets::Target::from_triple(&triple)
             .map_err(Fault::new)?

@@ -23,6 +23,8 @@ pub enum Stage {
     Assembly,
     /// Position-independent code with no undefined symbol, whose entry point is its first byte.
     Code,
+    /// As `Code`, with none of LLVM's optimisations: for testing the planner on many kernels.
+    HastyCode,
 }
 
 /// Must run under [`crate::fault::isolate`].
@@ -36,7 +38,7 @@ pub(crate) fn run(program: &Program, target: Target, last: Stage) -> Result<Vec<
 
     let context = llvm::context();
     let module = mlir.translate(module, &context)?;
-    let machine = Machine::new(target)?;
+    let machine = if last == Stage::HastyCode { Machine::hasty } else { Machine::new }(target)?;
     machine.optimise(&module)?;
     match last {
         Stage::Llvm => Ok(module.to_string().into_bytes()),

@@ -60,7 +60,25 @@ pub struct Jit {
 impl Jit {
     /// Compiles `kernel` for `target`, which must be one of [`targets`].
     pub fn compile(kernel: &Kernel, target: Target, options: &Options) -> Result<Self, Fault> {
-        let bytes = tensor_kernel_compiler::compile(kernel, target, options, Stage::Code)?;
+        Self::compile_to(Stage::Code, kernel, target, options)
+    }
+
+    /// As [`Jit::compile`], but sooner, and to slower code.
+    pub fn compile_hastily(
+        kernel: &Kernel,
+        target: Target,
+        options: &Options,
+    ) -> Result<Self, Fault> {
+        Self::compile_to(Stage::HastyCode, kernel, target, options)
+    }
+
+    fn compile_to(
+        stage: Stage,
+        kernel: &Kernel,
+        target: Target,
+        options: &Options,
+    ) -> Result<Self, Fault> {
+        let bytes = tensor_kernel_compiler::compile(kernel, target, options, stage)?;
         let mut extern_params = vec![Vec::new(); kernel.externs.len()];
         kernel.body.walk(&mut |inst| {
             if let Op::Extern { function, arguments } = &inst.op {

@@ -33,6 +33,7 @@ impl Generator<'_> {
             9 => self.product(shape, depth),
             10 => self.item(shape, depth),
             11..=13 if shape.is_empty() => self.folded(depth),
+            14 if shape.is_empty() => self.empty_sum(depth).and_then(|text| term(text, 0.0)),
             _ if shape.is_empty() => self.block(depth),
             11 | 12 => self.notation(shape, depth),
             13 => self.scan(shape, depth),
@@ -45,8 +46,16 @@ impl Generator<'_> {
     pub fn summable(&mut self, shape: &[Size], depth: usize, count: f64) -> Term {
         let Term { text, bound } = self.tensor(shape, depth);
         match self.dtype.is_float() && bound * count.max(1.0) > EXACT {
-            true => Term { text: format!("clamp(trunc({text}), -{SMALL}, {SMALL})"), bound: SMALL },
+            true => Term { text: self.tame(&text), bound: SMALL },
             false => Term { text, bound },
+        }
+    }
+
+    /// Something of `x` whose sums are exact.
+    pub fn tame(&self, x: &str) -> String {
+        match self.dtype.is_float() {
+            true => format!("clamp(trunc({x}), -{SMALL}, {SMALL})"),
+            false => x.to_owned(),
         }
     }
 

@@ -5,16 +5,30 @@ use super::program::{Generator, Size, Variable, WILD};
 impl Generator<'_> {
     pub fn idiom(&mut self) -> Option<String> {
         let shape = Some(self.shape()).filter(|shape| !shape.is_empty())?;
-        match self.choices.below(5) {
-            0 => Some(self.time_steps(&shape)),
-            1 | 2 => Some(self.loop_nest(&shape)),
-            3 => Some(self.stencil_chain(&shape)),
-            _ => self.small_state(shape[0]),
+        match self.choices.below(22) {
+            0 | 1 => Some(self.time_steps(&shape)),
+            2 | 3 => Some(self.loop_nest(&shape)),
+            4 => Some(self.stencil_chain(&shape)),
+            5 => self.small_state(shape[0]),
+            6..=9 => Some(self.row_chain(&shape)),
+            10 | 11 => Some(self.sweep(&shape)),
+            12 | 13 => self.factorisation(shape[0]),
+            14 | 15 => self.folding_loop(&shape),
+            16 => self.ragged_rows(shape[0]),
+            17 | 18 => self.race(shape[0]),
+            19 => self.exchange(&shape),
+            20 => self.narrow_product(&shape),
+            _ => self.windows(&[&shape[..], &shape, &shape].concat()[..3]),
         }
     }
 
+    /// Something of `x` that is too dear to compute twice.
+    pub fn costly(&self, x: &str) -> String {
+        if self.dtype.is_float() { format!("tanh({x})") } else { format!("({x} % 1009)") }
+    }
+
     /// Declares a mutable tensor, adding to `text` what that takes.
-    fn state(&mut self, shape: &[Size], text: &mut String) -> String {
+    pub fn state(&mut self, shape: &[Size], text: &mut String) -> String {
         if self.choices.one_in(2) {
             return self.new_param(shape, true).name;
         }
@@ -22,7 +36,13 @@ impl Generator<'_> {
         self.bind(shape, &start, true, text)
     }
 
-    fn bind(&mut self, shape: &[Size], value: &str, mutable: bool, text: &mut String) -> String {
+    pub fn bind(
+        &mut self,
+        shape: &[Size],
+        value: &str,
+        mutable: bool,
+        text: &mut String,
+    ) -> String {
         let name = self.name("v");
         *text += &format!("let {}{name} = {value};\n", if mutable { "mut " } else { "" });
         self.locals.push(Variable {
@@ -121,11 +141,7 @@ impl Generator<'_> {
                     format!("pad({}, {widths:?})", self.stencil(&last, &reaches))
                 }
             };
-            let costly = if self.dtype.is_float() {
-                format!("tanh({next})")
-            } else {
-                format!("{next} % 1009")
-            };
+            let costly = self.costly(&next);
             last = self.bind(shape, &costly, false, &mut text);
         }
         self.bind(shape, &last, true, &mut text);

@@ -4,6 +4,7 @@ use tensor_kernel_kir::interpret::Tensor;
 use tensor_kernel_kir::{DType, Scalar};
 
 use super::choices::Choices;
+use super::traps::{SCALARS, scalar_input};
 
 /// One of the program's three sizes.
 pub type Size = usize;
@@ -18,6 +19,8 @@ pub struct Program {
     pub source: String,
     pub inputs: Vec<Tensor>,
     pub seed: u64,
+    /// Whether it has an index that may be out of range.
+    pub may_fail: bool,
 }
 
 #[derive(Clone)]
@@ -36,7 +39,12 @@ pub struct Generator<'a> {
     /// A name or a literal for each size.
     pub sizes: [String; 3],
     pub params: Vec<Variable>,
+    /// Parameters of other element types.
+    narrow_params: Vec<(Variable, DType)>,
     pub locals: Vec<Variable>,
+    /// Whether the code being written never runs.
+    pub is_dead: bool,
+    is_careless: bool,
     /// The loop and index variables in scope, each of which lies below a size.
     pub counters: Vec<(String, Size)>,
     /// How many more times the code being written may be repeated, so that it stays quick to interpret.
@@ -48,8 +56,9 @@ impl Program {
     pub fn generate(choices: &mut Choices) -> Program {
         use DType::*;
         let dtype = choices.pick(&[I32, F32, F32, F64, I64, U32]);
-        let mut lengths = [(); 3]
-            .map(|()| choices.pick(&[2, 3, 1, 0, 4, 5, 7, 8, 13, 16, 17, 31, 33, 48, 67, 131]));
+        let mut lengths = [(); 3].map(|()| {
+            choices.pick(&[2, 3, 1, 0, 4, 5, 7, 8, 10, 13, 16, 17, 19, 31, 33, 48, 67, 131])
+        });
         let mut allowance = 20_000;
         if choices.one_in(24) {
             (lengths[0], lengths[1], allowance) = (choices.pick(&[1031, 4099, 40_009]), 3, 125_000);
@@ -59,61 +68,77 @@ impl Program {
             true => lengths[size].to_string(),
             false => ["A", "B", "C"][size].to_owned(),
         });
-        let (params, locals, counters) = (Vec::new(), Vec::new(), Vec::new());
-        Generator { choices, dtype, lengths, sizes, params, locals, counters, allowance, names: 0 }
-            .program()
+        Generator {
+            is_careless: choices.one_in(6),
+            choices,
+            dtype,
+            lengths,
+            sizes,
+            params: Vec::new(),
+            narrow_params: Vec::new(),
+            locals: Vec::new(),
+            is_dead: false,
+            counters: Vec::new(),
+            allowance,
+            names: 0,
+        }
+        .program()
     }
 }
 
 impl Generator<'_> {
     fn program(mut self) -> Program {
         let mut body = String::new();
-        for _ in 0..self.choices.below(4) {
-            let idiom = if self.choices.one_in(3) { self.idiom() } else { None };
+        for _ in 0..self.choices.pick(&[0, 1, 1, 1, 1, 1, 2, 2]) {
+            let idiom = if self.choices.one_in(3) { None } else { self.idiom() };
             body += &idiom.unwrap_or_else(|| self.statement(2));
         }
-        let (shape, depth) = (self.shape(), if body.is_empty() { 3 } else { 1 });
-        let mut results = vec![(self.tensor(&shape, depth).text, shape)];
+        let mut results = Vec::new();
+        if !self.variables().any(|variable| variable.mutable) || self.choices.one_in(4) {
+            let (shape, depth) = (self.shape(), if body.is_empty() { 3 } else { 1 });
+            results.push((self.tensor(&shape, depth).text, shape));
+        }
         let mutable = self.locals.iter().filter(|local| local.mutable);
         results.extend(mutable.map(|local| (local.name.clone(), local.shape.clone())));
         let (values, types): (Vec<_>, Vec<_>) =
             results.into_iter().map(|(text, shape)| (text, self.ty(&shape))).unzip();
-        let keys = (0..3).map(|size| format!("keys{size}: i64[{}]", self.sizes[size]));
-        let tensors = self.params.iter().map(|param| {
-            format!(
-                "{}: {}{}",
-                param.name,
-                if param.mutable { "&mut " } else { "" },
-                self.ty(&param.shape)
-            )
-        });
-        let params = keys.chain(tensors).collect::<Vec<_>>().join(", ");
-        let source = format!(
-            "pub fn main({params}) -> ({}) {{\n{body}({})\n}}",
-            types.join(", "),
-            values.join(", ")
-        );
+        body += &format!("({})", values.join(", "));
         let seed = self.choices.below(1 << 16) as u64;
-        Program { source, inputs: self.inputs(seed), seed }
+        let (params, inputs): (Vec<_>, Vec<_>) = self.inputs(seed, &body).into_iter().unzip();
+        let source =
+            format!("pub fn main({}) -> ({}) {{\n{body}\n}}", params.join(", "), types.join(", "));
+        Program { source, inputs, seed, may_fail: self.is_careless }
     }
 
-    fn inputs(&mut self, seed: u64) -> Vec<Tensor> {
+    /// The declaration and the value of each parameter of `body`.
+    fn inputs(&mut self, seed: u64, body: &str) -> Vec<(String, Tensor)> {
         let mut random = fastrand::Rng::with_seed(seed);
-        let has_specials = self.dtype.is_float() && self.choices.one_in(4);
-        let keys = self
-            .lengths
-            .map(|length| Tensor::from_values(&[length], (0..length).map(|_| random.i64(0..999))));
-        let tensors = self.params.iter().map(|param| {
+        let has_specials = self.choices.one_in(4);
+        let mut inputs = Vec::new();
+        for (size, &length) in self.lengths.iter().enumerate() {
+            // The keys are also what binds each size.
+            let keys = Tensor::from_values(&[length], (0..length).map(|_| random.i64(0..999)));
+            inputs.push((format!("keys{size}: i64[{}]", self.sizes[size]), keys));
+        }
+        for (name, ty, value) in SCALARS.into_iter().filter(|(name, ..)| body.contains(name)) {
+            inputs.push((format!("{name}: {ty}"), scalar_input(ty, value)));
+        }
+        let ordinary = self.params.iter().map(|param| (param, self.dtype));
+        for (param, dtype) in ordinary.chain(self.narrow_params.iter().map(|(p, ty)| (p, *ty))) {
             let shape: Vec<_> = param.shape.iter().map(|&size| self.lengths[size]).collect();
+            let most = if param.mutable { SMALL } else { param.bound } as i128;
             let elements = (0..shape.iter().product()).map(|_| match random.usize(..200) {
-                rare @ 0..4 if has_specials => {
-                    Scalar::from_float(self.dtype, [f64::NAN, WILD, -WILD, -0.0][rare])
+                rare @ 0..4 if has_specials && dtype.is_float() => {
+                    Scalar::from_float(dtype, [f64::NAN, WILD, -WILD, -0.0][rare])
                 }
-                _ => Scalar::from_int(self.dtype, random.i128(-(SMALL as i128)..=SMALL as i128)),
+                _ => Scalar::from_int(dtype, random.i128(-most..=most)),
             });
-            Tensor::from_scalars(self.dtype, &shape, elements)
-        });
-        keys.into_iter().chain(tensors).collect()
+            let lent = if param.mutable { "&mut " } else { "" };
+            let sizes = if shape.is_empty() { String::new() } else { self.list(&param.shape) };
+            let value = Tensor::from_scalars(dtype, &shape, elements);
+            inputs.push((format!("{}: {lent}{dtype}{sizes}", param.name), value));
+        }
+        inputs
     }
 
     pub fn ty(&self, shape: &[Size]) -> String {
@@ -196,8 +221,38 @@ impl Generator<'_> {
         param
     }
 
-    /// An index within a size, unless none can be made.
+    /// The name of a new parameter of another element type.
+    pub fn narrow_param(&mut self, shape: &[Size], dtype: DType, magnitude: i128) -> String {
+        let (name, shape) = (self.name("p"), shape.to_vec());
+        let param = Variable { name: name.clone(), shape, bound: magnitude as f64, mutable: false };
+        self.narrow_params.push((param, dtype));
+        name
+    }
+
+    /// `for` loops over the whole of `shape`.
+    pub fn loops_around(&self, body: String, names: &[String], shape: &[Size]) -> String {
+        names.iter().zip(shape).rev().fold(body, |body, (i, &size)| {
+            format!("for {i} in 0..{} {{\n{body}}}\n", self.sizes[size])
+        })
+    }
+
+    /// An index for an axis of this size, unless none can be made.
     pub fn index(&mut self, size: Size) -> Option<String> {
+        let index = self.index_within(size)?;
+        let Some((counter, _)) = self.counters.last().cloned().filter(|_| index != "-1") else {
+            return Some(index);
+        };
+        Some(match self.choices.below(16) {
+            1..=8 if self.is_dead => format!("{index} + far"),
+            9..=13 if self.is_careless => {
+                format!("{index} {}", self.choices.pick(&["+ two", "+ 1 - two", "+ far"]))
+            }
+            15 => self.wrapped(&index, &counter),
+            _ => index,
+        })
+    }
+
+    fn index_within(&mut self, size: Size) -> Option<String> {
         let (length, name) = (self.lengths[size], self.sizes[size].clone());
         let own = self.counters.iter().rev().filter(|counter| counter.1 == size);
         let own = self.choices.pick_any(own.map(|counter| counter.0.clone()));

@@ -4,11 +4,12 @@ use super::program::{Generator, Variable, WILD};
 
 impl Generator<'_> {
     pub fn statement(&mut self, depth: usize) -> String {
-        let made = match (self.choices.below(10), depth) {
+        let made = match (self.choices.below(11), depth) {
             (0..=2, _) => None,
             (3..=5, _) | (_, 0) => self.assignment(),
             (6 | 7, _) => self.repetition(depth - 1),
             (8, _) => self.parallel_loop(),
+            (9, _) => self.dead_code(),
             _ => {
                 let (condition, then, otherwise) =
                     (self.condition(&[], 1), self.body(depth - 1), self.body(0));
@@ -18,7 +19,7 @@ impl Generator<'_> {
         made.unwrap_or_else(|| self.binding())
     }
 
-    fn body(&mut self, depth: usize) -> String {
+    pub fn body(&mut self, depth: usize) -> String {
         self.repeated(&[], |this, _| {
             let others: String =
                 (0..this.choices.below(3)).map(|_| this.statement(depth)).collect();

@@ -18,23 +18,34 @@ static POOLS: LazyLock<[ThreadPool; 2]> = LazyLock::new(|| {
 const ARRANGEMENTS: [(usize, usize); 8] =
     [(0, 0), (1, 0), (2, 0), (3, 0), (4, 0), (5, 0), (0, 2), (3, 3)];
 
+/// How to compile a kernel.
+#[derive(Clone, Copy, Debug)]
+pub struct Way {
+    pub target: Target,
+    /// See [`Options::shuffle`].
+    pub shuffle: Option<u64>,
+    /// Whether to leave out LLVM's optimisations, and most arrangements of the tensors.
+    pub is_hasty: bool,
+}
+
 /// A kernel, compiled in one way.
 pub struct Compiled {
     pub name: String,
     pub jit: Jit,
-    target: Target,
+    way: Way,
     mutable: Vec<bool>,
 }
 
 impl Compiled {
-    pub fn new(kernel: &Kernel, target: Target, options: &Options) -> Compiled {
-        let name = format!("{target:?} with {options:?}");
-        let jit = Jit::compile(kernel, target, options)
+    pub fn new(kernel: &Kernel, way: Way) -> Compiled {
+        let (name, target) = (format!("{way:?}"), way.target);
+        let compile = if way.is_hasty { Jit::compile_hastily } else { Jit::compile };
+        let jit = compile(kernel, target, &Options { shuffle: way.shuffle })
             .unwrap_or_else(|fault| panic!("{name}: {fault}\n{kernel}"));
         Compiled {
             name,
             jit,
-            target,
+            way,
             mutable: kernel.params.iter().map(|param| param.mutable).collect(),
         }
     }
@@ -53,8 +64,13 @@ impl Compiled {
         same_bits.map_err(|problem| format!("the number of threads matters: {problem}"))?;
         // Large tensors are slow to lay out, so the instruction sets share the arrangements.
         let is_large = inputs.iter().any(|input| input.scalars().len() > 20_000);
-        let (skipped, every) =
-            if is_large { (self.target as usize, targets().len()) } else { (0, 1) };
+        let (skipped, every) = match self.way {
+            Way { is_hasty: true, .. } => {
+                (inputs.iter().map(|x| x.bytes().len()).sum::<usize>() / 4 % 4, 4)
+            }
+            Way { target, .. } if is_large => (target as usize, targets().len()),
+            _ => (0, 1),
+        };
         ARRANGEMENTS.into_iter().skip(skipped).step_by(every).try_for_each(|(first, step)| {
             let layout = |number| Layout::ALL[(first + number * step) % Layout::ALL.len()];
             let outcome = POOLS[1].install(|| self.call(inputs, Some(&results), layout));

@@ -10,13 +10,14 @@ use std::cell::OnceCell;
 use std::path::Path;
 
 use tensor_kernel_frontend::Program;
-use tensor_kernel_jit::{Options, Target, targets};
+use tensor_kernel_jit::targets;
 use tensor_kernel_kir::interpret::{self, Argument, Stop, Tensor};
 use tensor_kernel_kir::{DType, Kernel};
 
 pub use case::Case;
 pub(crate) use case::case;
 use compiled::Compiled;
+pub use compiled::Way;
 use expected::Outcome;
 pub use expected::{Expected, Tolerance};
 pub use inputs::{floats, integers, whole};
@@ -82,13 +83,13 @@ impl Subject {
         })
     }
 
-    pub fn compiled(&self, target: Target, shuffle: Option<u64>) -> Compiled {
-        Compiled::new(&self.kernel, target, &Options { shuffle })
+    pub fn compiled(&self, way: Way) -> Compiled {
+        Compiled::new(&self.kernel, way)
     }
 
     /// The code for each instruction set that this processor has, from the oldest.
     pub fn variants(&self) -> &[Compiled] {
-        let compile = |&target| self.compiled(target, None);
+        let compile = |&target| self.compiled(Way { target, shuffle: None, is_hasty: false });
         self.variants.get_or_init(|| targets().iter().map(compile).collect())
     }
 
