@@ -12,11 +12,11 @@
 //! | tensor of rank R | the address of element `[0, 0, ..]`, R sizes, R signed strides in elements |
 //! | list | the address of its items' words, laid end to end; the number of items |
 //!
-//! One word for each scalar result follows, for the kernel to fill. Tensor results come from
-//! [`Host::result`].
+//! Each result follows, with the words that a parameter of its rank takes. The kernel fills in a
+//! scalar. A tensor is the caller's array, or has address zero and is left to [`Host::result`].
 
 /// The version of this convention.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 /// The longest axis that a tensor may have. It keeps index arithmetic far from wrapping.
 pub const MAX_SIZE: i64 = 1 << 48;
@@ -73,10 +73,14 @@ pub struct Host {
     /// Makes `slots[slot]` hold at least `bytes`, losing its contents and moving no other slot's
     /// memory. A request that overflowed arrives as `u64::MAX`. A failure is reported at `site`.
     pub scratch: unsafe extern "C" fn(*mut Context, slot: u64, bytes: u64, site: u64) -> Status,
-    /// Finds the storage of result number `result`, a tensor. The kernel fills in the sizes of
-    /// `tensor`; the host adds the address and strides of a new array, or of the caller's array if
-    /// the sizes agree.
-    pub result: unsafe extern "C" fn(*mut Context, result: u64, tensor: *mut u64) -> Status,
+    /// Called unless `tensor`, the words of result number `result`, describe an array of these
+    /// `sizes`. Fills them in with a new array if their address is zero, and otherwise fails.
+    pub result: unsafe extern "C" fn(
+        *mut Context,
+        result: u64,
+        tensor: *mut u64,
+        sizes: *const u64,
+    ) -> Status,
     /// Records that the check at `site` failed, with one word per value of its message.
     pub fail: unsafe extern "C" fn(*mut Context, site: u64, values: *const u64) -> Status,
     /// How many threads a loop of about this many instructions should be shared among: one inside a

@@ -1,6 +1,8 @@
 //! Lays arguments out as the words that a kernel reads.
 
-use tensor_kernel_abi::MAX_SIZE;
+use tensor_kernel_abi::{FailureKind, MAX_SIZE};
+
+use crate::{Description, Error};
 
 /// Where a tensor's elements lie.
 #[derive(Clone, Copy, Debug)]
@@ -13,73 +15,74 @@ pub struct View<'a> {
     pub strides: &'a [isize],
 }
 
-/// The words of one call, held in an array or a vector `W` and filled in order.
-pub struct Arguments<W> {
-    pub(crate) words: W,
-    filled: usize,
-    /// The words of lists, which `words` points into.
-    lists: Vec<Vec<u64>>,
-    /// Why the kernel must not see these arguments.
-    pub(crate) refusal: Option<String>,
+/// The words of one call, filled in order: the parameters, then all the results or none. The kernel
+/// allocates the results if there are none.
+///
+/// It owns nothing, so in an optimised caller it never reaches memory.
+pub struct Arguments<'a> {
+    pub(crate) kernel: &'a Description<'a>,
+    pub(crate) words: &'a mut [u64],
+    pub(crate) filled: usize,
 }
 
-impl<W: AsMut<[u64]>> Arguments<W> {
-    /// Starts on `words`, which has room for every parameter and scalar result.
-    #[inline]
-    pub fn new(words: W) -> Self {
-        Self { words, filled: 0, lists: Vec::new(), refusal: None }
+/// Keeps the words of a call's lists, which its own words point into.
+#[derive(Default)]
+pub struct Lists(Vec<Vec<u64>>);
+
+impl<'a> Arguments<'a> {
+    /// Starts on `words`, which are zero and have room for every parameter and result.
+    #[inline(always)]
+    pub fn new(kernel: &'a Description<'a>, words: &'a mut [u64]) -> Self {
+        Self { kernel, words, filled: 0 }
     }
 
     /// Adds a scalar's bits.
-    #[inline]
+    #[inline(always)]
     pub fn scalar(&mut self, bits: u64) {
-        self.words.as_mut()[self.filled] = bits;
+        self.words[self.filled] = bits;
         self.filled += 1;
     }
 
-    /// Adds the parameter `name`, which should have `rank` axes.
+    /// Adds the tensor `name`, which should have `rank` axes.
     #[inline(always)]
-    pub fn tensor(&mut self, name: &str, rank: usize, view: View<'_>) {
-        let words = &mut self.words.as_mut()[self.filled..][..1 + 2 * rank];
-        self.filled += words.len();
+    pub fn tensor(&mut self, name: &str, rank: usize, view: View<'_>) -> Result<(), Error> {
         if view.shape.len() != rank || view.shape.iter().any(|&size| size > MAX_SIZE as usize) {
-            return refuse(&mut self.refusal, name, rank, view.shape);
+            return Err(refusal(self.kernel, name, rank, view.shape));
         }
+        let words = &mut self.words[self.filled..][..1 + 2 * rank];
+        self.filled += words.len();
         words[0] = view.data.expose_provenance() as u64;
         for axis in 0..rank {
             words[1 + axis] = view.shape[axis] as u64;
             words[1 + rank + axis] = view.strides[axis] as u64;
         }
+        Ok(())
     }
 
-    /// Adds a list. `add` adds the `item_words` words of one item.
+    /// Adds a list, which lasts as long as `lists`. `add` adds the `item_words` words of one item.
     pub fn list<T>(
         &mut self,
+        lists: &mut Lists,
         items: &[T],
         item_words: usize,
-        mut add: impl FnMut(&mut Arguments<Vec<u64>>, &T),
-    ) {
-        let mut list = Arguments::new(vec![0; items.len() * item_words]);
-        items.iter().for_each(|item| add(&mut list, item));
-        self.scalar(list.words.as_ptr().expose_provenance() as u64);
+        mut add: impl FnMut(&mut Arguments<'_>, &mut Lists, &T) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let mut words = vec![0; items.len() * item_words];
+        let mut list = Arguments::new(self.kernel, &mut words);
+        items.iter().try_for_each(|item| add(&mut list, lists, item))?;
+        self.scalar(words.as_ptr().expose_provenance() as u64);
         self.scalar(items.len() as u64);
-        self.lists.push(list.words);
-        self.lists.append(&mut list.lists);
-        self.refusal = self.refusal.take().or(list.refusal);
-    }
-
-    /// A word as the kernel left it: a scalar result, or the final value of a mutable scalar.
-    #[inline]
-    pub fn word(&mut self, position: usize) -> u64 {
-        self.words.as_mut()[position]
+        lists.0.push(words);
+        Ok(())
     }
 }
 
 #[cold]
-fn refuse(refusal: &mut Option<String>, name: &str, rank: usize, shape: &[usize]) {
-    refusal.get_or_insert(if shape.len() == rank {
+fn refusal(kernel: &Description<'_>, name: &str, rank: usize, shape: &[usize]) -> Error {
+    let message = if shape.len() == rank {
         format!("`{name}` has shape {shape:?}, but no axis may be longer than {MAX_SIZE}")
     } else {
         format!("`{name}` has shape {shape:?}, but should have {rank} axes")
-    });
+    };
+    Error::new(kernel, 0, FailureKind::Shape, message)
 }

@@ -1,13 +1,14 @@
 //! One call of a kernel, and what each of its threads knows.
 
 use std::any::Any;
+use std::mem::ManuallyDrop;
 use std::panic::{self, AssertUnwindSafe};
 
 use tensor_kernel_abi::{Context, Entry, FailureKind, Status};
 
 use crate::scratch::{self, Workspace};
 use crate::services::HOST;
-use crate::{Arguments, Description, Error, Output};
+use crate::{Arguments, Description, Error, output};
 
 pub(crate) const SUCCEEDED: Status = 0;
 pub(crate) const FAILED: Status = 1;
@@ -18,37 +19,26 @@ pub(crate) enum Failure {
     Panic(Box<dyn Any + Send>),
 }
 
-/// Where a thread's scratch memory comes from.
-pub(crate) enum Lease<'a> {
-    /// Borrowed when it is first needed, which keeps small calls free of locks.
-    Caller(&'a mut Option<Workspace>),
-    Member(&'a mut Workspace),
-}
-
 /// What an `abi::Context` is the start of.
 #[repr(C)]
-pub(crate) struct State<'a, 'o> {
+pub(crate) struct State<'a> {
     context: Context,
     pub kernel: &'a Description<'a>,
-    pub outputs: &'a mut [Output<'o>],
-    lease: Lease<'a>,
+    /// The caller borrows one when it first needs it, so most small calls never do.
+    pub workspace: Option<Box<Workspace>>,
+    pub failure: Option<Box<Failure>>,
     /// Whether an enclosing parallel loop already has work for every thread.
     pub pool_is_full: bool,
     /// Whether a slot has been allocated.
     pub has_grown: bool,
-    pub failure: Option<Failure>,
 }
 
-impl<'a, 'o> State<'a, 'o> {
+impl<'a> State<'a> {
     #[inline]
-    pub fn new(
-        kernel: &'a Description<'a>,
-        outputs: &'a mut [Output<'o>],
-        lease: Lease<'a>,
-    ) -> Self {
+    pub fn new(kernel: &'a Description<'a>) -> Self {
         let context = Context { host: &HOST, slots: std::ptr::null_mut(), slot_count: 0 };
-        let (pool_is_full, has_grown, failure) = (false, false, None);
-        Self { context, kernel, outputs, lease, pool_is_full, has_grown, failure }
+        let (workspace, failure, pool_is_full, has_grown) = (None, None, false, false);
+        Self { context, kernel, workspace, failure, pool_is_full, has_grown }
     }
 
     /// # Safety
@@ -64,10 +54,7 @@ impl<'a, 'o> State<'a, 'o> {
     }
 
     pub fn workspace(&mut self) -> &mut Workspace {
-        match &mut self.lease {
-            Lease::Caller(workspace) => workspace.get_or_insert_with(scratch::borrow),
-            Lease::Member(workspace) => workspace,
-        }
+        self.workspace.get_or_insert_with(scratch::borrow)
     }
 
     /// Points compiled code at the slots, which must follow any change to them.
@@ -78,14 +65,14 @@ impl<'a, 'o> State<'a, 'o> {
 
     #[cold]
     pub fn fail(&mut self, site: usize, kind: FailureKind, message: String) -> Status {
-        self.failure = Some(Failure::Error(Error::new(self.kernel, site, kind, message)));
+        self.failure = Some(Box::new(Failure::Error(Error::new(self.kernel, site, kind, message))));
         FAILED
     }
 
     /// Runs code that may panic.
     pub fn guard(&mut self, work: impl FnOnce(&mut Self) -> Status) -> Status {
         panic::catch_unwind(AssertUnwindSafe(|| work(self))).unwrap_or_else(|payload| {
-            self.failure = Some(Failure::Panic(payload));
+            self.failure = Some(Box::new(Failure::Panic(payload)));
             FAILED
         })
     }
@@ -94,33 +81,33 @@ impl<'a, 'o> State<'a, 'o> {
 /// Runs a kernel. A panic in one of its `extern`s resumes here.
 ///
 /// # Safety
-/// `entry` is the code of `kernel`, for an instruction set that this processor has. `arguments` and
-/// `outputs` match its parameters and results in number and type. Their tensors can be read, and
-/// those that the kernel writes can be written and overlap nothing else.
+/// `entry` is the code of the kernel that `arguments` are for, in an instruction set that this
+/// processor has. They match its parameters and results in number and type, and their lists are
+/// alive. Their tensors can be read, and those that the kernel writes can be written and overlap
+/// nothing else.
 #[inline(always)]
-pub unsafe fn call(
-    entry: Entry,
-    kernel: &Description<'_>,
-    arguments: &mut Arguments<impl AsMut<[u64]>>,
-    outputs: &mut [Output<'_>],
-) -> Result<(), Error> {
-    if let Some(message) = arguments.refusal.take() {
-        return Err(Error::new(kernel, 0, FailureKind::Shape, message));
-    }
-    let mut workspace = None;
-    let mut state = State::new(kernel, outputs, Lease::Caller(&mut workspace));
+pub unsafe fn call(entry: Entry, arguments: &mut Arguments<'_>) -> Result<(), Error> {
+    // What it owns is taken out of it below.
+    let mut state = ManuallyDrop::new(State::new(arguments.kernel));
     // SAFETY: the caller vouches for the code and its arguments, and the state outlives the call.
-    let status = unsafe { entry(state.context(), arguments.words.as_mut().as_mut_ptr()) };
-    let failure = state.failure;
-    if let Some(workspace) = workspace {
+    let status = unsafe { entry(state.context(), arguments.words.as_mut_ptr()) };
+    if let Some(workspace) = state.workspace.take() {
         scratch::give_back(workspace);
     }
-    if status == SUCCEEDED { Ok(()) } else { Err(report(failure)) }
+    if status == SUCCEEDED {
+        return Ok(());
+    }
+    // SAFETY: the words that were left unfilled are the results', or there are none.
+    Err(unsafe { report(&mut state, &arguments.words[arguments.filled..]) })
 }
 
 #[cold]
-fn report(failure: Option<Failure>) -> Error {
-    match failure.expect("a kernel that fails says why") {
+unsafe fn report(state: &mut State<'_>, new_results: &[u64]) -> Error {
+    if !new_results.is_empty() {
+        // SAFETY: the caller says that these are the words of results that the kernel allocates.
+        unsafe { output::discard(state.kernel.results, new_results) };
+    }
+    match *state.failure.take().expect("a kernel that fails says why") {
         Failure::Error(error) => error,
         Failure::Panic(payload) => panic::resume_unwind(payload),
     }

@@ -1,17 +1,29 @@
 //! What the host needs to know of a kernel besides its code.
 
-use tensor_kernel_abi::{FailureKind, Piece};
+use tensor_kernel_abi::{DType, FailureKind, Piece};
 
 /// The parts of a kernel that its code refers to by number.
 pub struct Description<'a> {
     /// The kernel's name.
     pub name: &'a str,
+    /// What it returns, with tuples flattened.
+    pub results: &'a [Output<'a>],
     /// The places that may fail or print. The first is the kernel's own line.
     pub sites: &'a [Site<'a>],
     /// The Rust functions that it calls.
     pub externs: &'a [Extern<'a>],
     /// Takes each line that it prints.
     pub print: &'a (dyn Fn(&str) + Sync),
+}
+
+/// One tensor or scalar of a kernel's result.
+pub struct Output<'a> {
+    /// What to call it in an error.
+    pub name: &'a str,
+    /// The type of its elements.
+    pub dtype: DType,
+    /// How many axes it has.
+    pub rank: usize,
 }
 
 /// A place in a kernel's source.

@@ -14,13 +14,14 @@ mod parallel;
 mod print;
 mod scratch;
 mod services;
+mod storage;
 mod team;
 
-pub use arguments::{Arguments, View};
+pub use arguments::{Arguments, Lists, View};
 pub use call::call;
 pub use cpu::InstructionSet;
-pub use description::{Description, Extern, Site};
+pub use description::{Description, Extern, Output, Site};
 pub use error::Error;
-pub use output::{Output, Storage};
 pub use print::{print_line, tensor_text};
 pub use scratch::release_scratch;
+pub use storage::Storage;

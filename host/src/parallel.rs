@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use tensor_kernel_abi::{Context, Status, Task};
 
-use crate::call::{FAILED, Lease, SUCCEEDED, State};
+use crate::call::{FAILED, SUCCEEDED, State};
 use crate::scratch::lock;
 use crate::team;
 
@@ -60,12 +60,14 @@ pub(crate) unsafe extern "C" fn run(
             return;
         }
         let mut workspace = lock(&crew[member].0);
-        let mut state = State::new(kernel, &mut [], Lease::Member(&mut workspace));
+        let mut state = State::new(kernel);
+        state.workspace = Some(workspace.take().unwrap_or_default());
         state.show_slots();
         state.pool_is_full = chunks >= threads;
         let [first, end] = [batch, batch + 1].map(|part| team::split(chunks, batches, part) as i64);
         // SAFETY: the kernel made this task for these captures, and they live until `run` returns.
         let status = unsafe { task(state.context(), captures.0, first, end) };
+        *workspace = state.workspace;
         if state.has_grown {
             has_grown.store(true, Relaxed);
         }

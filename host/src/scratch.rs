@@ -3,6 +3,8 @@
 //! A call borrows a workspace from its thread's shelf when it first needs one. It cannot simply use
 //! a thread-local one, since an `extern` may call another kernel meanwhile.
 
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use tensor_kernel_abi::{SCRATCH_ALIGNMENT, Slot};
@@ -19,6 +21,8 @@ pub(crate) struct Workspace {
     /// One for each member of a parallel loop. They stay with the caller, so they are warm
     /// whichever threads come to help.
     pub crew: Vec<Member>,
+    /// The next on the shelf.
+    below: Option<Box<Workspace>>,
 }
 
 // SAFETY: the addresses in `slots` point into `storage`, which moves with them.
@@ -27,11 +31,16 @@ unsafe impl Send for Workspace {}
 /// A workspace on cache lines of its own.
 #[derive(Default)]
 #[repr(align(128))]
-pub(crate) struct Member(pub Mutex<Workspace>);
+pub(crate) struct Member(pub Mutex<Option<Box<Workspace>>>);
 
 const EMPTY: Slot = Slot { data: std::ptr::without_provenance_mut(SCRATCH_ALIGNMENT), capacity: 0 };
 
 impl Workspace {
+    #[inline]
+    pub fn is_short(&self, slot: usize, bytes: u64) -> bool {
+        self.slots.get(slot).is_none_or(|slot| slot.capacity < bytes)
+    }
+
     /// Makes a slot hold at least `bytes`, unless memory has run out.
     pub fn reserve(&mut self, slot: usize, bytes: u64) -> Option<()> {
         if slot >= self.slots.len() {
@@ -58,14 +67,15 @@ impl Workspace {
         let crew = &self.crew[..members];
         let mut needs = Vec::new();
         for member in crew {
-            let slots = &lock(&member.0).slots;
+            let mut workspace = lock(&member.0);
+            let slots = &workspace.get_or_insert_default().slots;
             needs.resize(needs.len().max(slots.len()), 0);
             needs.iter_mut().zip(slots).for_each(|(need, slot)| *need = slot.capacity.max(*need));
         }
         for member in crew {
             for (slot, &bytes) in needs.iter().enumerate() {
                 // If memory is short, the member reports it when it needs the slot.
-                let _ = lock(&member.0).reserve(slot, bytes);
+                let _ = lock(&member.0).get_or_insert_default().reserve(slot, bytes);
             }
         }
     }
@@ -76,7 +86,40 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-type Shelf = Mutex<Vec<Workspace>>;
+/// A stack of workspaces. Any thread may empty it, but only its own puts anything on it, so a call
+/// pays for one atomic exchange.
+#[derive(Default)]
+struct Shelf(AtomicPtr<Workspace>);
+
+impl Shelf {
+    fn take_all(&self) -> Option<Box<Workspace>> {
+        if self.0.load(Relaxed).is_null() {
+            return None;
+        }
+        let top = self.0.swap(std::ptr::null_mut(), Acquire);
+        // SAFETY: the pointer came from `Box::into_raw`, and the exchange gave it to this thread alone.
+        (!top.is_null()).then(|| unsafe { Box::from_raw(top) })
+    }
+
+    fn push(&self, mut workspace: Box<Workspace>) {
+        workspace.below = self.take_all();
+        self.0.store(Box::into_raw(workspace), Release);
+    }
+
+    fn pop(&self) -> Option<Box<Workspace>> {
+        let mut top = self.take_all()?;
+        if let Some(rest) = top.below.take() {
+            self.0.store(Box::into_raw(rest), Release);
+        }
+        Some(top)
+    }
+}
+
+impl Drop for Shelf {
+    fn drop(&mut self) {
+        self.take_all();
+    }
+}
 
 static SHELVES: Mutex<Vec<Weak<Shelf>>> = Mutex::new(Vec::new());
 
@@ -90,13 +133,13 @@ thread_local! {
     };
 }
 
-pub(crate) fn borrow() -> Workspace {
-    SHELF.try_with(|shelf| lock(shelf).pop()).ok().flatten().unwrap_or_default()
+pub(crate) fn borrow() -> Box<Workspace> {
+    SHELF.try_with(|shelf| shelf.pop()).ok().flatten().unwrap_or_default()
 }
 
-pub(crate) fn give_back(workspace: Workspace) {
+pub(crate) fn give_back(workspace: Box<Workspace>) {
     // A thread that is ending has no shelf, and the memory is freed instead.
-    let _ = SHELF.try_with(|shelf| lock(shelf).push(workspace));
+    let _ = SHELF.try_with(|shelf| shelf.push(workspace));
 }
 
 /// Frees the memory that kernels keep for their intermediate tensors, on every thread.
@@ -104,6 +147,6 @@ pub(crate) fn give_back(workspace: Workspace) {
 /// Later calls allocate it again. What running kernels hold stays.
 pub fn release_scratch() {
     for shelf in lock(&SHELVES).iter().filter_map(Weak::upgrade) {
-        lock(&shelf).clear();
+        shelf.take_all();
     }
 }

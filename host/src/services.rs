@@ -24,40 +24,41 @@ pub(crate) const HOST: Host = Host {
 unsafe extern "C" fn scratch(context: *mut Context, slot: u64, bytes: u64, site: u64) -> Status {
     // SAFETY: compiled code passes the context that it was given.
     let state = unsafe { State::of(context) };
-    let reserved = state.workspace().reserve(slot as usize, bytes);
-    state.has_grown = true;
+    let is_short = state.workspace().is_short(slot as usize, bytes);
+    let has_room = !is_short || state.workspace().reserve(slot as usize, bytes).is_some();
+    state.has_grown |= is_short;
     state.show_slots();
-    if reserved.is_some() {
-        return SUCCEEDED;
-    }
+    if has_room { SUCCEEDED } else { out_of_memory(state, bytes, site) }
+}
+
+#[cold]
+fn out_of_memory(state: &mut State, bytes: u64, site: u64) -> Status {
     let amount = if bytes == u64::MAX { "over 2^64".to_owned() } else { bytes.to_string() };
     let message = format!("cannot allocate {amount} bytes for an intermediate tensor");
     state.fail(site as usize, FailureKind::Allocation, message)
 }
 
-unsafe extern "C" fn result(context: *mut Context, number: u64, tensor: *mut u64) -> Status {
+unsafe extern "C" fn result(
+    context: *mut Context,
+    number: u64,
+    tensor: *mut u64,
+    sizes: *const u64,
+) -> Status {
     // SAFETY: compiled code passes the context that it was given.
     let state = unsafe { State::of(context) };
-    let output = &mut state.outputs[number as usize];
-    let rank = output.rank();
-    // SAFETY: a tensor's words are its address, `rank` sizes and `rank` strides, each of 64 bits.
-    // Only the sizes are initialised, so the strides are cleared first.
-    let (sizes, strides) = unsafe {
-        let strides = tensor.add(1 + rank).cast::<isize>();
-        (0..rank).for_each(|axis| strides.add(axis).write(0));
+    let output = &state.kernel.results[number as usize];
+    // SAFETY: these are the result's words, and apart from them a size for each of its axes.
+    let (words, sizes) = unsafe {
         (
-            slice::from_raw_parts(tensor.add(1).cast(), rank),
-            slice::from_raw_parts_mut(strides, rank),
+            slice::from_raw_parts_mut(tensor, output.words()),
+            slice::from_raw_parts(sizes, output.rank),
         )
     };
-    match output.place(sizes, strides) {
-        Ok(data) => {
-            // SAFETY: the first word is for the address.
-            unsafe { tensor.write(data.expose_provenance() as u64) };
-            SUCCEEDED
-        }
-        Err((kind, message)) => state.fail(0, kind, message),
+    if output.allocate(words, sizes).is_some() {
+        return SUCCEEDED;
     }
+    let (kind, message) = output.refusal(words, sizes);
+    state.fail(0, kind, message)
 }
 
 unsafe extern "C" fn fail(context: *mut Context, number: u64, values: *const u64) -> Status {

@@ -6,7 +6,9 @@ mod code;
 
 use tensor_kernel_abi::{DType, Piece, Scalar, parameter_words};
 use tensor_kernel_compiler::Stage;
-use tensor_kernel_host::{self as host, Arguments, Description, Extern, InstructionSet, Output};
+use tensor_kernel_host::{
+    self as host, Arguments, Description, Extern, InstructionSet, Lists, Output, Storage,
+};
 use tensor_kernel_kir::interpret::{self, Tensor};
 use tensor_kernel_kir::{Kernel, Op, Param, Type};
 
@@ -124,7 +126,7 @@ impl Jit {
             results[..self.kernel.results().len()].iter().map(Dense::new).collect();
         let outputs: Vec<_> = storage.iter_mut().map(Dense::view).collect();
         // SAFETY: each buffer is a separate, aligned copy of an argument or a result.
-        unsafe { self.invoke(&views, &mut self.given(&outputs), &(), drive) }?;
+        unsafe { self.invoke(&views, &outputs, &(), drive) }?;
         Ok(results)
     }
 
@@ -137,14 +139,6 @@ impl Jit {
         self.kernel.results().iter().map(|&result| self.kernel.ty(result))
     }
 
-    fn given<'a>(&self, outputs: &[View<'a>]) -> Vec<Output<'a>> {
-        let given = self.result_types().zip(outputs).map(|(ty, &view)| match ty.rank() {
-            0 => Output::Scalar,
-            rank => Output::Given { name: "out", rank, view },
-        });
-        given.collect()
-    }
-
     /// Gives the results as new tensors. Mutable parameters are written where they lie.
     ///
     /// # Safety
@@ -155,23 +149,18 @@ impl Jit {
         arguments: &[Argument<'_>],
         environment: &dyn Environment,
     ) -> Result<Vec<Tensor>, Error> {
-        let types = self.result_types();
-        let mut results: Vec<_> = types.map(|ty| (ty.dtype, vec![0; ty.rank()], None)).collect();
-        let outputs = results.iter_mut().map(|(dtype, shape, storage)| match shape.len() {
-            0 => Output::Scalar,
-            _ => Output::New { dtype: *dtype, shape, storage },
-        });
-        let mut outputs: Vec<_> = outputs.collect();
-        // SAFETY: the caller vouches for the arguments, and the outputs match the results.
-        let words = unsafe { self.invoke(arguments, &mut outputs, environment, |call| call()) }?;
-        let mut words = words.into_iter();
-        let tensors = results.into_iter().map(|(dtype, shape, storage)| match storage {
-            Some(storage) => {
-                // SAFETY: a kernel that succeeds has written every element of its results.
-                let bytes = unsafe { storage.bytes() };
-                Tensor::from_bytes(dtype, &shape, bytes.to_vec())
+        // SAFETY: the caller vouches for the arguments.
+        let results = unsafe { self.invoke(arguments, &[], environment, |call| call()) }?;
+        let tensors = self.result_types().zip(results).map(|(ty, words)| {
+            if ty.is_scalar() {
+                return Scalar::from_bits(ty.dtype, words[0]).into();
             }
-            None => Scalar::from_bits(dtype, words.next().expect("a word for each scalar")).into(),
+            let sizes = &words[1..=ty.rank()];
+            let shape: Vec<_> = sizes.iter().map(|&size| size as usize).collect();
+            // SAFETY: the kernel succeeded, so it has allocated this result and written every element.
+            let bytes =
+                unsafe { Storage::of_result(words[0], sizes, ty.dtype.bytes()).bytes().to_vec() };
+            Tensor::from_bytes(ty.dtype, &shape, bytes)
         });
         Ok(tensors.collect())
     }
@@ -187,26 +176,25 @@ impl Jit {
         outputs: &[View<'_>],
         environment: &dyn Environment,
     ) -> Result<(), Error> {
-        let mut given = self.given(outputs);
         // SAFETY: the caller vouches for the arguments and the outputs.
-        let words = unsafe { self.invoke(arguments, &mut given, environment, |call| call()) }?;
-        for ((ty, view), word) in
-            self.result_types().zip(outputs).filter(|(ty, _)| ty.is_scalar()).zip(words)
-        {
-            // SAFETY: the caller gave a scalar of this type that can be written.
-            unsafe { write_scalar(view, ty.dtype, word) };
+        let results = unsafe { self.invoke(arguments, outputs, environment, |call| call()) }?;
+        for ((ty, view), words) in self.result_types().zip(outputs).zip(results) {
+            if ty.is_scalar() {
+                // SAFETY: the caller gave a scalar of this type that can be written.
+                unsafe { write_scalar(view, ty.dtype, words[0]) };
+            }
         }
         Ok(())
     }
 
-    /// Gives the words of the scalar results.
+    /// Gives the words of each result. With no `outputs`, the kernel allocates them.
     unsafe fn invoke(
         &self,
         arguments: &[Argument<'_>],
-        outputs: &mut [Output<'_>],
+        outputs: &[View<'_>],
         environment: &dyn Environment,
         drive: impl FnOnce(Call<'_>) -> Result<(), Error>,
-    ) -> Result<Vec<u64>, Error> {
+    ) -> Result<Vec<Vec<u64>>, Error> {
         let mut end = 0;
         let params = self.kernel.params.iter().zip(arguments).map(|(param, argument)| {
             let start = end;
@@ -214,26 +202,33 @@ impl Jit {
             (param, argument, start)
         });
         let params: Vec<_> = params.collect();
-        let scalars = outputs.iter().filter(|output| matches!(output, Output::Scalar)).count();
-        let mut words = Arguments::new(vec![0; end + scalars]);
-        for &(param, argument, _) in &params {
-            // SAFETY: the caller vouches for the arguments.
-            unsafe { add(&mut words, param, param.lists, argument) };
-        }
+        let lengths: Vec<_> = self.result_types().map(|ty| parameter_words(ty.rank(), 0)).collect();
+        let mut words = vec![0; end + lengths.iter().sum::<usize>()];
         self.describe(environment, |description| {
-            drive(&mut || {
-                // SAFETY: the code is this kernel's, `Code` checked the processor, and the caller
-                // vouches for the rest.
-                unsafe { host::call(self.code.entry(), description, &mut words, outputs) }
-            })
+            let (mut filled, mut lists) =
+                (Arguments::new(description, &mut words), Lists::default());
+            for &(param, argument, _) in &params {
+                // SAFETY: the caller vouches for the arguments.
+                unsafe { add(&mut filled, &mut lists, param, param.lists, argument) }?;
+            }
+            for (result, &view) in description.results.iter().zip(outputs) {
+                match result.rank {
+                    0 => filled.scalar(0),
+                    rank => filled.tensor(result.name, rank, view)?,
+                }
+            }
+            // SAFETY: the code is this kernel's, `Code` checked the processor, and the caller vouches
+            // for the rest.
+            drive(&mut || unsafe { host::call(self.code.entry(), &mut filled) })
         })?;
         for (param, argument, start) in params {
             if let (true, 0, Argument::View(view)) = (param.mutable, param.rank, argument) {
                 // SAFETY: the caller gave a scalar of this type that can be written.
-                unsafe { write_scalar(view, param.dtype, words.word(start)) };
+                unsafe { write_scalar(view, param.dtype, words[start]) };
             }
         }
-        Ok((end..end + scalars).map(|position| words.word(position)).collect())
+        let mut results = words.into_iter().skip(end);
+        Ok(lengths.into_iter().map(|length| results.by_ref().take(length).collect()).collect())
     }
 
     fn describe<T>(
@@ -265,8 +260,11 @@ impl Jit {
         });
         let calls: Vec<_> = calls.collect();
         let externs = calls.iter().zip(&self.extern_params);
+        let results =
+            self.result_types().map(|ty| Output { name: "out", dtype: ty.dtype, rank: ty.rank() });
         then(&Description {
             name,
+            results: &results.collect::<Vec<_>>(),
             sites: &sites.collect::<Vec<_>>(),
             externs: &externs
                 .map(|(call, params)| Extern { arity: params.len(), call })
@@ -276,22 +274,29 @@ impl Jit {
     }
 }
 
-/// Adds `argument`, which lies in `lists` more lists. A scalar's view must be one that can be read.
-unsafe fn add(words: &mut Arguments<Vec<u64>>, param: &Param, lists: usize, argument: &Argument) {
-    match (argument, lists) {
+/// Adds `argument`, which lies in `depth` more lists. A scalar's view must be one that can be read.
+unsafe fn add(
+    words: &mut Arguments,
+    lists: &mut Lists,
+    param: &Param,
+    depth: usize,
+    argument: &Argument,
+) -> Result<(), Error> {
+    match (argument, depth) {
         (Argument::View(view), 0) if param.rank > 0 => words.tensor(&param.name, param.rank, *view),
         (Argument::View(view), 0) => {
             let mut bytes = [0; 8];
             // SAFETY: the view holds a scalar of this type.
             unsafe { view.data.copy_to(bytes.as_mut_ptr(), param.dtype.bytes()) };
             words.scalar(u64::from_le_bytes(bytes));
+            Ok(())
         }
         (Argument::List(items), 1..) => {
-            let item_words = parameter_words(param.rank, lists - 1);
+            let item_words = parameter_words(param.rank, depth - 1);
             // SAFETY: what holds for the list holds for its items.
-            words.list(items, item_words, |words, item| unsafe {
-                add(words, param, lists - 1, item)
-            });
+            words.list(lists, items, item_words, |words, lists, item| unsafe {
+                add(words, lists, param, depth - 1, item)
+            })
         }
         _ => panic!("`{}` lies in {} lists", param.name, param.lists),
     }

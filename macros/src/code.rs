@@ -8,6 +8,7 @@ use tensor_kernel_abi::{CODE_ALIGNMENT, DType, Piece};
 use tensor_kernel_frontend::{Diagnostic, Program};
 use tensor_kernel_kir as kir;
 
+use crate::marshal::output_name;
 use crate::{Expansion, surroundings};
 
 /// One instance's code for each instruction set, from the oldest.
@@ -68,6 +69,11 @@ impl Expansion {
         let glue = quote!(#runtime::glue);
         let (static_name, name) = (instance_name(number), &kernel.name);
         let sites = kernel.sites.iter().map(|site| site_tokens(&glue, site));
+        let results = kernel.results().iter().enumerate().map(|(number, &result)| {
+            let (name, ty) = (output_name(number, kernel.results().len()), kernel.ty(result));
+            let (dtype, rank) = (dtype_path(&glue, ty.dtype), ty.rank());
+            quote!(#glue::Output { name: #name, dtype: #dtype, rank: #rank })
+        });
         let externs = kernel.externs.iter().map(|name| self.extern_entry(name));
         let variants: Vec<_> = (0..code.len()).map(|n| format_ident!("variant_{n}")).collect();
         let assembly = code.iter().map(|bytes| assembly(bytes));
@@ -85,6 +91,7 @@ impl Expansion {
                 #glue::Kernel {
                     description: #glue::Description {
                         name: #name,
+                        results: &[#(#results),*],
                         sites: &[#(#sites),*],
                         externs: &[#(#externs),*],
                         print: &#glue::print_line,

@@ -1,5 +1,7 @@
 //! The bodies of `checked` and `into`: from Rust's values to the words of a call, and back.
 
+use std::ops::Range;
+
 use proc_macro2::{Ident, Literal, TokenStream};
 use quote::quote;
 use tensor_kernel_abi::parameter_words;
@@ -19,10 +21,12 @@ pub(crate) fn outputs(result: &Type) -> Vec<(Ident, &Type)> {
         }
     }
     let leaves = leaves(result);
-    let name = |n| {
-        if leaves.len() == 1 { local("out") } else { local(&format!("out_{n}")) }
-    };
+    let name = |number| local(&output_name(number, leaves.len()));
     leaves.iter().enumerate().map(|(number, &ty)| (name(number), ty)).collect()
+}
+
+pub(crate) fn output_name(number: usize, count: usize) -> String {
+    if count == 1 { "out".to_owned() } else { format!("out_{number}") }
 }
 
 /// The way from a parameter to one of its tensors or scalars: the fields that lead to each list, then
@@ -98,20 +102,26 @@ impl<'a> Marshal<'a> {
         if !rest.is_empty() {
             let (item, words) = (local("item"), parameter_words(rank, rest.len() - 1));
             let add_item = self.add(&item, rest, leaf);
-            return quote!(#arguments.list(#place, #words, |#arguments, #item| { #add_item }););
+            let lists = local("lists");
+            return quote! {
+                #arguments.list(#lists, #place, #words, |#arguments, #lists, #item| {
+                    #add_item
+                    ::core::result::Result::Ok(())
+                })?;
+            };
         }
         match (rank, leaf.mutable) {
             (0, false) => quote!(#arguments.scalar(#glue::to_word(#place));),
             (0, true) => quote!(#arguments.scalar(#glue::to_word(*#place));),
-            (_, false) => quote!(#arguments.tensor(#name, #rank, #glue::view(&#place));),
-            (_, true) => quote!(#arguments.tensor(#name, #rank, #glue::view_mut(#place));),
+            (_, false) => quote!(#arguments.tensor(#name, #rank, #glue::view(&#place))?;),
+            (_, true) => quote!(#arguments.tensor(#name, #rank, #glue::view_mut(#place))?;),
         }
     }
 
     /// The scalar in a word of the arguments.
     fn word(&self, position: usize) -> TokenStream {
-        let Self { glue, arguments, .. } = self;
-        quote!(#glue::from_word(#arguments.word(#position)))
+        let (glue, words) = (&self.glue, local("words"));
+        quote!(#glue::from_word(#words[#position]))
     }
 
     /// The instance for the caller's type parameters.
@@ -119,7 +129,7 @@ impl<'a> Marshal<'a> {
         let (glue, expansion) = (&self.glue, self.types.expansion);
         if self.kernel.generics.is_empty() {
             let name = instance_name(0);
-            return quote!(#name);
+            return quote!(&#name);
         }
         let generics = self.kernel.generics.iter().map(|generic| expansion.ident(&generic.name));
         let arms = self.kernel.instances.iter().enumerate().map(|(number, instance)| {
@@ -127,36 +137,41 @@ impl<'a> Marshal<'a> {
             let name = instance_name(number);
             quote!((#(#choices,)*) => &#name,)
         });
-        quote!((match (#(#glue::dtype::<#generics>(),)*) { #(#arms)* _ => ::core::unreachable!() }))
+        quote!(match (#(#glue::dtype::<#generics>(),)*) { #(#arms)* _ => ::core::unreachable!() })
     }
 
-    /// Makes the call. `tensor_output` gives the `Output` for a tensor. The result is the call, then
-    /// each output's name, with its value if it is a scalar.
-    fn call(
-        &self,
-        mut tensor_output: impl FnMut(&Ident, TokenStream, usize) -> TokenStream,
-    ) -> (TokenStream, Vec<(Ident, Option<TokenStream>)>) {
+    /// The name, rank and words of each output.
+    fn output_words(&self) -> Vec<(Ident, usize, Range<usize>)> {
+        let mut end = self.param_words;
+        let outputs = outputs(&self.kernel.result).into_iter().map(|(name, ty)| {
+            let rank = if let Type::Tensor { rank, .. } = *ty { rank } else { 0 };
+            let start = end;
+            end += parameter_words(rank, 0);
+            (name, rank, start..end)
+        });
+        outputs.collect()
+    }
+
+    /// Makes the call, after `add_outputs`.
+    fn call(&self, add_outputs: &TokenStream) -> TokenStream {
         let Self { glue, arguments, fill, write_back, .. } = self;
-        let (mut words, mut places, mut values) = (self.param_words, Vec::new(), Vec::new());
-        for (name, ty) in outputs(&self.kernel.result) {
-            if let Type::Tensor { element, rank: rank @ 1.. } = *ty {
-                places.push(tensor_output(&name, self.types.element(element), rank));
-                values.push((name, None));
-            } else {
-                places.push(quote!(#glue::Output::Scalar));
-                values.push((name, Some(self.word(words))));
-                words += 1;
-            }
-        }
-        let instance = self.instance();
-        let call = quote! {
-            let mut #arguments = #glue::Arguments::new([0; #words]);
+        let count = self.output_words().last().map_or(self.param_words, |(.., words)| words.end);
+        let [instance, words, lists] = ["instance", "words", "lists"].map(local);
+        let chosen = self.instance();
+        let has_lists = self.kernel.instances[0].kir.params.iter().any(|param| param.lists > 0);
+        let lists = has_lists.then(
+            || quote!(let #lists = &mut <#glue::Lists as ::core::default::Default>::default();),
+        );
+        quote! {
+            let (#instance, mut #words) = (#chosen, [0; #count]);
+            let #arguments = &mut #glue::Arguments::new(&#instance.description, &mut #words);
+            #lists
             #fill
-            // SAFETY: the words and outputs follow the signature that the code was compiled from.
-            unsafe { #instance.call(&mut #arguments, &mut [#(#places),*]) }?;
+            #add_outputs
+            // SAFETY: the words follow the signature that the code was compiled from.
+            unsafe { #instance.call(#arguments) }?;
             #write_back
-        };
-        (call, values)
+        }
     }
 
     /// The body of `checked`.
@@ -168,30 +183,34 @@ impl<'a> Marshal<'a> {
             let items = items.iter().map(|item| nest(item, leaves));
             Some(quote!((#(#items,)*)))
         }
-        let (glue, mut arrays) = (&self.glue, TokenStream::new());
-        let (call, values) = self.call(|name, element, rank| {
-            arrays.extend(quote! {
-                let mut #name: #glue::NewArray<#element, #rank> = ::core::default::Default::default();
-            });
-            quote!(#name.output())
-        });
-        let mut values = values.into_iter().map(|(name, scalar)| {
-            // SAFETY: the `?` in the call has returned unless the kernel succeeded.
-            scalar.unwrap_or_else(|| quote!(unsafe { #name.finish() }))
+        let (glue, words, call) = (&self.glue, local("words"), self.call(&quote!()));
+        let mut values = self.output_words().into_iter().map(|(_, rank, Range { start, end })| {
+            match rank {
+                0 => self.word(start),
+                // SAFETY: the `?` in the call has returned unless the kernel succeeded.
+                _ => quote!(unsafe { #glue::new_array(&#words[#start..#end]) }),
+            }
         });
         let result = nest(&self.kernel.result, &mut values);
-        quote!(#arrays #call ::core::result::Result::Ok(#result))
+        quote!(#call ::core::result::Result::Ok(#result))
     }
 
     /// The body of `into`.
     pub fn writing(&self) -> TokenStream {
-        let glue = &self.glue;
-        let (call, values) = self.call(|name, _, rank| {
-            let text = name.to_string();
-            quote!(#glue::Output::Given { name: #text, rank: #rank, view: #glue::view_mut(#name) })
-        });
-        let stores =
-            values.into_iter().filter_map(|(name, scalar)| scalar.map(|x| quote!(*#name = #x;)));
-        quote!(#call #(#stores)* ::core::result::Result::Ok(()))
+        let Self { glue, arguments, .. } = self;
+        let (mut add_outputs, mut stores) = (TokenStream::new(), TokenStream::new());
+        for (name, rank, words) in self.output_words() {
+            if rank == 0 {
+                let value = self.word(words.start);
+                add_outputs.extend(quote!(#arguments.scalar(0);));
+                stores.extend(quote!(*#name = #value;));
+            } else {
+                let text = name.to_string();
+                add_outputs
+                    .extend(quote!(#arguments.tensor(#text, #rank, #glue::view_mut(#name))?;));
+            }
+        }
+        let call = self.call(&add_outputs);
+        quote!(#call #stores ::core::result::Result::Ok(()))
     }
 }

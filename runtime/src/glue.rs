@@ -1,10 +1,8 @@
 //! What the macro's output is made of. It is not a public interface.
 
-use std::marker::PhantomData;
-
 use ndarray::{Array, ArrayRef, Dimension};
 pub use tensor_kernel_abi::{Context, DType, Entry, FailureKind, Piece, Status};
-pub use tensor_kernel_host::{Arguments, Description, Extern, Output, Site, print_line};
+pub use tensor_kernel_host::{Arguments, Description, Extern, Lists, Output, Site, print_line};
 use tensor_kernel_host::{InstructionSet, Storage, View};
 pub use tensor_kernel_macros::expand;
 
@@ -25,16 +23,12 @@ pub struct Kernel {
 
 impl Kernel {
     /// # Safety
-    /// The arguments and outputs are what the kernel takes, made from references that are still live.
+    /// The arguments are what the kernel takes, made from references that are still live.
     #[inline(always)]
-    pub unsafe fn call<const WORDS: usize>(
-        &self,
-        arguments: &mut Arguments<[u64; WORDS]>,
-        outputs: &mut [Output<'_>],
-    ) -> Result<(), Error> {
+    pub unsafe fn call(&self, arguments: &mut Arguments<'_>) -> Result<(), Error> {
         let entry = self.variants[InstructionSet::chosen() as usize];
         // SAFETY: the processor runs this variant, and Rust's borrows keep written tensors apart.
-        unsafe { tensor_kernel_host::call(entry, &self.description, arguments, outputs) }
+        unsafe { tensor_kernel_host::call(entry, arguments) }
     }
 }
 
@@ -63,36 +57,18 @@ pub fn view_mut<T: Element, D: Dimension>(array: &mut ArrayRef<T, D>) -> View<'_
     View { data: array.as_mut_ptr().cast(), shape: array.shape(), strides: array.strides() }
 }
 
-/// A result that the kernel is yet to allocate and fill.
-pub struct NewArray<T, const RANK: usize> {
-    shape: [usize; RANK],
-    storage: Option<Storage>,
-    element: PhantomData<T>,
-}
-
-impl<T, const RANK: usize> Default for NewArray<T, RANK> {
-    #[inline]
-    fn default() -> Self {
-        Self { shape: [0; RANK], storage: None, element: PhantomData }
-    }
-}
-
-impl<T: Element, const RANK: usize> NewArray<T, RANK> {
-    #[inline]
-    pub fn output(&mut self) -> Output<'_> {
-        Output::New { dtype: T::DTYPE, shape: &mut self.shape, storage: &mut self.storage }
-    }
-
-    /// # Safety
-    /// A kernel was given [`NewArray::output`], and succeeded.
-    #[inline]
-    pub unsafe fn finish<D: Dimension>(self) -> Array<T, D> {
-        let mut shape = D::zeros(RANK);
-        (0..RANK).for_each(|axis| shape[axis] = self.shape[axis]);
-        let storage = self.storage.expect("a kernel that succeeds has placed its results");
-        // SAFETY: the host allocated `T`s of this shape within ndarray's limits, and the kernel has
-        // written them all.
-        unsafe { Array::from_shape_vec_unchecked(shape, storage.into_vec()) }
+/// # Safety
+/// `words` are those of a result of `T`s that a successful call allocated. Nothing else takes it.
+#[inline(always)]
+pub unsafe fn new_array<T: Element, D: Dimension>(words: &[u64]) -> Array<T, D> {
+    let rank = words.len() / 2;
+    let mut shape = D::zeros(rank);
+    (0..rank).for_each(|axis| shape[axis] = words[1 + axis] as usize);
+    // SAFETY: the host allocated `T`s of this shape within ndarray's limits, and the kernel has
+    // written them all.
+    unsafe {
+        let storage = Storage::of_result(words[0], &words[1..=rank], size_of::<T>());
+        Array::from_shape_vec_unchecked(shape, storage.into_vec())
     }
 }
 

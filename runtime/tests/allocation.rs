@@ -52,6 +52,10 @@ tensor_kernel! {
         square @ square
     }
 
+    fn pick(x: f32[N], ids: i64[M]) -> (f32, f32[N], f32[M]) {
+        (sum(x), x * 2, x[ids])
+    }
+
     fn nearest(points: f32[N, D], centres: f32[K, D]) -> i64[N] {
         let d[n, k] = sum[j]((points[n, j] - centres[k, j]) ** 2);
         argmin(d, axis = 1)
@@ -59,7 +63,7 @@ tensor_kernel! {
 }
 
 #[test]
-fn scratch_is_kept_until_it_is_released() {
+fn scratch_is_kept_until_it_is_released_and_nothing_leaks() {
     rayon::broadcast(|_| ());
     let (a, mut power) = (Array2::<f32>::eye(400) * 2.0, Array2::zeros((400, 400)));
     let mut call = || fourth_power::into(&a, &mut power).unwrap();
@@ -77,4 +81,9 @@ fn scratch_is_kept_until_it_is_released() {
     let (cold, _) = bytes(|| nearest::into(&points, &centres, &mut labels).unwrap());
     assert!(cold < 20_000 * 1000 * 4 / 10, "{cold} bytes look like a table of distances");
     assert_eq!(labels.sum(), 0);
+
+    let (x, ids) = (Array1::zeros(2000), Array1::from_elem(3000, 2000));
+    let fail = || assert!(pick::checked(&x, &ids).is_err());
+    fail();
+    assert_eq!(bytes(fail), (20_000, 20_000), "a failed call frees its results");
 }

@@ -70,7 +70,8 @@ fn compile(program: Program, target: Target) -> Code {
 
 /// The code must touch no memory of the caller's but `words`.
 unsafe fn run(code: &Code, words: &mut [u64]) {
-    let description = Description { name: "test", sites: &[], externs: &[], print: &print_line };
+    let description =
+        Description { name: "test", results: &[], sites: &[], externs: &[], print: &print_line };
     // SAFETY: the caller vouches for the code.
-    unsafe { call(code.entry(), &description, &mut Arguments::new(words), &mut []) }.unwrap();
+    unsafe { call(code.entry(), &mut Arguments::new(&description, words)) }.unwrap();
 }

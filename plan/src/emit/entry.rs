@@ -38,7 +38,7 @@ fn preamble(kernel: &Kernel) -> (Vec<&Inst>, Vec<&Inst>) {
                 || matches!(op, Op::Loop(_))
         });
         let must_wait = is_heard || (has_printed && query::has_effects(kernel, &inst.op)) || (needs_checks && has_late_check);
-is_early &= !must_wait;
+        is_early &= !must_wait;
         has_printed |= is_heard;
         if !is_early {
             late.extend(&inst.results);
@@ -95,12 +95,12 @@ impl Emitter<'_> {
         for (value, Staged { callers, working, is_copy }) in &outputs {
             self.when(*is_copy, |emitter| emitter.copy(callers, working, &kernel.ty(*value).shape));
         }
-        let results = self.scalars_among(kernel.results());
-        let words = (self.first_word(kernel.params.len())..).zip(results);
+        let results = kernel.results().iter().enumerate();
+        let results = results.filter(|&(_, &value)| kernel.ty(value).is_scalar());
+        let results = results.map(|(number, &value)| (self.result_word(number), value));
         let written = kernel.written().filter(|&(_, value)| kernel.ty(value).is_scalar());
-        let written: Vec<_> =
-            written.map(|(param, value)| (self.first_word(param), value)).collect();
-        for (word, value) in words.chain(written) {
+        let written = written.map(|(param, value)| (self.first_word(param), value));
+        for (word, value) in results.chain(written).collect::<Vec<_>>() {
             let (address, bits) = (
                 self.code.offset(self.arguments, word as i64, 8),
                 self.encode_word(self.scalars[&value].only()),
@@ -114,6 +114,12 @@ impl Emitter<'_> {
             .iter()
             .map(|param| parameter_words(param.rank, param.lists))
             .sum()
+    }
+
+    fn result_word(&self, number: usize) -> usize {
+        let earlier = self.kernel.results()[..number].iter();
+        let earlier = earlier.map(|&result| parameter_words(self.kernel.ty(result).rank(), 0));
+        self.first_word(self.kernel.params.len()) + earlier.sum::<usize>()
     }
 
     /// Gives `load` the address of the words of a parameter, or of an item of it.
@@ -187,11 +193,19 @@ impl Emitter<'_> {
 
     fn result(&mut self, number: usize, value: Value) -> Staged {
         let ty = self.kernel.ty(value);
-        let zero = self.code.int(0);
         let sizes: Vec<Var> = ty.shape.iter().map(|size| self.uniform(size)).collect();
-        let words = self.code.stack_words(&[vec![zero], sizes, vec![zero; ty.rank()]].concat());
-        let number = self.code.int(number as i64);
-        self.try_host(offset_of!(Host, result), &[number, words]);
+        let words = self.code.offset(self.arguments, self.result_word(number) as i64, 8);
+        let address = self.code.load(words, COUNTER);
+        let mut is_missing = self.code.compare(Compare::Eq, address, 0);
+        for (axis, &size) in sizes.iter().enumerate() {
+            let given = self.code.load_word(words, 1 + axis, COUNTER);
+            let differs = self.code.compare(Compare::Ne, given, size);
+            is_missing = self.code.or(is_missing, differs);
+        }
+        self.when(is_missing, |emitter| {
+            let (number, sizes) = (emitter.code.int(number as i64), emitter.code.stack_words(&sizes));
+            emitter.try_host(offset_of!(Host, result), &[number, words, sizes]);
+        });
         let callers = self.described_buffer(words, ty.rank(), ty.dtype);
         let layout = Layout::usual(ty).max(self.layouts.get(&value).copied().unwrap_or_default());
         self.stage_array(callers, &ty.shape, layout)
