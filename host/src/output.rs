@@ -22,9 +22,7 @@ impl Output<'_> {
             span = span.checked_mul(size.max(1).try_into().ok()?)?;
             count *= size as usize;
         }
-        let element_bytes = self.dtype.bytes();
-        *address =
-            Storage::allocate(count.checked_mul(element_bytes)?, element_bytes)?.into_address();
+        *address = Storage::for_result(count, self.dtype.bytes())?.into_address();
         Some(())
     }
 
@@ -51,10 +49,9 @@ impl Output<'_> {
 pub(crate) unsafe fn discard(results: &[Output<'_>], mut words: &[u64]) {
     for result in results {
         if result.rank > 0 && words[0] != 0 {
+            let count = words[1..=result.rank].iter().product::<u64>() as usize;
             // SAFETY: the call allocated this result, and gives it to nobody.
-            drop(unsafe {
-                Storage::of_result(words[0], &words[1..=result.rank], result.dtype.bytes())
-            });
+            drop(unsafe { Storage::of_result(words[0], count, result.dtype.bytes()) });
         }
         words = &words[result.words()..];
     }

@@ -6,19 +6,56 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use tensor_kernel_abi::{Context, Status, Task};
 
-use crate::call::{FAILED, SUCCEEDED, State};
-use crate::scratch::lock;
-use crate::team;
+use crate::Description;
+use crate::call::{FAILED, Failure, SUCCEEDED, State};
+use crate::scratch::{Member, lock};
+use crate::team::{self, Job};
 
-/// Chunks are handed out in at most this many batches per thread: enough to even out the load, and
-/// few enough for claiming them to cost nothing.
-const BATCHES_PER_THREAD: usize = 64;
+/// One run of a loop. Helpers read it from other cores, so it shares no cache line with the stack.
+#[repr(align(128))]
+struct Loop<'a> {
+    kernel: &'a Description<'a>,
+    task: Task,
+    captures: *const u8,
+    chunks: usize,
+    batches: usize,
+    crew: &'a [Member],
+    failed_batch: AtomicUsize,
+    failure: Mutex<Option<Box<Failure>>>,
+    has_grown: AtomicBool,
+}
 
-/// The values that a task reads, which stay unchanged while it runs.
-struct Captures(*const u8);
+// SAFETY: threads only read through `captures`, whose values stay unchanged while the loop runs.
+unsafe impl Sync for Loop<'_> {}
 
-// SAFETY: threads only read through it.
-unsafe impl Sync for Captures {}
+impl Job for Loop<'_> {
+    fn run(&self, member: usize, batch: usize) {
+        // Earlier batches still run, so the failure that is reported never depends on timing.
+        if batch > self.failed_batch.load(Relaxed) {
+            return;
+        }
+        let mut workspace = lock(&self.crew[member]);
+        let mut state = State::new(self.kernel);
+        state.workspace = Some(workspace.take().unwrap_or_default());
+        state.show_slots();
+        state.pool_is_full = self.chunks >= self.crew.len();
+        let [first, end] =
+            [batch, batch + 1].map(|part| team::split(self.chunks, self.batches, part));
+        // SAFETY: the kernel made this task for these captures, and they outlive the loop.
+        let status =
+            unsafe { (self.task)(state.context(), self.captures, first as i64, end as i64) };
+        *workspace = state.workspace;
+        if state.has_grown {
+            self.has_grown.store(true, Relaxed);
+        }
+        if status != SUCCEEDED {
+            let mut earliest = lock(&self.failure);
+            if batch < self.failed_batch.fetch_min(batch, Relaxed) {
+                *earliest = state.failure;
+            }
+        }
+    }
+}
 
 fn thread_count(state: &State) -> usize {
     if state.pool_is_full { 1 } else { rayon::current_num_threads() }
@@ -44,46 +81,29 @@ pub(crate) unsafe extern "C" fn run(
         return unsafe { task(state.context(), captures, 0, chunks) };
     }
 
-    let (kernel, captures, chunks) = (state.kernel, &Captures(captures), chunks as usize);
+    let (kernel, chunks) = (state.kernel, chunks as usize);
     let workspace = state.workspace();
-    if workspace.crew.len() < threads {
-        workspace.crew.resize_with(threads, Default::default);
-    }
-    let crew = &workspace.crew;
-    let batches = chunks.min(threads * BATCHES_PER_THREAD);
-    let (failed_batch, failure) = (AtomicUsize::new(usize::MAX), Mutex::new(None));
-    let has_grown = AtomicBool::new(false);
+    workspace.crew.resize_with(threads, Default::default);
+    let batches = chunks.min(threads * team::LARGEST_SHARE);
+    let job = Loop {
+        kernel,
+        task,
+        captures,
+        chunks,
+        batches,
+        crew: &workspace.crew,
+        failed_batch: AtomicUsize::new(usize::MAX),
+        failure: Mutex::new(None),
+        has_grown: AtomicBool::new(false),
+    };
+    team::run(batches, &job);
 
-    team::run(batches, &|member, batch| {
-        // Earlier batches still run, so the failure that is reported never depends on timing.
-        if batch > failed_batch.load(Relaxed) {
-            return;
-        }
-        let mut workspace = lock(&crew[member].0);
-        let mut state = State::new(kernel);
-        state.workspace = Some(workspace.take().unwrap_or_default());
-        state.show_slots();
-        state.pool_is_full = chunks >= threads;
-        let [first, end] = [batch, batch + 1].map(|part| team::split(chunks, batches, part) as i64);
-        // SAFETY: the kernel made this task for these captures, and they live until `run` returns.
-        let status = unsafe { task(state.context(), captures.0, first, end) };
-        *workspace = state.workspace;
-        if state.has_grown {
-            has_grown.store(true, Relaxed);
-        }
-        if status != SUCCEEDED {
-            let mut earliest = lock(&failure);
-            if batch < failed_batch.fetch_min(batch, Relaxed) {
-                *earliest = state.failure;
-            }
-        }
-    });
-
-    if failed_batch.into_inner() != usize::MAX {
-        state.failure = lock(&failure).take();
+    if job.failed_batch.load(Relaxed) != usize::MAX {
+        let failure = lock(&job.failure).take();
+        state.failure = failure;
         return FAILED;
     }
-    if has_grown.into_inner() {
+    if job.has_grown.load(Relaxed) {
         workspace.level_crew(threads.min(batches));
     }
     SUCCEEDED

@@ -11,6 +11,7 @@ use tensor_kernel_abi::{SCRATCH_ALIGNMENT, Slot};
 
 use crate::Storage;
 use crate::pages::HUGE_PAGE;
+use crate::team::Apart;
 
 /// The scratch memory of one thread of one call.
 #[derive(Default)]
@@ -28,10 +29,7 @@ pub(crate) struct Workspace {
 // SAFETY: the addresses in `slots` point into `storage`, which moves with them.
 unsafe impl Send for Workspace {}
 
-/// A workspace on cache lines of its own.
-#[derive(Default)]
-#[repr(align(128))]
-pub(crate) struct Member(pub Mutex<Option<Box<Workspace>>>);
+pub(crate) type Member = Apart<Mutex<Option<Box<Workspace>>>>;
 
 const EMPTY: Slot = Slot { data: std::ptr::without_provenance_mut(SCRATCH_ALIGNMENT), capacity: 0 };
 
@@ -67,7 +65,7 @@ impl Workspace {
         let crew = &self.crew[..members];
         let mut needs = Vec::new();
         for member in crew {
-            let mut workspace = lock(&member.0);
+            let mut workspace = lock(member);
             let slots = &workspace.get_or_insert_default().slots;
             needs.resize(needs.len().max(slots.len()), 0);
             needs.iter_mut().zip(slots).for_each(|(need, slot)| *need = slot.capacity.max(*need));
@@ -75,7 +73,7 @@ impl Workspace {
         for member in crew {
             for (slot, &bytes) in needs.iter().enumerate() {
                 // If memory is short, the member reports it when it needs the slot.
-                let _ = lock(&member.0).get_or_insert_default().reserve(slot, bytes);
+                let _ = lock(member).get_or_insert_default().reserve(slot, bytes);
             }
         }
     }

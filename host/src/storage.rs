@@ -29,13 +29,19 @@ impl Storage {
         Some(Self { data, layout })
     }
 
-    /// Takes over the result that a call allocated, from its address and its sizes.
+    /// Memory for a result, which [`Storage::into_vec`] can make a vector of.
+    #[inline]
+    pub(crate) fn for_result(count: usize, element_bytes: usize) -> Option<Self> {
+        Self::allocate(pages::capacity(count.checked_mul(element_bytes)?), element_bytes)
+    }
+
+    /// Takes over the result that a call allocated, from its address and its number of elements.
     ///
     /// # Safety
-    /// These are the words of a new result whose elements have `element_bytes`. Nothing else takes it.
+    /// These describe a new result whose elements have `element_bytes`. Nothing else takes it.
     #[inline]
-    pub unsafe fn of_result(address: u64, sizes: &[u64], element_bytes: usize) -> Self {
-        let bytes = sizes.iter().product::<u64>() as usize * element_bytes;
+    pub unsafe fn of_result(address: u64, count: usize, element_bytes: usize) -> Self {
+        let bytes = pages::capacity(count * element_bytes);
         let data = std::ptr::with_exposed_provenance_mut(address as usize);
         // SAFETY: the result was allocated with this layout, so that is valid and the address is not null.
         unsafe {
@@ -49,26 +55,20 @@ impl Storage {
         ManuallyDrop::new(self).data().expose_provenance() as u64
     }
 
-    pub(crate) fn data(&self) -> *mut u8 {
+    /// The first byte.
+    pub fn data(&self) -> *mut u8 {
         self.data.as_ptr()
     }
 
     /// # Safety
-    /// Every byte has been written.
-    pub unsafe fn bytes(&self) -> &[u8] {
-        // SAFETY: the memory is this long, and the caller says that it is initialised.
-        unsafe { std::slice::from_raw_parts(self.data(), self.layout.size()) }
-    }
-
-    /// # Safety
-    /// It is a result whose elements are `T`s, and they have all been written.
+    /// It is a result of `length` `T`s, and they have all been written.
     #[inline]
-    pub unsafe fn into_vec<T>(self) -> Vec<T> {
+    pub unsafe fn into_vec<T>(self, length: usize) -> Vec<T> {
         const { assert!(align_of::<T>() == size_of::<T>()) };
         let storage = ManuallyDrop::new(self);
-        let length = storage.layout.size() / size_of::<T>();
+        let capacity = storage.layout.size() / size_of::<T>();
         // SAFETY: a result is aligned to the size of its elements, so its layout is a `Vec`'s.
-        unsafe { Vec::from_raw_parts(storage.data.as_ptr().cast(), length, length) }
+        unsafe { Vec::from_raw_parts(storage.data.as_ptr().cast(), length, capacity) }
     }
 }
 

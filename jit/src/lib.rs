@@ -155,11 +155,13 @@ impl Jit {
             if ty.is_scalar() {
                 return Scalar::from_bits(ty.dtype, words[0]).into();
             }
-            let sizes = &words[1..=ty.rank()];
-            let shape: Vec<_> = sizes.iter().map(|&size| size as usize).collect();
+            let shape: Vec<_> = words[1..=ty.rank()].iter().map(|&size| size as usize).collect();
+            let (count, each) = (shape.iter().product(), ty.dtype.bytes());
             // SAFETY: the kernel succeeded, so it has allocated this result and written every element.
-            let bytes =
-                unsafe { Storage::of_result(words[0], sizes, ty.dtype.bytes()).bytes().to_vec() };
+            let bytes = unsafe {
+                let storage = Storage::of_result(words[0], count, each);
+                std::slice::from_raw_parts(storage.data(), count * each).to_vec()
+            };
             Tensor::from_bytes(ty.dtype, &shape, bytes)
         });
         Ok(tensors.collect())

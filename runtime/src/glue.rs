@@ -64,11 +64,12 @@ pub unsafe fn new_array<T: Element, D: Dimension>(words: &[u64]) -> Array<T, D> 
     let rank = words.len() / 2;
     let mut shape = D::zeros(rank);
     (0..rank).for_each(|axis| shape[axis] = words[1 + axis] as usize);
+    let count = shape.size();
     // SAFETY: the host allocated `T`s of this shape within ndarray's limits, and the kernel has
     // written them all.
     unsafe {
-        let storage = Storage::of_result(words[0], &words[1..=rank], size_of::<T>());
-        Array::from_shape_vec_unchecked(shape, storage.into_vec())
+        let elements = Storage::of_result(words[0], count, size_of::<T>()).into_vec(count);
+        Array::from_shape_vec_unchecked(shape, elements)
     }
 }
 

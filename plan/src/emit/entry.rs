@@ -203,7 +203,8 @@ impl Emitter<'_> {
             is_missing = self.code.or(is_missing, differs);
         }
         self.when(is_missing, |emitter| {
-            let (number, sizes) = (emitter.code.int(number as i64), emitter.code.stack_words(&sizes));
+            let (number, sizes) =
+                (emitter.code.int(number as i64), emitter.code.stack_words(&sizes));
             emitter.try_host(offset_of!(Host, result), &[number, words, sizes]);
         });
         let callers = self.described_buffer(words, ty.rank(), ty.dtype);
