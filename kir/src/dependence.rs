@@ -2,9 +2,10 @@
 //!
 //! First the accesses to each carried value are collected. Then each pair that includes a write is
 //! either shown to touch different places in different iterations, or is two accumulations by one
-//! operator. Indices are compared in exact arithmetic: one that wraps back into range is not foreseen.
+//! operator.
 
 mod accesses;
+mod equations;
 mod overlap;
 mod patterns;
 

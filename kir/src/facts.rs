@@ -125,6 +125,39 @@ impl Facts {
         self.is_at_most(index, &SMALL.into()) && self.is_at_most(&(-SMALL).into(), index)
     }
 
+    /// Whether `index` might evaluate to something in `0..=MAX_SIZE` that is not its exact value.
+    pub fn may_wrap_into_range(&self, index: &Index) -> bool {
+        let bounds = |atom: &Atom| -> [i128; 2] {
+            let (atom, most) = (Index::from(atom.clone()), Index::from(MAX_SIZE));
+            let low = if self.is_non_negative(&atom) {
+                0
+            } else if self.is_at_most(&-&most, &atom) {
+                -MAX_SIZE
+            } else {
+                i64::MIN
+            };
+            [low, if self.is_at_most(&atom, &most) { MAX_SIZE } else { i64::MAX }].map(i128::from)
+        };
+        let times = |[a, b]: [i128; 2], [c, d]: [i128; 2]| {
+            let corners = [(a, c), (a, d), (b, c), (b, d)].map(|(x, y)| x.saturating_mul(y));
+            [i128::min, i128::max].map(|pick| corners.into_iter().fold(corners[0], pick))
+        };
+        let turn = 1_i128 << 64;
+        let extremes = || {
+            index.terms().fold(
+                [index.constant_term().into(); 2],
+                |sum: [i128; 2], (atoms, scale)| {
+                    let term = atoms.iter().map(bounds).fold([scale.into(); 2], times);
+                    [0, 1].map(|end| sum[end].saturating_add(term[end]))
+                },
+            )
+        };
+        !self.is_exact(index) && {
+            let [low, high] = extremes();
+            low <= i128::from(MAX_SIZE) - turn || high >= turn
+        }
+    }
+
     /// `op(a, b)`, simplified. The caller vouches for what [`IndexOp`] demands of the operands.
     pub fn operation(&self, op: IndexOp, a: Index, b: Index) -> Index {
         match op {

@@ -239,7 +239,8 @@ pub struct Loop {
     /// then, if `exits`, a `bool` that ends the loop when true.
     pub region: Region,
     pub exits: bool,
-    /// `#[parallel]`: the dependence test passed, and accumulations may be regrouped.
+    /// `#[parallel]`: the dependence test passed, and accumulations may be regrouped. Checks in the
+    /// region see to it that no index wraps into range.
     pub parallel: bool,
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use tensor_kernel_kir::dependence::{self, Conflict, Use};
+use tensor_kernel_kir::dependence;
 use tensor_kernel_kir::{self as kir, Binary, Compare, Condition, FailureKind, Index, IndexOp};
 
 use super::items::Namespace;
@@ -22,6 +22,26 @@ struct Progression {
 
 impl<'a> Checker<'a> {
     pub fn looped(&mut self, looped: &'a Loop, whole: &'a Expr) -> Checked<Value<'a>> {
+        let (mark, outside) = (self.journal.len(), self.slots.len());
+        let mut outcome = self.attempt_loop(looped, whole)?;
+        if outcome.is_err() && self.surroundings.exacting_from.is_none() {
+            // The proof may need the arithmetic on indices not to wrap, which can be checked.
+            self.undo(mark, outside);
+            let first = self.builder.value_count();
+            outcome = self.surrounded(
+                |surroundings| surroundings.exacting_from = Some(first),
+                |checker| checker.attempt_loop(looped, whole),
+            )?;
+        }
+        outcome.or_else(|collision| self.fail(*collision))
+    }
+
+    /// The value of a loop, or why its iterations may collide though it is `#[parallel]`.
+    fn attempt_loop(
+        &mut self,
+        looped: &'a Loop,
+        whole: &'a Expr,
+    ) -> Checked<Result<Value<'a>, Box<Diagnostic>>> {
         let (values, parallel) = match &looped.kind {
             LoopKind::For { range, parallel, .. } => (self.progression(range).map(Some), *parallel),
             _ => (Ok(None), false),
@@ -86,7 +106,10 @@ impl<'a> Checker<'a> {
         if parallel {
             let owners: Vec<_> =
                 carried.iter().flat_map(|&slot| vec![slot; changes[&slot].ids().len()]).collect();
-            self.require_independence(&repeat, &owners, whole)?;
+            self.refuse_exits(&repeat, whole)?;
+            if let Err(conflict) = dependence::test(&mut self.builder, &repeat) {
+                return Ok(Err(self.collision(conflict, &owners, whole).into()));
+            }
         }
         if !never_runs {
             let mut results = self.builder.repeat(repeat).into_iter();
@@ -94,7 +117,7 @@ impl<'a> Checker<'a> {
                 self.set_slot(slot, self.slots[slot].with_ids(&mut results));
             }
         }
-        Ok(if target.takes_value { self.slots[target.value].clone() } else { Value::unit() })
+        Ok(Ok(if target.takes_value { self.slots[target.value].clone() } else { Value::unit() }))
     }
 
     fn iteration(&mut self, looped: &'a Loop, position: Option<Index>) -> Checked<Value<'a>> {
@@ -204,6 +227,7 @@ impl<'a> Checker<'a> {
             }
             _ => {
                 let (first, end) = self.range_bounds(range, Self::index)?;
+                [&first, &end].into_iter().for_each(|bound| self.keep_exact(bound));
                 let facts = self.builder.facts();
                 let cannot_wrap = first == Index::ZERO && facts.is_exact(&end)
                     || facts.is_small(&first) && facts.is_small(&end);
@@ -226,6 +250,7 @@ impl<'a> Checker<'a> {
             "the step is {}, but must be positive",
             &[stride],
         )?;
+        self.keep_exact(stride);
         let count = self.index_operation(Binary::Max, count, &Index::ZERO)?;
         let facts = self.builder.facts();
         if facts.is_small(&count) && facts.is_small(stride) {
@@ -234,54 +259,6 @@ impl<'a> Checker<'a> {
         let whole = self.index_operation(Binary::Div, &count, stride)?;
         let left_over = self.index_operation(Binary::Rem, &count, stride)?;
         Ok(whole + self.index_operation(Binary::Min, &left_over, &1.into())?)
-    }
-
-    /// Fails unless the iterations can run in any order. `owners` has the slot of each carried value.
-    fn require_independence(
-        &mut self,
-        repeat: &kir::Loop,
-        owners: &[usize],
-        whole: &'a Expr,
-    ) -> Checked<()> {
-        if repeat.exits {
-            let mut jump = None;
-            whole.walk(&mut |expr| {
-                if let ExprKind::Jump { kind, label, .. } = &expr.kind
-                    && (*kind != Jump::Continue || label.is_some())
-                {
-                    jump = Some(expr.span);
-                }
-            });
-            let error = Diagnostic::error(
-                jump.unwrap_or(whole.span),
-                "a `#[parallel]` loop cannot be left early",
-            );
-            return self.fail(error.note("the iterations after this one may already have run"));
-        }
-        let Err(Conflict { carried, accesses }) = dependence::test(&mut self.builder, repeat)
-        else {
-            return Ok(());
-        };
-        let name = self.variable_names().find(|name| {
-            self.binding(name).is_some_and(|binding| binding.place.slot == owners[carried])
-        });
-        let name = name.map_or("a variable".into(), |name| format!("`{name}`"));
-        let [(first, here), (second, there)] = accesses.map(|(access, value)| {
-            let verb = match access {
-                Use::Read => "reads",
-                Use::Write => "writes",
-                Use::Accumulate(_) => "accumulates into",
-            };
-            (verb, value.map_or(whole.span, |value| self.origin(value)))
-        });
-        let message = format!("the iterations of this `#[parallel]` loop may collide on {name}");
-        let help = "let each iteration keep to its own elements, or only accumulate, \
-            or drop `#[parallel]`";
-        let error = Diagnostic::error(here, message)
-            .label(here, format!("one iteration {first} it"))
-            .label(there, format!("another {second} the same place"))
-            .help(help);
-        self.fail(error)
     }
 }
 

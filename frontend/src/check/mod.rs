@@ -26,6 +26,7 @@ mod names;
 mod nest;
 mod notation;
 mod operators;
+mod parallel;
 mod power;
 mod ragged;
 mod report;
@@ -93,6 +94,8 @@ struct Surroundings {
     dead: bool,
     in_loop: bool,
     in_parallel: bool,
+    /// In the second attempt at a `#[parallel]` loop: the first KIR value of that loop.
+    exacting_from: Option<usize>,
 }
 
 impl<'a> Checker<'a> {

@@ -214,6 +214,7 @@ impl<'a> Checker<'a> {
     }
 
     pub fn scalar_operation(&mut self, op: Binary, a: kir::Value, b: kir::Value) -> kir::Value {
+        self.keep_operation_exact(op, a, b);
         let op = self.prepare_operation(op, b);
         self.builder.binary(op, a, b)
     }

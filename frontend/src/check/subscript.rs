@@ -143,6 +143,7 @@ impl<'a> Checker<'a> {
             } else {
                 self.require(condition, FailureKind::Index, &message, &[&shown, length]);
             }
+            self.forbid_wrapping(&position);
         }
         Ok(position)
     }
@@ -199,8 +200,9 @@ impl<'a> Checker<'a> {
             );
             let limit = length + i64::from(!range.inclusive);
             for (index, limit) in [(last.clone(), limit), (start.clone(), &end + 1)] {
-                let condition = Condition::InRange { index, length: limit };
+                let condition = Condition::InRange { index: index.clone(), length: limit };
                 self.demand(condition, FailureKind::Index, &message, &[&start, &last, length])?;
+                self.forbid_wrapping(&index);
             }
         }
         let span = self.width_between(&start, &end).unwrap_or_else(|| &end - &start);

@@ -3,7 +3,11 @@
 use rustc_hash::FxHashSet;
 
 use super::accesses::Access;
-use crate::{Builder, Facts, Index, Loop, Op, Value};
+use super::equations::Equations;
+use crate::{Atom, Builder, Facts, Index, IndexOp, Loop, Op, Value};
+
+/// How many quotients are put in order.
+const MOST_QUOTIENTS: usize = 6;
 
 pub(super) struct Prover<'a> {
     facts: &'a mut Facts,
@@ -13,6 +17,8 @@ pub(super) struct Prover<'a> {
     /// The copies of the varying values are numbered past this, since facts eliminate the newest
     /// value first.
     value_count: u32,
+    /// See [`Loop::parallel`].
+    is_parallel: bool,
 }
 
 impl<'a> Prover<'a> {
@@ -31,6 +37,7 @@ impl<'a> Prover<'a> {
             counter: repeat.region.params[0],
             varying,
             value_count,
+            is_parallel: repeat.parallel,
         }
     }
 
@@ -61,44 +68,53 @@ impl<'a> Prover<'a> {
         let [first, second] =
             [1, 2].map(|iteration| self.in_iteration(&self.counter.into(), iteration));
         self.facts.assume_at_most(&(first + 1), &second);
-        let axes = earlier.indices.iter().zip(&later.indices);
-        let gaps: Vec<_> =
-            axes.map(|(a, b)| self.in_iteration(b, 2) - self.in_iteration(a, 1)).collect();
-        let differs = |prover: &Self, gap: &Index| {
-            non_zero.contains(gap) || non_zero.contains(&-gap) || prover.is_non_zero(gap)
-        };
+        let (mut apart, mut gaps) = (false, Vec::new());
+        for (a, b) in earlier.indices.iter().zip(&later.indices) {
+            let (a, b) = (self.in_iteration(a, 1), self.in_iteration(b, 2));
+            let gap = &b - &a;
+            apart |=
+                non_zero.contains(&gap) || non_zero.contains(&-&gap) || Equations::is_odd(&gap);
+            // Indices that differ in exact arithmetic could otherwise wrap to one place.
+            let is_plain = |index| !self.facts.may_wrap_into_range(index);
+            if self.is_parallel || is_plain(&gap) || is_plain(&a) && is_plain(&b) {
+                gaps.push(gap);
+            }
+        }
         // To meet, the accesses must agree on every axis, so each axis may assume that of those before.
-        let apart = gaps.iter().any(|gap| differs(self, gap))
+        let apart = apart
+            || gaps.iter().any(|gap| self.equations().is_non_zero(gap))
             || gaps.windows(2).any(|pair| {
                 self.facts.assume_at_most(&Index::ZERO, &pair[0]);
                 self.facts.assume_at_most(&pair[0], &Index::ZERO);
-                differs(self, &pair[1])
-            });
+                self.equations().is_non_zero(&pair[1])
+            })
+            || self.is_parallel && self.are_apart_on_reflection(gaps, mark);
         self.facts.forget(mark);
         apart
     }
 
-    fn is_non_zero(&self, gap: &Index) -> bool {
-        [gap.clone(), -gap]
-            .iter()
-            .any(|gap| self.facts.is_at_most(&1.into(), gap) || self.lies_between_multiples(gap))
+    fn equations(&self) -> Equations<'_> {
+        Equations { facts: self.facts, first_varying: self.value_count }
     }
 
-    /// Whether `gap` is no multiple of one of its own strides, as `M * (j - k) + 1` is none of `M`.
-    fn lies_between_multiples(&self, gap: &Index) -> bool {
-        gap.terms().any(|(atoms, coefficient)| {
-            let fixed = atoms
-                .iter()
-                .filter(|atom| !atom.any_value(&mut |value| value.0 >= self.value_count));
-            let (fixed, scale) = (fixed.cloned().collect::<Vec<_>>(), coefficient.saturating_abs());
-            let stride = Index::term(&fixed, scale);
-            let quotient = fixed.iter().fold(gap.clone(), |part, atom| part.factor(atom).0);
-            let multiples = quotient.terms().filter(|(_, coefficient)| coefficient % scale == 0);
-            let start = Index::from(quotient.constant_term().div_euclid(scale));
-            let quotient =
-                multiples.fold(start, |sum, (atoms, c)| sum + Index::term(atoms, c / scale));
-            let rest = gap - quotient * &stride;
-            self.facts.is_at_most(&1.into(), &rest) && self.facts.is_at_most(&(rest + 1), &stride)
-        })
+    /// A slower test, which also draws on the facts since `mark`.
+    fn are_apart_on_reflection(&mut self, mut gaps: Vec<Index>, mark: usize) -> bool {
+        let known = self.facts.since(mark);
+        let mut quotients: Vec<&Atom> = known.iter().chain(&gaps).flat_map(Index::atoms).collect();
+        quotients.retain(|atom| matches!(atom.as_operation(), Some((IndexOp::Div, ..))));
+        quotients.sort_by(|a, b| b.cmp(a));
+        quotients.dedup();
+        quotients.truncate(MOST_QUOTIENTS);
+        for (&low, &high) in quotients.iter().flat_map(|a| quotients.iter().map(move |b| (a, b))) {
+            if let Some(((_, a, divisor), (_, b, same))) =
+                low.as_operation().zip(high.as_operation())
+                && divisor == same
+                && self.facts.is_at_most(a, b)
+            {
+                self.facts.assume_at_most(&low.clone().into(), &high.clone().into());
+            }
+        }
+        gaps.extend(known.iter().filter(|&fact| known.contains(&-fact)).cloned());
+        self.equations().contradict(gaps)
     }
 }

@@ -1,4 +1,5 @@
-//! Random valid programs: compiled code must give the interpreter's values, or fail where it does.
+//! Random valid programs: compiled code must give the interpreter's values, and touch no memory
+//! outside its arguments even where an index is out of range.
 //!
 //! The comparison is exact. Integers wrap the same however they are grouped, and floats are summed
 //! only while they are known to be small whole numbers, infinities or NaN.
@@ -38,10 +39,7 @@ fn compare(program: &Program, way: Way) -> Result<(), String> {
         let expected = match subject.interpreted(&program.inputs) {
             // No tolerance, but either zero will do: its sign can depend on the grouping.
             Ok(values) => Expected::Values(values, Tolerance::Scaled(0.0)),
-            Err(message) if program.may_fail => {
-                println!("stops with: {message}");
-                Expected::Failure(String::new())
-            }
+            Err(_) if program.may_fail => Expected::PerhapsFailure("out of range"),
             Err(message) => return Err(format!("interpreter: {message}")),
         };
         subject.compiled(way).check(&program.inputs, &expected)

@@ -36,6 +36,8 @@ pub enum Expected {
     Values(Vec<Tensor>, Tolerance),
     /// An error whose message contains this.
     Failure(String),
+    /// As `Failure`, or any values: no result need depend on the bad element.
+    PerhapsFailure(&'static str),
 }
 
 impl Expected {
@@ -45,7 +47,9 @@ impl Expected {
             (Expected::Failure(part), _) => {
                 Err(format!("expected an error with {part:?}, got {outcome:?}"))
             }
-            (Expected::Values(..), Err(message)) => Err(message.clone()),
+            (Expected::PerhapsFailure(part), Err(message)) if message.contains(part) => Ok(()),
+            (Expected::PerhapsFailure(_), Ok(_)) => Ok(()),
+            (_, Err(message)) => Err(message.clone()),
             (Expected::Values(wanted, tolerance), Ok(got)) => {
                 assert_eq!(got.len(), wanted.len());
                 got.iter().zip(wanted).enumerate().try_for_each(|(number, (got, wanted))| {

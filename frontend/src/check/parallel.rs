@@ -1,0 +1,91 @@
+//! What `#[parallel]` demands of a loop.
+
+use tensor_kernel_kir::dependence::{Conflict, Use};
+use tensor_kernel_kir::{self as kir, Binary, Condition, DType, FailureKind, Index};
+
+use super::{Checked, Checker};
+use crate::diagnostic::Diagnostic;
+use crate::syntax::ast::*;
+
+impl<'a> Checker<'a> {
+    fn require_in_bounds_of_proof(&mut self, index: &Index) {
+        let message = "index arithmetic in a `#[parallel]` loop gives {}, which is negative or has overflowed";
+        self.require(Condition::Size(index.clone()), FailureKind::Index, message, &[index]);
+    }
+
+    /// Sees to it that an index which is in range has not wrapped, if a proof may depend on that.
+    pub fn forbid_wrapping(&mut self, index: &Index) {
+        if self.surroundings.in_parallel && self.builder.facts().may_wrap_into_range(index) {
+            self.require_in_bounds_of_proof(index);
+        }
+    }
+
+    /// In a second attempt, checks that an integer which can only overflow upwards does not.
+    pub fn keep_exact(&mut self, index: &Index) {
+        let facts = self.builder.facts();
+        if self.surroundings.exacting_from.is_some()
+            && facts.is_non_negative(index)
+            && !facts.is_small(index)
+        {
+            self.require_in_bounds_of_proof(index);
+        }
+    }
+
+    /// In a second attempt, checks what lets the prover see into `a op b`.
+    pub fn keep_operation_exact(&mut self, op: Binary, a: kir::Value, b: kir::Value) {
+        let Some(first) = self.surroundings.exacting_from else { return };
+        let divides = matches!(op, Binary::Div | Binary::Rem);
+        if self.builder.dtype(a) != DType::I64
+            || !(divides || matches!(op, Binary::Min | Binary::Max))
+        {
+            return;
+        }
+        let (a, b) = (self.builder.index_of(a), self.builder.index_of(b));
+        if divides && b.as_constant().is_none() && Self::predates(&b, first) {
+            self.require_in_bounds_of_proof(&b);
+        }
+        [a, b].iter().for_each(|operand| self.keep_exact(operand));
+    }
+
+    pub fn refuse_exits(&mut self, repeat: &kir::Loop, whole: &'a Expr) -> Checked<()> {
+        if !repeat.exits {
+            return Ok(());
+        }
+        let mut jump = None;
+        whole.walk(&mut |expr| {
+            if let ExprKind::Jump { kind, label, .. } = &expr.kind
+                && (*kind != Jump::Continue || label.is_some())
+            {
+                jump = Some(expr.span);
+            }
+        });
+        let error = Diagnostic::error(
+            jump.unwrap_or(whole.span),
+            "a `#[parallel]` loop cannot be left early",
+        );
+        self.fail(error.note("the iterations after this one may already have run"))
+    }
+
+    /// `owners` has the slot of each carried value.
+    pub fn collision(&self, conflict: Conflict, owners: &[usize], whole: &'a Expr) -> Diagnostic {
+        let name = self.variable_names().find(|name| {
+            self.binding(name).is_some_and(|binding| binding.place.slot == owners[conflict.carried])
+        });
+        let name = name.map_or("a variable".into(), |name| format!("`{name}`"));
+        let [(first, here), (second, there)] = conflict.accesses.map(|(access, value)| {
+            let verb = match access {
+                Use::Read => "reads",
+                Use::Write => "writes",
+                Use::Accumulate(_) => "accumulates into",
+            };
+            (verb, value.map_or(whole.span, |value| self.origin(value)))
+        });
+        let message = format!("the iterations of this `#[parallel]` loop may collide on {name}");
+        let help = "let each iteration keep to its own elements, or only accumulate, \
+            or drop `#[parallel]`";
+        Diagnostic::error(here, message)
+            .label(here, format!("one iteration {first} it"))
+            .label(there, format!("another {second} the same place"))
+            .help(help)
+    }
+}
