@@ -4,6 +4,7 @@
 //! vector lanes along at most one. Each value exists once for each copy of the loops that it depends
 //! on, so a register tile, a vector loop and plain scalar code are the same thing at different sizes.
 
+mod abreast;
 mod access;
 mod buffers;
 mod control;
@@ -28,6 +29,7 @@ mod tiles;
 mod time_steps;
 mod transpose;
 mod wide;
+mod windows;
 
 use std::rc::Rc;
 
@@ -51,6 +53,14 @@ struct Span {
     end: Var,
 }
 
+/// Code that a kernel has once, however many places need it.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Routine {
+    /// A copy of this rank between any strides.
+    Copy(usize, DType),
+    Turn(DType),
+}
+
 struct Emitter<'k> {
     kernel: &'k Kernel,
     loop_facts: &'k LoopFacts,
@@ -69,16 +79,21 @@ struct Emitter<'k> {
     /// The mutable parameters, by number.
     lent: FxHashMap<usize, entry::Staged>,
     memory: Memory,
-    /// The function that copies between any strides, for each rank and type that needs one.
-    general_copies: FxHashMap<(usize, DType), usize>,
+    /// The number of each routine that has been needed.
+    routines: FxHashMap<Routine, usize>,
+    /// The reads that go to a window instead of their tensor.
+    windows: FxHashMap<Value, Buffer>,
+    /// The tile whose points have tensors of their own, if one is being built.
+    abreast: Option<abreast::Lanes>,
+    /// Whether other threads may be writing beside the elements that this code writes.
+    shares_rows: bool,
     /// The loops that the current tile spans, outermost first.
     axes: Vec<Axis>,
     mask: Option<Mask>,
     /// Whether one of the version's clamps holds back some lane of the tile, once that has been tested.
     is_at_edge: Option<bool>,
     ends: rows::Ends,
-    /// Whether a stride that is unknown until the call is likely to be very short.
-    expects_records: bool,
+
     /// A loop whose later rows the processor would not fetch in time, and how far ahead to ask for them.
     lookahead: Option<(Value, Index)>,
     version: Rc<Version>,
@@ -93,12 +108,13 @@ pub fn emit(fused: &Fused, target: Target, options: &Options) -> (Program, Repor
     let mut code = Code::default();
     code.program.functions.push(Function::default());
     let params = code.open(&[Type::Address, Type::Address]);
+    let scheduler = Scheduler::new(fused, target, options);
     let mut emitter = Emitter {
         kernel,
         loop_facts,
         target,
-        layouts: layout::demands(kernel),
-        scheduler: Scheduler::new(kernel, target, options),
+        layouts: layout::demands(kernel, &scheduler.index_definitions),
+        scheduler,
         report: Report::new(kernel),
         code,
         context: params[0],
@@ -108,10 +124,13 @@ pub fn emit(fused: &Fused, target: Target, options: &Options) -> (Program, Repor
         panels: FxHashMap::default(),
         lent: FxHashMap::default(),
         memory: Memory::default(),
-        general_copies: FxHashMap::default(),
+        routines: FxHashMap::default(),
+        windows: FxHashMap::default(),
+        abreast: None,
+        shares_rows: false,
         axes: Vec::new(),
         mask: None,
-        expects_records: false,
+
         lookahead: None,
         is_at_edge: None,
         ends: rows::Ends::default(),
@@ -128,6 +147,31 @@ pub fn emit(fused: &Fused, target: Target, options: &Options) -> (Program, Repor
 }
 
 impl Emitter<'_> {
+    /// The number of a routine's function, which `body` builds from `params` if it is new.
+    fn routine(
+        &mut self,
+        routine: Routine,
+        params: &[Type],
+        body: impl FnOnce(&mut Self, &[Var]),
+    ) -> usize {
+        if let Some(&function) = self.routines.get(&routine) {
+            return function;
+        }
+        let open = self.code.open_function(&[&[Type::Address], params].concat());
+        let outer = (
+            std::mem::replace(&mut self.context, open.params[0]),
+            std::mem::replace(&mut self.may_use_threads, true),
+            std::mem::take(&mut self.axes),
+            self.lookahead.take(),
+        );
+        body(self, &open.params[1..]);
+        (self.context, self.may_use_threads, self.axes, self.lookahead) = outer;
+        let success = self.success();
+        let function = self.code.close_function(open, success);
+        self.routines.insert(routine, function);
+        function
+    }
+
     fn fresh_value(&mut self) -> Value {
         self.value_count += 1;
         Value(self.value_count - 1)

@@ -12,6 +12,7 @@ mod prune;
 mod raise;
 mod reassociate;
 mod rewrite;
+mod sink;
 mod small;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -21,7 +22,7 @@ use tensor_kernel_kir::{Kernel, Value};
 use self::rewrite::Goal;
 
 /// Each round can expose more: a loop becomes a nest only after the loop inside it has.
-const MOST_ROUNDS: usize = 10;
+const MOST_ROUNDS: usize = 12;
 
 /// What is known of a kernel's loops.
 #[derive(Default)]

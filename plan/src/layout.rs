@@ -1,7 +1,9 @@
 //! What layout the code for a kernel relies on in the caller's arrays.
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tensor_kernel_kir::{Index, IndexOp, Kernel, Op, Type, Value};
+use tensor_kernel_kir::{Index, IndexOp, Kernel, Loop, Op, Type, Value};
+
+use crate::query;
 
 /// Literal trailing axes with at most this many elements are taken to lie together.
 const LARGEST_RECORD: i64 = 64;
@@ -26,7 +28,8 @@ impl Layout {
 
 /// The layout for each tensor that is read. One that is read only here and there takes any strides,
 /// since copying it could cost far more than using it.
-pub fn demands(kernel: &Kernel) -> FxHashMap<Value, Layout> {
+pub fn demands(kernel: &Kernel, definitions: &FxHashMap<Value, Index>) -> FxHashMap<Value, Layout> {
+    let mut loops: FxHashMap<Value, &Index> = FxHashMap::default();
     let mut counters: FxHashSet<Value> = FxHashSet::default();
     let mut in_nests: FxHashSet<Value> = FxHashSet::default();
     let (mut mutable, mut swept) = (Vec::new(), FxHashSet::default());
@@ -36,7 +39,27 @@ pub fn demands(kernel: &Kernel) -> FxHashMap<Value, Layout> {
             counters.extend(&nest.region.params);
             in_nests.extend(nest.region.body.iter().flat_map(|inst| &inst.results));
         }
+        if let Op::Loop(Loop { extent: Some(extent), exits: false, region, .. }) = &inst.op {
+            loops.insert(region.params[0], extent);
+        }
+        let sweeps = |index: &Index, size: &Index| {
+            // A loop may be far shorter than the axis that it indexes.
+            let covers = |value: Value| {
+                loops.get(&value).is_some_and(|&extent| (size - extent).as_constant().is_some())
+            };
+            size.as_constant().is_some_and(|size| size <= LARGEST_RECORD)
+                || index.any_value(&mut |value| counters.contains(&value) || covers(value))
+        };
         match &inst.op {
+            Op::Update(update) => {
+                let (ty, written) = (
+                    kernel.ty(update.target),
+                    query::resolved(&query::written_indices(update), definitions),
+                );
+                let is_swept = update.nest.extents.len() == ty.rank()
+                    || written.iter().zip(&ty.shape).all(|(index, size)| sweeps(index, size));
+                swept.extend(is_swept.then_some(ty));
+            }
             Op::Argument { param, .. } if kernel.params[*param].mutable => {
                 mutable.push(inst.results[0])
             }
@@ -52,17 +75,14 @@ pub fn demands(kernel: &Kernel) -> FxHashMap<Value, Layout> {
         let Op::Read { tensor, indices } = &inst.op else { return };
         let ty = kernel.ty(*tensor);
         // A vector that a nest gathers from is taken to be used throughout.
-        let sweeps = |index: &Index| {
-            index.any_value(&mut |value| {
-                counters.contains(&value) || (ty.rank() == 1 && in_nests.contains(&value))
-            })
-        };
+        let is_gathered =
+            ty.rank() == 1 && indices[0].any_value(&mut |value| in_nests.contains(&value));
         let reshapes = |index: &Index| {
             index.atoms().any(|atom| matches!(atom.as_operation(), Some((IndexOp::Rem, ..))))
         };
-        let layout = if !indices.iter().zip(&ty.shape).all(|(index, size)| {
-            sweeps(index) || size.as_constant().is_some_and(|size| size <= LARGEST_RECORD)
-        }) {
+        let layout = if !is_gathered
+            && !indices.iter().zip(&ty.shape).all(|(index, size)| sweeps(index, size))
+        {
             Layout::default()
         } else if indices.iter().any(reshapes) {
             Layout { dense_axes: ty.rank() }

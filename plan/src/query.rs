@@ -1,8 +1,8 @@
 //! Questions about KIR that several passes ask.
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tensor_kernel_kir::{
-    FailureKind, Index, IndexOp, Inst, Kernel, Loop, Op, Region, Update, Value,
+    DType, FailureKind, Index, IndexOp, Inst, Kernel, Loop, Op, Region, Update, Value,
 };
 
 /// The product of some extents, if all are literals.
@@ -205,4 +205,25 @@ pub fn origin(region: &Region, tensor: Value) -> Option<Value> {
         _ => return None,
     };
     origin(region, source)
+}
+
+/// What each value that only names an index stands for.
+pub fn index_definitions(kernel: &Kernel) -> FxHashMap<Value, Index> {
+    let mut definitions = FxHashMap::default();
+    kernel.body.walk(&mut |inst| match &inst.op {
+        Op::Index(index) => definitions.extend([(inst.results[0], index.clone())]),
+        Op::Const(constant) if constant.dtype() == DType::I64 => {
+            definitions.extend([(inst.results[0], (constant.bits() as i64).into())])
+        }
+        _ => {}
+    });
+    definitions
+}
+
+/// `indices`, with each that is just such a name spelled out.
+pub fn resolved(indices: &[Index], definitions: &FxHashMap<Value, Index>) -> Vec<Index> {
+    let resolve = |index: &Index| {
+        index.as_value().and_then(|name| definitions.get(&name)).unwrap_or(index).clone()
+    };
+    indices.iter().map(resolve).collect()
 }

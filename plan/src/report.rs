@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use tensor_kernel_kir::{Index, Inst, Kernel, Nest, Op, Value};
 
 use crate::group::Member;
-use crate::schedule::{Guard, Tile, Version};
+use crate::schedule::{Abreast, Guard, Tile, Version};
 
 /// What the planner decided for one kernel and target.
 pub struct Report {
@@ -92,6 +92,23 @@ impl Report {
     pub(crate) fn shared_loop(&mut self) {
         let line = self.line;
         self.say(2, format_args!("line {line}: threads share the loop's iterations"));
+    }
+
+    pub(crate) fn abreast(&mut self, plan: &Abreast) {
+        let guards: Vec<String> =
+            plan.version.guards.iter().map(|guard| self.guard(guard)).collect();
+        let condition = if guards.is_empty() {
+            String::new()
+        } else {
+            format!("if {}: ", guards.join(" and "))
+        };
+        let (line, Tile { copies, lanes }) = (self.line, plan.tile);
+        self.say(
+            2,
+            format_args!(
+                "line {line}: {condition}rows run side by side in {copies} x {lanes} lanes"
+            ),
+        );
     }
 
     pub(crate) fn group(&mut self, members: &[Member]) {

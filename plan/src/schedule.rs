@@ -1,14 +1,18 @@
 //! How a nest is run, as data. Heuristics choose it and never emit code.
 
+mod abreast;
 mod across;
 mod choose;
 mod estimate;
+mod slices;
 mod survey;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tensor_kernel_kir::{Combiner, Index, Inst, Nest, Update, Value};
 
+pub use self::abreast::{Abreast, Runner};
 pub use self::choose::Scheduler;
+pub use self::slices::{Reach, Slice};
 
 /// What a nest is for.
 #[derive(Clone, Copy)]
@@ -114,6 +118,9 @@ pub struct Version {
     pub plain_sums: FxHashSet<Value>,
     /// Whether the vector loop starts with a short step, to where its stores are aligned.
     pub aligns_stores: bool,
+    /// Whether one masked loop covers the vector axis. That halves the code, but processors do not
+    /// fetch ahead of masked loads.
+    pub masks_throughout: bool,
     /// Whether the last vector of a row may overlap the one before, if that changes nothing.
     pub overlaps: bool,
     /// Clamped indices, each with what it is away from the edges. A tile tests them all at once.

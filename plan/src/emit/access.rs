@@ -65,7 +65,7 @@ impl Emitter<'_> {
                         (Lanes::Likely { first: 1, last: 1 }, first, spread)
                     }
                     // No instruction gathers narrow elements, and they are often the channels of an image.
-                    None if buffer.dtype.bytes() < 4 || self.expects_records => {
+                    None if buffer.dtype.bytes() < 4 => {
                         (Lanes::Likely { first: 2, last: LONGEST_SHUFFLED_STRIDE }, first, spread)
                     }
                     None => (Lanes::Apart, first, spread),
@@ -95,8 +95,12 @@ impl Emitter<'_> {
     }
 
     /// The mask of an access, with `true` standing for none.
-    fn mask_of(&mut self, access: &Access) -> Wide {
-        let mask = self.access_mask(access.address.axes | access.spread.axes);
+    fn mask_of(&mut self, buffer: &Buffer, access: &Access) -> Wide {
+        let is_free = buffer.has_spare_lanes
+            && matches!(access.lanes, Lanes::Stride(1))
+            && self.mask.is_none();
+        let mask =
+            if is_free { None } else { self.access_mask(access.address.axes | access.spread.axes) };
         mask.unwrap_or_else(|| self.code.constant(true.into()).into())
     }
 
@@ -111,7 +115,8 @@ impl Emitter<'_> {
     /// Asks for what a contiguous access will want further on, if there is a lookahead. Scratch is
     /// taken to be in cache.
     pub fn prefetch_ahead(&mut self, buffer: &Buffer, indices: &[Index]) {
-        let Some((counter, distance)) = &self.lookahead.clone().filter(|_| buffer.slot.is_none())
+        let Some((counter, distance)) =
+            &self.lookahead.clone().filter(|_| buffer.slot.is_none() && !buffer.has_spare_lanes)
         else {
             return;
         };
@@ -135,7 +140,7 @@ impl Emitter<'_> {
 
     pub fn load_plainly(&mut self, buffer: &Buffer, indices: &[Index]) -> Wide {
         let access = self.access(buffer, indices);
-        let mask = self.mask_of(&access);
+        let mask = self.mask_of(buffer, &access);
         let dtype = if buffer.dtype == DType::Bool { DType::U8 } else { buffer.dtype };
         let (axes, parts) =
             self.each([&access.address, &access.spread, &mask], |emitter, operands| {
@@ -244,7 +249,7 @@ impl Emitter<'_> {
 
     pub fn store(&mut self, buffer: &Buffer, indices: &[Index], value: &Wide) {
         let access = self.access(buffer, indices);
-        let mask = self.mask_of(&access);
+        let mask = self.mask_of(buffer, &access);
         let value =
             if buffer.dtype == DType::Bool { self.cast(value, DType::U8) } else { value.clone() };
         let (_, mut parts) =

@@ -21,11 +21,13 @@ pub struct Buffer {
     pub dtype: DType,
     /// The scratch slot to give back when the tensor dies.
     pub slot: Option<usize>,
+    /// Whether the lanes past the end of the vector axis have memory too.
+    pub has_spare_lanes: bool,
 }
 
 impl Buffer {
     pub fn new(base: Var, strides: Vec<Index>, dtype: DType) -> Buffer {
-        Buffer { base, offset: Index::ZERO, strides, dtype, slot: None }
+        Buffer { base, offset: Index::ZERO, strides, dtype, slot: None, has_spare_lanes: false }
     }
 
     /// The same memory, for use by something that does not own it.
@@ -134,7 +136,11 @@ impl Emitter<'_> {
 
     pub fn allocate_for(&mut self, tensor: Value) -> Buffer {
         let ty = self.kernel.ty(tensor);
-        self.allocate(ty.dtype, &ty.shape)
+        let Some(lanes) = self.abreast.clone() else { return self.allocate(ty.dtype, &ty.shape) };
+        let mut buffer =
+            self.allocate(ty.dtype, &[ty.shape.as_slice(), &[lanes.count.into()]].concat());
+        buffer.strides.pop();
+        Buffer { offset: lanes.number, has_spare_lanes: true, ..buffer }
     }
 
     pub fn release(&mut self, buffer: Buffer) {

@@ -37,7 +37,7 @@ impl Emitter<'_> {
         let Op::If { condition, then, otherwise } = &inst.op else {
             unreachable!("it is a branch")
         };
-        let (condition, axes) = (self.scalar(*condition), self.axes_used_by(&inst.op));
+        let (condition, axes) = (self.scalar(*condition), self.axes_used_by(inst));
         let mut lent = Vec::new();
         let mut homes = Vec::new();
         let origins =
@@ -111,16 +111,18 @@ impl Emitter<'_> {
             }));
         }
         let (axes, initial) =
-            (self.axes_used_by(&inst.op), self.scalars_of(&self.scalars_among(&repeat.initial)));
+            (self.axes_used_by(inst), self.scalars_of(&self.scalars_among(&repeat.initial)));
         let initial = self.expand_all(&initial, axes);
         let extent = repeat.extent.as_ref().map(|extent| self.index(extent));
         let last = match extent {
             Some(extent) if extent.axes == 0 && !repeat.exits => {
                 let span = Span { start: self.code.int(0), end: extent.only() };
                 match self.loop_facts.independent.get(&repeat.region.params[0]) {
-                    _ if self.alternates(repeat) => self.time_steps(repeat, span, &homes, &initial),
-                    Some(sharing) if self.may_use_threads => {
-                        self.shared_loop(repeat, sharing, span, &homes, &initial)
+                    _ if self.abreast.is_none() && self.alternates(repeat) => {
+                        self.time_steps(repeat, span, &homes, &initial)
+                    }
+                    Some(sharing) if self.axes.is_empty() => {
+                        self.independent_loop(repeat, sharing, span, &homes, &initial)
                     }
                     _ => self.iterations(repeat, span, &homes, &initial),
                 }

@@ -5,8 +5,8 @@ use tensor_kernel_kir::{Index, Value};
 use super::buffers::Buffer;
 use super::host::STATUS;
 use super::tiles::COUNTER;
-use super::transpose::WIDEST_TRANSPOSE;
-use super::{Emitter, Span};
+
+use super::{Emitter, Routine, Span};
 use crate::loops::{Compare, DType, Op, Pure, Type, Unary, Var};
 use crate::schedule::Tile;
 
@@ -16,6 +16,11 @@ const STRIP: i64 = 64;
 impl Emitter<'_> {
     /// Copies a tensor between buffers that do not overlap.
     pub fn copy(&mut self, to: &Buffer, from: &Buffer, shape: &[Index]) {
+        if self.abreast.is_some() {
+            let (counters, spans): (Vec<Value>, _) =
+                (shape.iter().map(|_| self.fresh_value()).collect(), self.wholes(shape));
+            return self.copy_rows(to, from, &counters, &spans, 1);
+        }
         if [to, from].iter().any(|buffer| buffer.strides.last() != Some(&1.into())) {
             return self.call_general_copy(to, from, shape);
         }
@@ -61,11 +66,10 @@ impl Emitter<'_> {
     /// of element. It takes the sizes, then each buffer's address and strides, one to a word.
     fn call_general_copy(&mut self, to: &Buffer, from: &Buffer, shape: &[Index]) {
         let (rank, dtype) = (shape.len(), to.dtype.unsigned());
-        let function = match self.general_copies.get(&(rank, dtype)) {
-            Some(&function) => function,
-            None => self.general_copy(rank, dtype),
-        };
-        self.general_copies.insert((rank, dtype), function);
+        let function =
+            self.routine(Routine::Copy(rank, dtype), &[Type::Address], |emitter, params| {
+                emitter.general_copy(params[0], rank, dtype)
+            });
         let mut words: Vec<Var> = shape.iter().map(|size| self.uniform(size)).collect();
         for buffer in [to, from] {
             let offset = self.uniform(&buffer.offset);
@@ -77,13 +81,7 @@ impl Emitter<'_> {
         self.propagate(status);
     }
 
-    fn general_copy(&mut self, rank: usize, dtype: DType) -> usize {
-        let open = self.code.open_function(&[Type::Address, Type::Address]);
-        let (caller, threads) = (
-            std::mem::replace(&mut self.context, open.params[0]),
-            std::mem::replace(&mut self.may_use_threads, true),
-        );
-        let words = open.params[1];
+    fn general_copy(&mut self, words: Var, rank: usize, dtype: DType) {
         let indices = |emitter: &mut Self, first: usize| -> Vec<Index> {
             let word = |word| {
                 let word = emitter.code.load_word(words, word, COUNTER);
@@ -101,15 +99,12 @@ impl Emitter<'_> {
         });
         let spans = self.wholes(&shape);
         self.in_blocks(&spans, 1.0, &mut |emitter, block| emitter.copy_block(&to, &from, block));
-        (self.context, self.may_use_threads) = (caller, threads);
-        let success = self.success();
-        self.code.close_function(open, success)
     }
 
     /// Turns tiles over if the source is adjacent along its first or last axis but one, as an array in
     /// Fortran order or a transposed view is.
     fn copy_block(&mut self, to: &Buffer, from: &Buffer, block: &[Span]) {
-        let (last, lanes) = (block.len() - 1, self.target.lanes(to.dtype.bytes()));
+        let last = block.len() - 1;
         let counters: Vec<Value> = block.iter().map(|_| self.fresh_value()).collect();
         let is_unit = |emitter: &mut Self, buffer: &Buffer, axis: usize| {
             let stride = emitter.uniform(&buffer.strides[axis]);
@@ -117,7 +112,7 @@ impl Emitter<'_> {
         };
         let (mut block, mut turned) = (block.to_vec(), [to.clone(), from.clone()]);
         let mut may_turn = self.code.constant(false.into());
-        if last > 0 && (2..=WIDEST_TRANSPOSE).contains(&lanes) {
+        if last > 0 && self.can_turn() {
             // The first axis changes places with the last but one if that is how the source runs.
             let swaps = is_unit(self, from, 0);
             for buffer in &mut turned {
@@ -148,9 +143,7 @@ impl Emitter<'_> {
             block[last] = strip;
             emitter.either(may_turn, |emitter, turns| {
                 match turns {
-                    true => {
-                        emitter.copy_turning(to.clone(), from.clone(), &counters, &block, lanes)
-                    }
+                    true => emitter.copy_turning(&to, &from, &counters, &block),
                     false => emitter.copy_rows(&to, &from, &counters, &block, 1),
                 }
                 Vec::new()
@@ -158,32 +151,21 @@ impl Emitter<'_> {
         });
     }
 
-    fn copy_turning(
-        &mut self,
-        mut to: Buffer,
-        mut from: Buffer,
-        counters: &[Value],
-        block: &[Span],
-        lanes: usize,
-    ) {
-        let (last, point): (_, Vec<Index>) =
-            (block.len() - 1, counters.iter().map(|&counter| counter.into()).collect());
-        (to.strides[last], from.strides[last - 1]) = (1.into(), 1.into());
+    fn copy_turning(&mut self, to: &Buffer, from: &Buffer, counters: &[Value], block: &[Span]) {
+        let last = block.len() - 1;
         let outer: Vec<_> = counters
             .iter()
             .zip(block)
             .take(last - 1)
             .map(|(&counter, &span)| (counter, span, Tile::SINGLE))
             .collect();
-        let band = self.code.int(STRIP);
+        let mut corner: Vec<Index> = outer.iter().map(|&(counter, ..)| counter.into()).collect();
+        corner.extend(block[last - 1..].iter().map(|span| self.name(span.start)));
+        let sizes = [last, last - 1].map(|axis| self.length(block[axis]));
         self.nested_tiles(&outer, &mut |emitter| {
-            emitter.pieces(block[last - 1], band, |emitter, band| {
-                let read = &mut |emitter: &mut Self| emitter.load(&from, &point);
-                let (across, along) = ((counters[last], block[last]), (counters[last - 1], band));
-                emitter.transposing(across, along, lanes, read, &mut |emitter, elements| {
-                    emitter.store(&to, &point, elements)
-                });
-            });
+            let [own, other] = [(to, last - 1), (from, last)]
+                .map(|(buffer, axis)| emitter.rows_at(buffer, &corner, &buffer.strides[axis]));
+            emitter.transpose(own, other, sizes, to.dtype);
         });
     }
 

@@ -124,7 +124,35 @@ impl Emitter<'_> {
     }
 
     /// Merges the lanes of a state, halving them each time.
-    pub fn merge_lanes(&mut self, fold: Fold, mut state: Vec<Wide>) -> Vec<Wide> {
+    pub fn merge_lanes(&mut self, fold: Fold, state: Vec<Wide>) -> Vec<Wide> {
+        let op = match *fold.combiner {
+            Combiner::Operator(op @ (Binary::Min | Binary::Max)) if fold.dtype.is_float() => op,
+            _ => return self.halve(state, |emitter, low, high| emitter.merge(fold, low, high)),
+        };
+        // Looking for NaN once is quicker than passing it on at each step.
+        let numbers = self.halve(state.clone(), |emitter, low, high| {
+            let pick = |(low, high)| {
+                let wins = emitter.compare(op.strict_order(), low, high);
+                emitter.select(&wins, low, high)
+            };
+            low.iter().zip(high).map(pick).collect()
+        });
+        let nan = self.code.constant(Scalar::from_float(fold.dtype, f64::NAN));
+        let finish = |(lanes, number)| {
+            self.zip([lanes, number], |code, [lanes, number]| {
+                let is_nan = code.compare(Compare::Ne, lanes, lanes);
+                let has_nan = code.pure(Pure::Any(is_nan));
+                code.select(has_nan, nan, number)
+            })
+        };
+        state.iter().zip(&numbers).map(finish).collect()
+    }
+
+    fn halve(
+        &mut self,
+        mut state: Vec<Wide>,
+        merge: impl Fn(&mut Self, &[Wide], &[Wide]) -> Vec<Wide>,
+    ) -> Vec<Wide> {
         while let half @ 1.. = self.code.lanes(state[0].parts[0]) / 2 {
             let [low, high] = [0, half].map(|first| {
                 let take = |wide: &Wide| {
@@ -139,7 +167,7 @@ impl Emitter<'_> {
                 };
                 state.iter().map(take).collect::<Vec<_>>()
             });
-            state = self.merge(fold, &low, &high);
+            state = merge(self, &low, &high);
         }
         state
     }

@@ -1,13 +1,14 @@
 //! Runs the members of a group a tile at a time.
 
 use rustc_hash::FxHashMap;
-use tensor_kernel_kir::{Index, Op, Value};
+use tensor_kernel_kir::{Index, Inst, Op, Value};
 
 use super::region::Lifetimes;
 use super::{Emitter, Span};
 use crate::cost;
 use crate::group::{Group, Member};
 use crate::loops::{Compare, DType, Var};
+use crate::schedule::Runner;
 
 /// How many bytes a tile should touch, and the multiple of rows that it takes unless they are
 /// longer than that. Tiles depend on sizes alone, and so do results.
@@ -36,6 +37,17 @@ fn busiest_reader(members: &[Member]) -> Option<usize> {
     };
     let readers = (0..members.len()).filter(|&number| reads_rows(&members[number]));
     readers.max_by_key(|&number| cost::code_size(&members[number].nest.region))
+}
+
+/// The members, if each computes just the rows of the tile.
+fn runners<'k>(group: &Group<'k>) -> Option<Vec<(&'k Inst, Runner<'k>)>> {
+    let runner = |(number, member): (usize, &Member<'k>)| {
+        let follows =
+            |members: &Vec<Member>| members[number].needs.is_none().then_some(members[number].axis);
+        let axes = group.dimensions.iter().map(follows).collect::<Option<_>>()?;
+        Some((member.inst, Runner { nest: member.nest, results: &member.inst.results, axes }))
+    };
+    group.dimensions[0].iter().enumerate().map(runner).collect()
 }
 
 impl Emitter<'_> {
@@ -80,6 +92,21 @@ impl Emitter<'_> {
             self.code.compare(Compare::Ge, tiles, enough),
         );
         let shared = self.code.and(several, plenty);
+        let insts = runners(group);
+        let plan = insts.as_ref().and_then(|insts| {
+            self.scheduler
+                .nests_abreast(&insts.iter().map(|(_, runner)| runner.clone()).collect::<Vec<_>>())
+        });
+        let regions: Vec<_> = members.iter().map(|member| &member.nest.region).collect();
+        let suits = plan.as_ref().map_or(self.code.constant(false.into()), |plan| {
+            self.report.abreast(plan);
+            self.suits(plan, &regions, &[])
+        });
+        let kept: Vec<Value> = members
+            .iter()
+            .filter(|member| member.escapes)
+            .flat_map(|member| member.inst.results.clone())
+            .collect();
         self.share(tiles, shared, &mut |emitter, tile| {
             let (mut rest, number) = match outer.is_empty() {
                 true => (tile, tile),
@@ -92,7 +119,15 @@ impl Emitter<'_> {
                 rest = emitter.code.div(rest, span.end);
                 spans.insert(0, Span { start, end: emitter.code.add(start, 1) });
             }
-            emitter.group_tile(group, &spans);
+            emitter.either(suits, |emitter, suits| {
+                match (&plan, &insts) {
+                    (Some(plan), Some(insts)) if suits => {
+                        emitter.nests_abreast(plan, insts, &kept, &spans)
+                    }
+                    _ => emitter.group_tile(group, &spans),
+                }
+                Vec::new()
+            });
         });
     }
 
@@ -155,7 +190,7 @@ impl Emitter<'_> {
         let (rows, is_many) = (code.max(rows, 1), code.compare(Compare::Ge, fitting, 64));
         let (count, multiple) = (
             code.div_ceil(rows, fitting),
-            code.select(is_many, size.multiple.max(16), size.multiple),
+            code.select(is_many, size.multiple.max(32), size.multiple),
         );
         let even = code.div_ceil(rows, count);
         code.round_up(even, multiple)

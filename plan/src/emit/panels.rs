@@ -3,11 +3,12 @@
 use tensor_kernel_kir::{Index, Value};
 
 use super::buffers::Buffer;
-use super::transpose::WIDEST_TRANSPOSE;
+
+use super::stage::{Sink, Stage};
 use super::wide::Wide;
 use super::{Emitter, Span};
-use crate::cost::LONGEST_SHUFFLED_STRIDE;
-use crate::loops::{Binary, Compare, Var};
+
+use crate::loops::{Binary, Var};
 use crate::schedule::{Pack, Tile};
 
 /// How many rows ahead of those being packed to prefetch.
@@ -19,9 +20,16 @@ pub struct Panel {
     buffer: Buffer,
     /// The indices of the middle axes.
     loops: Vec<Index>,
-    /// Where the block starts along the vector axis, and how much of that axis a tile covers.
+    /// Where the block starts along the vector axis.
     start: Var,
-    width: i64,
+    /// How much of that axis a tile covers, unless the panel is one tile with whole rows.
+    width: Option<i64>,
+}
+
+/// How far a packed read moves with `vector`, if it reads a matrix whose rows run along another loop.
+fn column_stride(source: &Buffer, pack: &Pack, vector: Value) -> Option<Index> {
+    let (along, (stride, rest)) = (pack.along?, source.at(&pack.indices).offset.linear_in(vector)?);
+    (rest.linear_in(along)?.0 == 1.into() && !stride.mentions(along)).then_some(stride)
 }
 
 impl Emitter<'_> {
@@ -37,8 +45,15 @@ impl Emitter<'_> {
         };
         let (mut loops, around) = (spans(&pack.loops), spans(&pack.other_loops));
         let length = self.length(columns);
-        let (zero, tiles, width) =
-            (self.code.int(0), self.code.div_ceil(length, tile.size()), self.code.int(tile.size()));
+        let tile_width = self.version.band.is_none().then_some(tile.size());
+        let (zero, width) = (
+            self.code.int(0),
+            match tile_width {
+                Some(width) => self.code.int(width),
+                None => self.code.round_up(length, tile.size()),
+            },
+        );
+        let tiles = tile_width.map_or(self.code.int(1), |width| self.code.div_ceil(length, width));
         let middle = loops.iter().map(|&(_, span, _)| span);
         let shape: Vec<Span> = [Span { start: zero, end: tiles }]
             .into_iter()
@@ -52,64 +67,46 @@ impl Emitter<'_> {
         );
         let buffer = self.allocate_spans_if(is_read, source.dtype, &shape);
         let indices = pack.loops.iter().map(|&(counter, _)| counter.into()).collect();
-        let panel = Panel { buffer, loops: indices, start: columns.start, width: tile.size() };
-        let turned =
-            pack.along.and_then(|along| loops.iter().position(|&(counter, ..)| counter == along));
-        let turned = turned
-            .filter(|_| tile.lanes <= WIDEST_TRANSPOSE)
-            .map(|position| loops.remove(position));
-        if turned.is_none() {
+        let panel = Panel { buffer, loops: indices, start: columns.start, width: tile_width };
+        let along = loops.iter().position(|&(counter, ..)| Some(counter) == pack.along);
+        let turned = along.zip(column_stride(&source, pack, vector));
+        self.when(is_read, |emitter| {
+            if let Some((along, stride)) = &turned {
+                let (counter, rows, _) = loops.remove(*along);
+                return emitter.nested_tiles(&loops, &mut |emitter| {
+                    emitter.pieces(columns, width, |emitter, columns| {
+                        emitter.bind(
+                            &[counter, vector],
+                            vec![rows.start.into(), columns.start.into()],
+                        );
+                        let corner =
+                            [vec![emitter.tile_number(&panel, columns.start)], panel.loops.clone()]
+                                .concat();
+                        let to = emitter.rows_at(
+                            &panel.buffer,
+                            &corner,
+                            &panel.buffer.strides[along + 1],
+                        );
+                        let from = emitter.rows_at(&source, &pack.indices, stride);
+                        let sizes = [columns, rows].map(|span| emitter.length(span));
+                        emitter.transpose(to, from, sizes, source.dtype);
+                    })
+                });
+            }
             let is_adjacent = pack.indices.last().is_some_and(|index| index.mentions(vector));
             loops.push((
                 vector,
                 columns,
                 if is_adjacent { tile } else { Tile { copies: 1, ..tile } },
             ));
-        }
-        self.when(is_read, |emitter| {
-            let read = &mut |emitter: &mut Self| emitter.load(&source, &pack.indices);
-            let write = &mut |emitter: &mut Self, elements: &Wide| {
+            emitter.nested_tiles(&loops, &mut |emitter| {
+                emitter.lookahead =
+                    pack.loops.first().map(|&(counter, _)| (counter, ROWS_AHEAD.into()));
+                let elements = emitter.load(&source, &pack.indices);
+                emitter.lookahead = None;
                 emitter.in_panel(&panel, |emitter, indices| {
-                    emitter.store(&panel.buffer, indices, elements)
+                    emitter.store(&panel.buffer, indices, &elements)
                 });
-            };
-            emitter.nested_tiles(&loops, &mut |emitter| match turned {
-                Some((along, rows, _)) => {
-                    let length = emitter.length(rows);
-                    let is_short =
-                        emitter.code.compare(Compare::Le, length, LONGEST_SHUFFLED_STRIDE);
-                    emitter.either(is_short, |emitter, is_short| {
-                        if !is_short {
-                            emitter.transposing(
-                                (vector, columns),
-                                (along, rows),
-                                tile.lanes,
-                                read,
-                                write,
-                            );
-                            return Vec::new();
-                        }
-                        // A square tile would be mostly empty, and such short rows usually lie end to end.
-                        emitter.expects_records = true;
-                        let loops = [
-                            (along, rows, Tile::SINGLE),
-                            (vector, columns, Tile { copies: 1, ..tile }),
-                        ];
-                        emitter.nested_tiles(&loops, &mut |emitter| {
-                            let elements = read(emitter);
-                            write(emitter, &elements);
-                        });
-                        emitter.expects_records = false;
-                        Vec::new()
-                    });
-                }
-                None => {
-                    emitter.lookahead =
-                        pack.loops.first().map(|&(counter, _)| (counter, ROWS_AHEAD.into()));
-                    let elements = read(emitter);
-                    emitter.lookahead = None;
-                    write(emitter, &elements);
-                }
             });
         });
         self.panels.insert(pack.read, panel);
@@ -123,10 +120,48 @@ impl Emitter<'_> {
         }
     }
 
+    /// Does a stage that only moves elements, and turns a band of them over, with no panel between.
+    pub fn moves_band(&mut self, stage: &Stage, spans: &[Span]) -> Option<()> {
+        let (version, region) = (self.version.clone(), &stage.nest.region);
+        let (Sink::Store(buffers), [pack], Some((band, _))) =
+            (&stage.sink, version.packs.as_slice(), version.band)
+        else {
+            return None;
+        };
+        let (vector, along, source) =
+            (version.vector?, region.params[band], self.buffers[&pack.tensor].clone());
+        let axis = region.params.iter().position(|&counter| counter == vector)?;
+        if region.results != [pack.read]
+            || region.body.len() > 1
+            || buffers[0].strides[axis] != 1.into()
+        {
+            return None;
+        }
+        let stride = column_stride(&source, pack, vector)?;
+        let others: Vec<usize> =
+            version.inner.iter().copied().filter(|&other| other != band && other != axis).collect();
+        self.bind(&[along, vector], vec![spans[band].start.into(), spans[axis].start.into()]);
+        let sizes = [axis, band].map(|axis| self.length(spans[axis]));
+        self.nested_tiles(&self.loops(stage, &others, spans), &mut |emitter| {
+            let to = emitter.rows_at(&buffers[0], &stage.point(), &buffers[0].strides[band]);
+            let from = emitter.rows_at(&source, &pack.indices, &stride);
+            emitter.transpose(to, from, sizes, source.dtype);
+        });
+        Some(())
+    }
+
     /// The elements of a read, if it has been packed.
     pub fn load_packed(&mut self, read: Value) -> Option<Wide> {
         let panel = self.panels.get(&read)?.clone();
         Some(self.in_panel(&panel, |emitter, indices| emitter.load(&panel.buffer, indices)))
+    }
+
+    /// Which of a panel's tiles holds this place on the vector axis.
+    fn tile_number(&mut self, panel: &Panel, place: Var) -> Index {
+        let Some(width) = panel.width else { return Index::ZERO };
+        let along = self.code.sub(place, panel.start);
+        let tile = self.code.binary(Binary::Shr, along, i64::from(width.ilog2()));
+        self.name(tile)
     }
 
     /// Gives `access` the current tile's indices in a panel. Panels hold whole vectors, so it
@@ -134,10 +169,8 @@ impl Emitter<'_> {
     fn in_panel<T>(&mut self, panel: &Panel, access: impl FnOnce(&mut Self, &[Index]) -> T) -> T {
         let number = self.vector_bit().ilog2() as usize;
         let (counter, first) = (self.axes[number].counter, self.axes[number].firsts[0]);
-        let along = self.code.sub(first, panel.start);
-        let tile = self.code.binary(Binary::Shr, along, i64::from(panel.width.ilog2()));
-        let tile = self.name(tile);
-        let lane = Index::from(counter) - self.name(panel.start) - &tile * panel.width;
+        let tile = self.tile_number(panel, first);
+        let lane = Index::from(counter) - self.name(panel.start) - &tile * panel.width.unwrap_or(0);
         let (tail, mask) = (self.axes[number].tail.take(), self.mask.take());
         let result = access(self, &[&[tile], panel.loops.as_slice(), &[lane]].concat());
         (self.axes[number].tail, self.mask) = (tail, mask);

@@ -22,7 +22,42 @@ struct Private {
 }
 
 impl Emitter<'_> {
-    pub fn shared_loop(
+    pub fn independent_loop(
+        &mut self,
+        repeat: &Loop,
+        sharing: &[Sharing],
+        span: Span,
+        homes: &[Buffer],
+        initial: &[Wide],
+    ) -> Vec<Wide> {
+        let usual = |emitter: &mut Self| {
+            if !emitter.may_use_threads {
+                return emitter.iterations(repeat, span, homes, initial);
+            }
+            let outer = emitter.shares_rows;
+            emitter.shares_rows |= emitter.scheduler.own_slices(repeat, sharing).is_none();
+            let last = emitter.shared_loop(repeat, sharing, span, homes, initial);
+            emitter.shares_rows = outer;
+            last
+        };
+        let Some(plan) = self.scheduler.loop_abreast(repeat, sharing).filter(|_| !self.shares_rows)
+        else {
+            return usual(self);
+        };
+        self.report.abreast(&plan);
+        let tensors: Vec<Value> =
+            self.carried_tensors(repeat).into_iter().map(|(param, _)| param).collect();
+        let suits = self.suits(&plan, &[&repeat.region], &tensors);
+        self.either(suits, |emitter, suits| {
+            if !suits {
+                return usual(emitter);
+            }
+            emitter.loop_abreast(&plan, repeat, span, homes, initial);
+            initial.to_vec()
+        })
+    }
+
+    fn shared_loop(
         &mut self,
         repeat: &Loop,
         sharing: &[Sharing],

@@ -23,7 +23,7 @@ impl Emitter<'_> {
         let Op::Reduce { nest, combiner } = &inst.op else { unreachable!("it is a reduction") };
         let fold = self.fold(nest, combiner);
         let empty = self.empty_state(fold);
-        let empty = self.expand_all(&empty, self.axes_used_by(&inst.op));
+        let empty = self.expand_all(&empty, self.axes_used_by(inst));
         let is_compensated =
             fold.is_float_sum() && !self.version.plain_sums.contains(&inst.results[0]);
         Reduction { nest, fold, spans: self.wholes(&nest.extents), empty, is_compensated }

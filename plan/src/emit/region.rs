@@ -3,10 +3,10 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use tensor_kernel_kir::{Index, Inst, Nest, Op, Region, Update, Value};
 
-use super::Emitter;
 use super::buffers::Buffer;
 use super::stage::{Sink, Stage};
 use super::wide::Wide;
+use super::{Emitter, Span};
 use crate::group::{self, Step};
 use crate::query;
 
@@ -58,9 +58,12 @@ impl Emitter<'_> {
         mut lifetimes: Lifetimes,
     ) -> Lifetimes {
         let kernel = self.kernel;
-        let steps = group::steps(kernel, insts, kept);
+        let steps = match self.abreast {
+            Some(_) => insts.iter().map(|inst| Step::Single(inst)).collect(),
+            None => group::steps(kernel, insts, kept),
+        };
         let is_tensor = |value: Value| !kernel.ty(value).is_scalar();
-        if !self.axes.is_empty() {
+        if !self.axes.is_empty() && self.abreast.is_none() {
             steps.iter().for_each(|step| self.step(step, &mut lifetimes));
             return lifetimes;
         }
@@ -181,15 +184,17 @@ impl Emitter<'_> {
             }
             Op::Literal(elements) => self.literal(results[0], elements, lifetimes),
             Op::Read { tensor, indices } => {
-                let element = self
-                    .load_packed(results[0])
-                    .unwrap_or_else(|| self.load(&self.buffers[tensor].clone(), indices));
+                let element = self.load_packed(results[0]).unwrap_or_else(|| {
+                    let buffer =
+                        self.windows.get(&results[0]).unwrap_or(&self.buffers[tensor]).clone();
+                    self.load(&buffer, indices)
+                });
                 self.bind(results, vec![element]);
             }
             Op::Build(nest) | Op::Scan { nest, .. } => {
                 self.place_results(inst, &|_| false, lifetimes);
                 let spans = self.wholes(&nest.extents);
-                self.fill(inst, &spans);
+                self.whole_nest(inst, &spans);
             }
             Op::Reduce { .. } if self.version.covers(inst) => {
                 let folded = self.reduce(inst);
@@ -212,7 +217,11 @@ impl Emitter<'_> {
     }
 
     /// Computes the elements in `spans` of a `Build` or `Scan` whose results have their memory.
-    pub fn fill(&mut self, inst: &Inst, spans: &[super::Span]) {
+    pub fn fill(&mut self, inst: &Inst, spans: &[Span]) {
+        self.stage(&self.stage_of(inst, spans));
+    }
+
+    pub fn stage_of<'a>(&self, inst: &'a Inst, spans: &'a [Span]) -> Stage<'a> {
         let buffers = inst.results.iter().map(|result| self.buffers[result].borrowed()).collect();
         let (nest, sink) = match &inst.op {
             Op::Scan { nest, axis, combiner } => {
@@ -220,7 +229,7 @@ impl Emitter<'_> {
             }
             op => (op.nest().expect("it is a build"), Sink::Store(buffers)),
         };
-        self.stage(&Stage { nest, spans, sink });
+        Stage { nest, spans, sink }
     }
 
     fn literal(&mut self, tensor: Value, elements: &[Value], lifetimes: &mut Lifetimes) {
@@ -265,8 +274,10 @@ impl Emitter<'_> {
 
     /// Writes the element that the region of `update` has just yielded.
     pub fn write(&mut self, buffer: &Buffer, update: &Update) {
-        let (indices, mut element): (Vec<Index>, _) =
-            (query::written_indices(update), self.scalar(query::written_element(update)));
+        let (indices, mut element): (Vec<Index>, _) = (
+            query::resolved(&query::written_indices(update), &self.scheduler.index_definitions),
+            self.scalar(query::written_element(update)),
+        );
         if let Some(op) = update.combine {
             let old = self.load(buffer, &indices);
             element = self.combine(op, &old, &element);

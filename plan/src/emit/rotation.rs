@@ -26,7 +26,8 @@ impl Emitter<'_> {
         };
         let sources: Vec<usize> = tensors.iter().enumerate().map(source).collect();
         let is_permutation = (0..sources.len()).all(|tensor| sources.contains(&tensor));
-        (is_permutation && !sources.is_sorted()).then_some(sources)
+        // Lanes that leave a loop early would disagree on where their tensors lie.
+        (is_permutation && !sources.is_sorted() && self.abreast.is_none()).then_some(sources)
     }
 
     /// Where each carried tensor lies during a step, and where it goes.

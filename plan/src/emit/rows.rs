@@ -23,7 +23,12 @@ impl Emitter<'_> {
     /// Builds `body` so that it covers `span`, which is not negative, a tile at a time.
     fn tiles(&mut self, counter: Value, span: Span, tile: Tile, body: &mut dyn FnMut(&mut Self)) {
         let limit = self.limit_of(span, tile);
-        if tile.lanes == 1 || limit.is_none() || (tile.copies == 1 && self.target.masks_are_free())
+        let length = self.length(span);
+        let is_lone = self.code.as_int(length).is_some_and(|length| length <= tile.lanes as i64);
+        if tile.lanes == 1
+            || limit.is_none()
+            || is_lone
+            || (self.version.masks_throughout && tile.copies == 1)
         {
             return self.run_tiles(counter, span, tile, limit, body);
         }

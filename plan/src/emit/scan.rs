@@ -24,13 +24,13 @@ impl Emitter<'_> {
         let (fold, counter) = (self.fold(nest, combiner), nest.region.params[axis]);
         let point: Vec<Index> = nest.region.params.iter().map(|&counter| counter.into()).collect();
         let (tile, every_axis) = (self.version.tile(counter), self.every_axis());
-        let limit = self.limit_of(span, tile);
+        let (whole, rest) = self.whole_tiles(span, tile);
         let empty = self.empty_state(fold);
         let mut empty = self.expand_all(&empty, every_axis);
         if tile.lanes > 1 {
             empty = vec![self.zip([&empty[0]], |code, [empty]| code.splat(empty, tile.lanes))];
         }
-        let body = |emitter: &mut Self, at: Var, before: Vec<Wide>, set_aside: &[Wide]| {
+        let step = |emitter: &mut Self, at: Var, limit, before: Vec<Wide>, set_aside: &[Wide]| {
             emitter.in_tile(counter, tile, at, limit, |emitter| {
                 emitter.lookahead = (tile.lanes == 1).then(|| (counter, ROWS_AHEAD.into()));
                 let mut terms = emitter.scalar_region(&nest.region);
@@ -57,11 +57,18 @@ impl Emitter<'_> {
                 emitter.append(fold, &before, &all)
             })
         };
-        if fold.is_float_sum() {
-            self.long_sums(span, tile.size(), &empty, body);
+        let total = if fold.is_float_sum() {
+            self.long_sums(whole, tile.size(), &empty, |emitter, at, before, set_aside| {
+                step(emitter, at, None, before, set_aside)
+            })
         } else {
-            self.carry(span, tile.size(), &empty, |emitter, at, before| {
-                body(emitter, at, before, &[])
+            self.carry(whole, tile.size(), &empty, |emitter, at, before| {
+                step(emitter, at, None, before, &[])
+            })
+        };
+        if tile.lanes > 1 {
+            self.step_through(rest, tile.size(), |emitter, at| {
+                drop(step(emitter, at, Some(span.end), total.clone(), &[]))
             });
         }
     }

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use tensor_kernel_kir::{Combiner, Index, Nest, Op, Update, Value};
+use tensor_kernel_kir::{Combiner, Index, Inst, Nest, Op, Update, Value};
 
 use super::buffers::Buffer;
 use super::region::Lifetimes;
@@ -11,7 +11,7 @@ use super::split::{Pass, Split};
 use super::{Emitter, Span};
 use crate::loops::{Compare, Var};
 use crate::query;
-use crate::schedule::{Guard, Kind, Tile, Version};
+use crate::schedule::{Guard, Kind, Runner, Tile, Version};
 
 /// What it adds to the work of a point that its lanes are scanned or turned over.
 const SHUFFLING_WORK: f64 = 8.0;
@@ -32,6 +32,14 @@ pub struct Stage<'a> {
 }
 
 impl Stage<'_> {
+    fn kind(&self) -> Kind<'_> {
+        match self.sink {
+            Sink::Store(_) => Kind::Build,
+            Sink::Update(_, update) => Kind::Update(update),
+            Sink::Scan { axis, combiner, .. } => Kind::Scan(axis, combiner),
+        }
+    }
+
     pub fn point(&self) -> Vec<Index> {
         self.nest.region.params.iter().map(|&counter| counter.into()).collect()
     }
@@ -54,32 +62,80 @@ impl Stage<'_> {
 
 impl Emitter<'_> {
     pub fn stage(&mut self, stage: &Stage) {
-        let kind = match stage.sink {
-            Sink::Store(_) => Kind::Build,
-            Sink::Update(_, update) => Kind::Update(update),
-            Sink::Scan { axis, combiner, .. } => Kind::Scan(axis, combiner),
+        if self.abreast.is_some() {
+            return self.point_by_point(stage, &[]);
+        }
+        let versions = self.scheduler.versions(stage.nest, stage.kind());
+        self.run_versions(stage, &versions);
+    }
+
+    /// Computes the whole of a `Build` or `Scan`, with its rows abreast where that suits them.
+    pub fn whole_nest(&mut self, inst: &Inst, spans: &[Span]) {
+        let stage = &self.stage_of(inst, spans);
+        if self.abreast.is_some() {
+            return self.point_by_point(stage, &[]);
+        }
+        let (nest, results) = (stage.nest, inst.results.as_slice());
+        let versions = self.scheduler.versions(nest, stage.kind());
+        let Some((axis, plan)) =
+            self.scheduler.nest_abreast(nest, results, stage.kind(), &versions[0])
+        else {
+            return self.run_versions(stage, &versions);
         };
-        let versions = self.scheduler.versions(stage.nest, kind);
-        self.report.stage(stage.nest, &versions);
+        self.report.abreast(&plan);
+        let suits = self.suits(&plan, &[&nest.region], &[]);
+        self.either(suits, |emitter, suits| {
+            if !suits {
+                emitter.run_versions(stage, &versions);
+                return Vec::new();
+            }
+            let mut axes: Vec<_> = spans[..=axis].iter().map(|&span| (span, 1)).collect();
+            axes[axis].1 = plan.tile.size();
+            let each = emitter.work_of(&nest.region, nest.region.params[0]);
+            let each = emitter.code.mul(each, 1.0 / plan.tile.lanes as f64);
+            let each = emitter.code.add(each, 1.0);
+            let work = emitter.work_over(spans, each);
+            let insts = [(inst, Runner { nest, results, axes: (0..=axis).collect() })];
+            emitter.share_blocks(&axes, work, &mut |emitter, block| {
+                emitter.nests_abreast(&plan, &insts, results, block)
+            });
+            Vec::new()
+        });
+    }
+
+    /// Runs a stage inside a tile, through each axis that is not among those `given` already.
+    pub fn point_by_point(&mut self, stage: &Stage, given: &[usize]) {
+        let is_scanned =
+            |axis: usize| matches!(stage.sink, Sink::Scan { axis: scanned, .. } if scanned == axis);
+        let axes: Vec<usize> = (0..stage.spans.len())
+            .filter(|&axis| !given.contains(&axis) && !is_scanned(axis))
+            .collect();
+        let loops = self.loops(stage, &axes, stage.spans);
+        self.nested_tiles(&loops, &mut |emitter| emitter.whole_tile(stage, stage.spans));
+    }
+
+    fn run_versions(&mut self, stage: &Stage, versions: &[Rc<Version>]) {
+        self.report.stage(stage.nest, versions);
         let outer = self.version.clone();
-        self.first_that_applies(stage, &versions);
+        self.first_that_applies(stage, versions);
         self.version = outer;
     }
 
+    pub fn guards_hold(&mut self, version: &Version) -> Var {
+        version.guards.iter().fold(self.code.constant(true.into()), |applies, guard| {
+            let (op, extents, bound) = match guard {
+                Guard::AtLeast(extent, bound) => (Compare::Ge, std::slice::from_ref(extent), bound),
+                Guard::AtMost(extents, bound) => (Compare::Le, extents.as_slice(), bound),
+            };
+            let spans = self.wholes(extents);
+            let count = self.work_over(&spans, 1.0);
+            let holds = self.code.compare(op, count, *bound as f64);
+            self.code.and(applies, holds)
+        })
+    }
+
     fn first_that_applies(&mut self, stage: &Stage, versions: &[Rc<Version>]) {
-        let applies =
-            versions[0].guards.iter().fold(self.code.constant(true.into()), |applies, guard| {
-                let (op, extents, bound) = match guard {
-                    Guard::AtLeast(extent, bound) => {
-                        (Compare::Ge, std::slice::from_ref(extent), bound)
-                    }
-                    Guard::AtMost(extents, bound) => (Compare::Le, extents.as_slice(), bound),
-                };
-                let spans = self.wholes(extents);
-                let count = self.work_over(&spans, 1.0);
-                let holds = self.code.compare(op, count, *bound as f64);
-                self.code.and(applies, holds)
-            });
+        let applies = self.guards_hold(&versions[0]);
         self.either(applies, |emitter, applies| {
             match applies {
                 true => emitter.run_version(stage, &versions[0]),
@@ -192,8 +248,10 @@ impl Emitter<'_> {
         let version = self.version.clone();
         let width = version.tile(vector).size();
         let cut = split.map(|split| (split.counter(), split.pass_length));
-        let band =
-            version.band.map(|(axis, rows)| (stage.nest.region.params[axis], self.code.int(rows)));
+        let band = version.band.map(|(axis, rows)| {
+            let extent = self.uniform(&stage.nest.extents[axis]);
+            (stage.nest.region.params[axis], self.code.min(extent, rows))
+        });
         let mut tile_bytes = self.code.int(width * 8);
         for pack in &version.packs {
             let bytes = self.code.int(width * self.kernel.ty(pack.tensor).dtype.bytes() as i64);
@@ -215,6 +273,9 @@ impl Emitter<'_> {
 
     pub fn tiles_of(&mut self, stage: &Stage, spans: &[Span], pass: Option<Pass>) {
         let (version, counters) = (self.version.clone(), &stage.nest.region.params);
+        if self.moves_band(stage, spans).is_some() {
+            return;
+        }
         let span_of = |counter: Value| {
             let cut = pass.filter(|pass| pass.split.counter() == counter);
             cut.map(|pass| pass.rows)

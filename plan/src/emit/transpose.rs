@@ -1,71 +1,247 @@
-//! Reads along one loop and writes along another, turning square tiles over in registers.
+//! Turns a matrix over. One function of the program does it for each size of element.
 
-use tensor_kernel_kir::Value;
+use tensor_kernel_kir::Index;
 
-use super::wide::Wide;
-use super::{Emitter, Span};
-use crate::loops::{Pure, Var};
+use super::buffers::Buffer;
+use super::host::STATUS;
+use super::tiles::COUNTER;
+use super::{Emitter, Routine, Span};
+use crate::cost::LONGEST_SHUFFLED_STRIDE;
+use crate::loops::{Compare, DType, Op, Pure, Type, Var};
 use crate::schedule::Tile;
 
-/// The most lanes that are turned over at once; wider tiles would not fit the registers.
-pub const WIDEST_TRANSPOSE: usize = 16;
+/// Shuffles are quickest within parts of a vector of this many bytes, and such parts can be loaded
+/// and stored on their own.
+const PART_BYTES: usize = 16;
+const MOST_LANES: usize = 16;
 
-/// How many elements further along each source row to prefetch.
-const LOOKAHEAD: i64 = 64;
+/// Where a matrix starts, and how many elements apart its rows lie.
+#[derive(Clone, Copy)]
+pub struct Rows {
+    pub address: Var,
+    pub stride: Var,
+}
+
+/// One side of a transposition.
+#[derive(Clone, Copy)]
+struct Side {
+    rows: Rows,
+    /// The length of its rows, which is how many the other side has.
+    length: Var,
+}
+
+/// How a matrix is covered, where one side's rows hold whole vectors.
+#[derive(Clone, Copy)]
+struct Method {
+    /// Whether that side is the source.
+    spreads: bool,
+    /// The length of the other side's rows, if they are shorter than a part and lie end to end.
+    record: Option<usize>,
+}
 
 impl Emitter<'_> {
-    /// Gives `write` vectors along `across` of what `read` gives in vectors along `along`.
-    pub fn transposing(
-        &mut self,
-        (across, columns): (Value, Span),
-        (along, rows): (Value, Span),
-        lanes: usize,
-        read: &mut dyn FnMut(&mut Self) -> Wide,
-        write: &mut dyn FnMut(&mut Self, &Wide),
-    ) {
-        let (vector, copies) = (Tile { copies: 1, lanes }, Tile { copies: lanes, lanes: 1 });
-        let (column_limit, row_limit) =
-            (self.limit_of(columns, vector), self.limit_of(rows, vector));
-        self.lookahead = Some((along, LOOKAHEAD.into()));
-        self.step_through(columns, lanes as i64, |emitter, column| {
-            emitter.step_through(rows, lanes as i64, |emitter, row| {
-                let read = emitter.in_tile(across, copies, column, column_limit, |emitter| {
-                    emitter.in_tile(along, vector, row, row_limit, |emitter| {
-                        let read = read(emitter);
-                        emitter.expand(&read, emitter.every_axis())
-                    })
-                });
-                let last = emitter.code.add(rows.end, -1);
-                // Rows past the end land on the last one, which is then written over them.
-                for (number, turned) in emitter.turn_over(read.parts).into_iter().enumerate().rev()
-                {
-                    let row = emitter.code.add(row, number as i64);
-                    let row = if row_limit.is_some() { emitter.code.min(row, last) } else { row };
-                    emitter.bind(&[along], vec![row.into()]);
-                    emitter.in_tile(across, vector, column, column_limit, |emitter| {
-                        write(emitter, &Wide { axes: emitter.vector_bit(), parts: vec![turned] });
-                    });
-                }
-            });
-        });
-        self.lookahead = None;
+    /// Whether [`Emitter::transpose`] would use vectors.
+    pub fn can_turn(&self) -> bool {
+        self.target.vector_bytes() >= PART_BYTES
     }
 
-    /// Swaps ever smaller blocks across the diagonal.
-    fn turn_over(&mut self, mut vectors: Vec<Var>) -> Vec<Var> {
-        let lanes = vectors.len();
-        for block in (0..lanes.ilog2()).rev().map(|step| 1 << step) {
-            for upper in (0..lanes).filter(|row| row & block == 0) {
-                let (a, b) = (vectors[upper], vectors[upper + block]);
-                for half in [0, block] {
-                    let source = |lane: usize| {
-                        if lane & block == 0 { lane + half } else { lanes + lane - block + half }
-                    };
-                    vectors[upper + half] =
-                        self.code.pure(Pure::Shuffle(a, b, (0..lanes).map(source).collect()));
-                }
+    /// Writes the transpose of the `[rows, columns]` elements of `from` to `to`.
+    pub fn transpose(&mut self, to: Rows, from: Rows, [rows, columns]: [Var; 2], dtype: DType) {
+        let dtype = dtype.unsigned();
+        let side = [Type::Address, COUNTER, COUNTER];
+        let function =
+            self.routine(Routine::Turn(dtype), &[side, side].concat(), |emitter, params| {
+                let [to, from] = [0, 3].map(|first| Side {
+                    rows: Rows { address: params[first], stride: params[first + 1] },
+                    length: params[first + 2],
+                });
+                let part = PART_BYTES / dtype.bytes();
+                let records = 1..part.min(LONGEST_SHUFFLED_STRIDE as usize + 1);
+                let methods: Vec<Method> = std::iter::once(None)
+                    .chain(records.rev().map(Some))
+                    .flat_map(|record| [false, true].map(|spreads| Method { spreads, record }))
+                    .collect();
+                emitter.turn_by_first(&methods, to, from, dtype);
+            });
+        let arguments =
+            vec![self.context, to.address, to.stride, rows, from.address, from.stride, columns];
+        self.code.push(Op::Call { function, arguments }, &[STATUS]);
+    }
+
+    fn turn_by_first(&mut self, methods: &[Method], to: Side, from: Side, dtype: DType) {
+        let Some((&Method { spreads, record }, others)) = methods.split_first() else {
+            return self.cover([(to, 1), (from, 1)], dtype, |emitter, [to, from]| {
+                let element = emitter.code.load(from, Type::scalar(dtype));
+                emitter.code.store(to, element);
+            });
+        };
+        let (long, short) = if spreads { (from, to) } else { (to, from) };
+        let part = PART_BYTES / dtype.bytes();
+        let lanes = self.target.lanes(dtype.bytes()).min(MOST_LANES);
+        let code = &mut self.code;
+        let fits = match record {
+            None => code.compare(Compare::Ge, short.length, part as i64),
+            Some(record) => {
+                let [length, stride] = [short.length, short.rows.stride]
+                    .map(|size| code.compare(Compare::Eq, size, record as i64));
+                code.and(length, stride)
             }
+        };
+        let is_long = code.compare(Compare::Ge, long.length, lanes as i64);
+        let applies = code.and(fits, is_long);
+        self.either(applies, |emitter, applies| {
+            if !applies {
+                emitter.turn_by_first(others, to, from, dtype);
+                return Vec::new();
+            }
+            let sides = [(long, lanes), (short, record.unwrap_or(part))];
+            emitter.cover(sides, dtype, |emitter, [own, other]| {
+                let (long, short) =
+                    (Rows { address: own, ..long.rows }, Rows { address: other, ..short.rows });
+                match record {
+                    Some(record) => {
+                        emitter.turn_records(long, other, [lanes, record], dtype, spreads)
+                    }
+                    None if spreads => emitter.spread_parts(short, long, [lanes, part], dtype),
+                    None => emitter.collect_parts(long, short, [lanes, part], dtype),
+                }
+            });
+            Vec::new()
+        });
+    }
+
+    /// Gives `body` the address on each side of every tile, which takes this many elements from each
+    /// side's rows. The last tiles overlap those before.
+    fn cover(
+        &mut self,
+        sides: [(Side, usize); 2],
+        dtype: DType,
+        mut body: impl FnMut(&mut Self, [Var; 2]),
+    ) {
+        let (code, [(first, _), (second, _)]) = (&mut self.code, sides);
+        // The inner loop takes the shorter way, so that lines are used up while they are in cache.
+        let swaps = code.compare(Compare::Lt, first.length, second.length);
+        let one = code.int(1);
+        let ways = [
+            [first.length, code.int(sides[0].1 as i64), one, second.rows.stride],
+            [second.length, code.int(sides[1].1 as i64), first.rows.stride, one],
+        ];
+        let [outer, inner] = [0, 1].map(|way| {
+            std::array::from_fn(|item| code.select(swaps, ways[1 - way][item], ways[way][item]))
+        });
+        self.along(outer, [first.rows.address, second.rows.address], dtype, &mut |emitter, row| {
+            emitter.along(inner, row, dtype, &mut body)
+        });
+    }
+
+    fn along(
+        &mut self,
+        [length, step, first, second]: [Var; 4],
+        starts: [Var; 2],
+        dtype: DType,
+        body: &mut dyn FnMut(&mut Self, [Var; 2]),
+    ) {
+        let (all, last) =
+            (Span { start: self.code.int(0), end: length }, self.code.sub(length, step));
+        self.step_through(all, step, |emitter, at| {
+            let at = emitter.code.min(at, last);
+            let addresses = [(starts[0], first), (starts[1], second)]
+                .map(|(address, stride)| emitter.row(Rows { address, stride }, at, dtype));
+            body(emitter, addresses);
+        });
+    }
+
+    fn row(&mut self, rows: Rows, number: Var, dtype: DType) -> Var {
+        let count = self.code.mul(rows.stride, number);
+        self.code.offset(rows.address, count, dtype.bytes())
+    }
+
+    /// The addresses of the first rows. Each group of four is reached from one address and two strides.
+    fn row_addresses(&mut self, rows: Rows, count: usize, dtype: DType) -> Vec<Var> {
+        let mut addresses = vec![rows.address];
+        for row in 1..count {
+            let back = (row - 1) % 4 + 1;
+            let (address, steps) = (addresses[row - back], self.code.int(back as i64));
+            addresses.push(self.row(Rows { address, ..rows }, steps, dtype));
+        }
+        addresses
+    }
+
+    /// Loads one part of each of `lanes` rows, and stores a vector for each column.
+    fn collect_parts(&mut self, to: Rows, from: Rows, [lanes, part]: [usize; 2], dtype: DType) {
+        let mut vectors = self.row_addresses(from, lanes, dtype);
+        let code = &mut self.code;
+        vectors
+            .iter_mut()
+            .for_each(|row| *row = code.load(*row, Type::Data { dtype, lanes: part }));
+        while vectors.len() > part {
+            let both: Vec<usize> = (0..2 * code.lanes(vectors[0])).collect();
+            let pairs = vectors.chunks(2 * part).flat_map(|two| two.iter().zip(&two[part..]));
+            vectors = pairs.map(|(&a, &b)| code.pure(Pure::Shuffle(a, b, both.clone()))).collect();
+        }
+        let turned = self.turn_parts(vectors);
+        for (address, column) in self.row_addresses(to, part, dtype).into_iter().zip(turned) {
+            self.code.store(address, column);
+        }
+    }
+
+    /// The reverse of [`Emitter::collect_parts`].
+    fn spread_parts(&mut self, to: Rows, from: Rows, [lanes, part]: [usize; 2], dtype: DType) {
+        let mut vectors = self.row_addresses(from, part, dtype);
+        vectors.iter_mut().for_each(|row| *row = self.code.load(*row, Type::Data { dtype, lanes }));
+        let turned = self.turn_parts(vectors);
+        for (row, address) in self.row_addresses(to, lanes, dtype).into_iter().enumerate() {
+            let (vector, first) = (turned[row % part], row - row % part);
+            let own =
+                self.code.pure(Pure::Shuffle(vector, vector, (first..first + part).collect()));
+            self.code.store(address, own);
+        }
+    }
+
+    /// Turns over each square that the vectors' parts make, by interleaving them again and again.
+    fn turn_parts(&mut self, mut vectors: Vec<Var>) -> Vec<Var> {
+        let (part, lanes) = (vectors.len(), self.code.lanes(vectors[0]));
+        for _ in 0..part.ilog2() {
+            let interleave = |number: usize| {
+                let source = |lane: usize| {
+                    lane % 2 * lanes + lane - lane % part + (number % 2 * part + lane % part) / 2
+                };
+                let (a, b) = (vectors[number / 2], vectors[(number + part) / 2]);
+                self.code.pure(Pure::Shuffle(a, b, (0..lanes).map(source).collect()))
+            };
+            vectors = (0..part).map(interleave).collect();
         }
         vectors
+    }
+
+    /// Moves `lanes` records that lie end to end from or to one vector for each of their fields.
+    fn turn_records(
+        &mut self,
+        fields: Rows,
+        records: Var,
+        [lanes, size]: [usize; 2],
+        dtype: DType,
+        spreads: bool,
+    ) {
+        let mut buffers = [
+            Buffer::new(fields.address, vec![self.name(fields.stride), 1.into()], dtype),
+            Buffer::new(records, vec![1.into(), (size as i64).into()], dtype),
+        ];
+        buffers.rotate_left(usize::from(spreads));
+        let (field, record, zero) = (self.fresh_value(), self.fresh_value(), self.code.int(0));
+        let point: [Index; 2] = [field.into(), record.into()];
+        self.in_tile(field, Tile { copies: size, lanes: 1 }, zero, None, |emitter| {
+            emitter.in_tile(record, Tile { copies: 1, lanes }, zero, None, |emitter| {
+                let elements = emitter.load_plainly(&buffers[1], &point);
+                emitter.store(&buffers[0], &point, &elements);
+            })
+        });
+    }
+
+    /// The element of `buffer` at `indices`, as the start of rows that lie `stride` apart.
+    pub fn rows_at(&mut self, buffer: &Buffer, indices: &[Index], stride: &Index) -> Rows {
+        let offset = self.uniform(&buffer.at(indices).offset);
+        let address = self.code.offset(buffer.base, offset, buffer.dtype.bytes());
+        Rows { address, stride: self.uniform(stride) }
     }
 }

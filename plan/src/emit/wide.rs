@@ -1,6 +1,6 @@
 //! Values that exist once per copy of a tile, and masks over them.
 
-use tensor_kernel_kir::{Op, Value};
+use tensor_kernel_kir::{Inst, Value};
 
 use super::Emitter;
 use crate::loops::{Binary, Code, Pure, Var};
@@ -206,11 +206,12 @@ impl Emitter<'_> {
         result
     }
 
-    /// The axes along which anything that `op` takes from outside itself varies.
-    pub fn axes_used_by(&self, op: &Op) -> Axes {
-        if self.axes.is_empty() {
-            return 0;
+    /// The axes along which anything that `inst` takes from outside itself varies.
+    pub fn axes_used_by(&self, inst: &Inst) -> Axes {
+        if self.axes.is_empty() || self.has_tensors_in_lanes(inst) {
+            return self.every_axis();
         }
+        let op = &inst.op;
         let (mut axes, first_inside) = (0, crate::query::first_value_inside(op));
         op.for_each_use(&mut |value| {
             if value < first_inside {

@@ -1,7 +1,7 @@
 //! Keeps in a scalar the one element of a tensor that an iteration uses.
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tensor_kernel_kir::{Condition, Index, Inst, Loop, Op, Region, Update, Value};
+use tensor_kernel_kir::{Index, Inst, Loop, Op, Region, Update, Value};
 
 use super::rewrite::{Goal, Rewriter};
 use crate::query;
@@ -19,13 +19,7 @@ impl<'k> Rewriter<'k> {
                 continue;
             };
             let indices = self.indices(&indices);
-            let in_range = |(index, length): (&Index, &Index)| {
-                self.new
-                    .proves(&Condition::InRange { index: index.clone(), length: length.clone() })
-            };
-            if matches!(self.goal, Goal::Inline(_))
-                && indices.iter().zip(&self.new.ty(tensor).shape).all(in_range)
-            {
+            if matches!(self.goal, Goal::Inline(_)) && self.is_in_range(tensor, &indices) {
                 params[which + 1] = self.new.read(tensor, indices.clone());
                 cells.push((which, tensor, indices));
                 self.has_restructured = true;

@@ -27,6 +27,13 @@ impl<'k> Rewriter<'k> {
                 self.splice(&repeat.region, &[vec![counter], carried].concat())
             });
         }
+        if let Some(results) =
+            extent.as_ref().and_then(|extent| self.sunk(repeat, extent, &initial))
+        {
+            self.has_restructured = true;
+            return results;
+        }
+        self.read_ahead(repeat);
         self.find_alternating(repeat);
         let types: Vec<Type> = initial.iter().map(|&value| self.new.ty(value).clone()).collect();
         let initial = self.spread(&initial, &types);
@@ -55,6 +62,21 @@ impl<'k> Rewriter<'k> {
         });
         (!repeat.exits && !repeat.parallel && is_flat && cost::code_size(&repeat.region) <= 64)
             .then_some(count)
+    }
+
+    /// Does before a loop the reads that are the same in each iteration, and safe wherever they stand.
+    fn read_ahead(&mut self, repeat: &'k Loop) {
+        let counter = repeat.region.params[0];
+        repeat.region.walk(&mut |inst| {
+            let Op::Read { tensor, indices } = &inst.op else { return };
+            let changes = |index: &Index| index.any_value(&mut |value| value >= counter);
+            if *tensor < counter && !self.is_inlined(*tensor) && !indices.iter().any(changes) {
+                let (tensor, indices) = (self.value(*tensor), self.indices(indices));
+                if self.is_in_range(tensor, &indices) {
+                    self.read_stored(tensor, indices);
+                }
+            }
+        });
     }
 
     /// An update whose points may collide, as a loop over its first axis. Each iteration may then write a
@@ -103,7 +125,7 @@ impl<'k> Rewriter<'k> {
     }
 
     /// A loop whose region `body` fills, given the counter and the carried values.
-    fn new_loop(
+    pub fn new_loop(
         &mut self,
         extent: Option<Index>,
         initial: Vec<Value>,

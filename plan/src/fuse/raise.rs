@@ -121,4 +121,32 @@ impl<'k> Rewriter<'k> {
             .for_each(|(&which, update)| results[which] = self.new.update(update));
         Some(results)
     }
+
+    /// An update of every element of a tensor that was only just built, as a `Build`, so that the two fuse.
+    pub fn as_build(&mut self, target: Value, update: &'k Update) -> Option<Value> {
+        let (nest, extents) = (&update.nest, self.indices(&update.nest.extents));
+        let is_point = query::written_indices(update).iter().map(Index::as_value).eq(nest
+            .region
+            .params
+            .iter()
+            .copied()
+            .map(Some));
+        if !(is_point
+            && self.built.contains(&target)
+            && extents == self.new.ty(target).shape
+            && matches!(self.goal, Goal::Inline(_)))
+        {
+            return None;
+        }
+        let Nest { extents, region } = self.nest(extents, |rewriter, point| {
+            let element = rewriter.splice_at(nest, point).pop().expect("it yields one");
+            vec![update.combine.map_or(element, |op| {
+                let old = rewriter.new.read(target, point.to_vec());
+                rewriter.new.binary(op, old, element)
+            })]
+        });
+        let result = self.new.build(extents, region)[0];
+        self.built.insert(result);
+        Some(result)
+    }
 }

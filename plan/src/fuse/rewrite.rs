@@ -39,6 +39,8 @@ pub struct Rewriter<'k> {
     pub has_restructured: bool,
     /// The updates that may write to a second buffer instead of in place, by their old results.
     pub may_alternate: FxHashSet<Value>,
+    /// The new tensors that a `Build` makes.
+    pub built: FxHashSet<Value>,
     used_whole: FxHashSet<Value>,
     bindings: Vec<Option<Binding<'k>>>,
     /// For each open region, the elements computed in it.
@@ -65,6 +67,7 @@ pub fn rewrite(old: &Fused, goal: Goal) -> (Fused, bool) {
         goal,
         has_restructured: false,
         may_alternate: FxHashSet::default(),
+        built: FxHashSet::default(),
         used_whole: query::used_whole(&old.kernel),
         bindings: vec![None; old.kernel.types.len()],
         elements: vec![FxHashMap::default()],
@@ -191,7 +194,7 @@ impl<'k> Rewriter<'k> {
     }
 
     /// A scalar stands for the one element of a tensor that a loop uses.
-    fn read_stored(&mut self, tensor: Value, indices: Vec<Index>) -> Value {
+    pub fn read_stored(&mut self, tensor: Value, indices: Vec<Index>) -> Value {
         if self.new.ty(tensor).is_scalar() {
             return tensor;
         }
@@ -200,6 +203,13 @@ impl<'k> Rewriter<'k> {
 
     pub fn is_in_nest(&self) -> bool {
         self.nests_open > 0
+    }
+
+    /// Whether an element of a new tensor is known to exist.
+    pub fn is_in_range(&self, tensor: Value, indices: &[Index]) -> bool {
+        indices.iter().zip(&self.new.ty(tensor).shape).all(|(index, length)| {
+            self.new.proves(&Condition::InRange { index: index.clone(), length: length.clone() })
+        })
     }
 
     pub fn inst(&mut self, inst: &'k Inst) {
@@ -315,7 +325,9 @@ impl<'k> Rewriter<'k> {
             }
             None => self.reordered(nest).unwrap_or_else(|| self.copy_nest(nest)),
         };
-        self.new.build(extents, region)
+        let tensors = self.new.build(extents, region);
+        self.built.extend(&tensors);
+        tensors
     }
 
     /// A nest that does less work, with the help of a tensor that is computed before it.
@@ -428,6 +440,10 @@ impl<'k> Rewriter<'k> {
         }
         if let Some(literal) = self.update_small(target, update) {
             return literal;
+        }
+        if let Some(result) = self.as_build(target, update) {
+            self.has_restructured = true;
+            return result;
         }
         if let Some(result) = self.scatter_as_loop(target, update) {
             return result;

@@ -148,6 +148,8 @@ impl Chooser<'_> {
             && !self.has_chain();
         version.overlaps =
             self.body_size() <= LIGHT_BODY * 2 && version.packs.is_empty() && !self.has_chain();
+        version.masks_throughout =
+            self.target.masks_are_free() && (self.body_size() > MEDIUM_BODY || self.has_chain());
         version.joins.extend(join.map(|join| (vector, join)));
         for index in self.survey.reads.iter().filter_map(|read| read.indices.last()) {
             let is_known = !matches!(self.kind, Kind::Scan(..))
@@ -210,9 +212,8 @@ impl Chooser<'_> {
             .stride(read, vector)
             .is_none_or(|stride| stride.abs() > LONGEST_SHUFFLED_STRIDE);
         let is_axis = self.axes.iter().any(|&axis| self.counter(axis) == vector);
-        let is_wide = self.survey.kernel.ty(read.tensor).dtype.bytes() >= 4;
+
         let is_simple = is_axis
-            && is_wide
             && read.can_be_early
             && self.survey.reductions.is_empty()
             && read.within.is_empty()

@@ -2,11 +2,13 @@
 
 use std::rc::Rc;
 
+use rustc_hash::FxHashMap;
 use tensor_kernel_kir::{Combiner, Index, Kernel, Nest, Op, Region, Value};
 
 use super::survey::{Access, Reduction, Survey};
 use super::{Guard, Join, Kind, Split, Tile, Version};
 use crate::cost;
+use crate::fuse::{Fused, LoopFacts};
 use crate::query::{self, literal_count};
 use crate::shuffle::Shuffle;
 use crate::{Options, Target};
@@ -20,14 +22,19 @@ pub const MEDIUM_BODY: usize = 40;
 pub const HEAVY_BODY: usize = 256;
 
 pub struct Scheduler<'k> {
-    kernel: &'k Kernel,
-    target: Target,
+    pub(super) kernel: &'k Kernel,
+    pub(super) loop_facts: &'k LoopFacts,
+    pub(super) target: Target,
+    pub index_definitions: FxHashMap<Value, Index>,
     pub shuffle: Shuffle,
 }
 
 impl<'k> Scheduler<'k> {
-    pub fn new(kernel: &'k Kernel, target: Target, options: &Options) -> Scheduler<'k> {
-        Scheduler { kernel, target, shuffle: Shuffle::new(options.shuffle) }
+    pub fn new(fused: &'k Fused, target: Target, options: &Options) -> Scheduler<'k> {
+        let Fused { kernel, loops: loop_facts } = fused;
+        let (index_definitions, shuffle) =
+            (query::index_definitions(kernel), Shuffle::new(options.shuffle));
+        Scheduler { kernel, loop_facts, target, index_definitions, shuffle }
     }
 
     /// The ways to run a nest, of which the first whose guards hold is used.

@@ -1,0 +1,228 @@
+//! Runs the iterations of a loop side by side in lanes, each with its own inner loops and tensors.
+
+use tensor_kernel_kir::{Index, Inst, Loop, Region, Value};
+
+use super::buffers::Buffer;
+use super::wide::Wide;
+use super::windows::Block;
+use super::{Emitter, Span};
+use crate::loops::{Compare, DType, Var};
+use crate::query;
+use crate::schedule::{Abreast, Runner, Slice, Tile};
+
+/// How many bytes the windows of a block should take, and the most tiles that it has.
+const BLOCK_BYTES: f64 = 12e3;
+const MOST_TILES: i64 = 16;
+
+/// The tile that runs abreast. A tensor made inside it has its lanes as a last axis.
+#[derive(Clone)]
+pub struct Lanes {
+    pub counter: Value,
+    /// The number of each lane.
+    pub number: Index,
+    pub count: i64,
+}
+
+/// A tensor that is made or changed abreast.
+struct Written<'a> {
+    tensor: Value,
+    slice: &'a Slice,
+    /// Where it must end up, if anywhere.
+    home: Option<Buffer>,
+    is_read: bool,
+}
+
+impl Emitter<'_> {
+    /// Whether `plan` suits the sizes, and its windows cost no more than what `regions` do with them.
+    pub fn suits(&mut self, plan: &Abreast, regions: &[&Region], carried: &[Value]) -> Var {
+        let mut work = self.work_over(&[], 64.0);
+        for region in regions {
+            let own = self.work_of(region, region.params[0]);
+            work = self.code.add(work, own);
+        }
+        let read = plan.windows.iter().map(|window| (window.tensor, &window.slice));
+        let slices = read.chain(carried.iter().copied().zip(&plan.written));
+        slices.fold(self.guards_hold(&plan.version), |suits, (tensor, slice)| {
+            let elements = self.elements_in(tensor, slice);
+            let is_used = self.code.compare(Compare::Le, elements, work);
+            let is_small = self.code.compare(Compare::Le, elements, 256.0);
+            let pays = self.code.or(is_used, is_small);
+            self.code.and(suits, pays)
+        })
+    }
+
+    fn elements_in(&mut self, tensor: Value, slice: &Slice) -> Var {
+        let spans = self.wholes(&slice.sizes(&self.kernel.ty(tensor).shape));
+        self.work_over(&spans, 1.0)
+    }
+
+    /// Computes `insts`, readers first, over `spans` of the axes that they share. Results that have
+    /// no memory yet are needed by nothing else.
+    pub fn nests_abreast(
+        &mut self,
+        plan: &Abreast,
+        insts: &[(&Inst, Runner)],
+        kept: &[Value],
+        spans: &[Span],
+    ) {
+        let results = insts.iter().flat_map(|(inst, _)| &inst.results);
+        let written: Vec<Written> = (results.zip(&plan.written))
+            .map(|(&tensor, slice)| {
+                let home = kept.contains(&tensor).then(|| self.buffers[&tensor].borrowed());
+                Written { tensor, slice, home, is_read: false }
+            })
+            .collect();
+        let (&rows, outer) = spans.split_last().expect("one axis has lanes");
+        let leaders = insts[0].1.counters();
+        let outer: Vec<_> = leaders
+            .iter()
+            .zip(outer)
+            .map(|(&counter, &span)| (counter, span, Tile::SINGLE))
+            .collect();
+        let stored = self.buffers.clone();
+        self.nested_tiles(&outer, &mut |emitter| {
+            let fixed = emitter.scalars_of(&leaders[..outer.len()]);
+            emitter.in_blocks_abreast(plan, rows, &written, &mut |emitter, block, buffers| {
+                emitter.buffers.extend(
+                    written.iter().map(|written| written.tensor).zip(buffers.iter().cloned()),
+                );
+                for (inst, runner) in insts.iter().rev() {
+                    let counters = runner.counters();
+                    emitter.bind(&counters[..outer.len()], fixed.clone());
+                    emitter.tiles_abreast(counters[outer.len()], block, plan.tile, |emitter| {
+                        let spans = emitter.wholes(&runner.nest.extents);
+                        let stage = emitter.stage_of(inst, &spans);
+                        emitter.point_by_point(&stage, &runner.axes);
+                    });
+                }
+            })
+        });
+        self.buffers = stored;
+    }
+
+    /// Runs an independent loop on carried tensors that lie in `homes`.
+    pub fn loop_abreast(
+        &mut self,
+        plan: &Abreast,
+        repeat: &Loop,
+        span: Span,
+        homes: &[Buffer],
+        carried: &[Wide],
+    ) {
+        let (counter, tensors) = (repeat.region.params[0], self.carried_tensors(repeat));
+        let written: Vec<Written> = (tensors.iter().zip(&plan.written).zip(homes))
+            .map(|((&(tensor, _), slice), home)| Written {
+                tensor,
+                slice,
+                home: Some(home.clone()),
+                is_read: true,
+            })
+            .collect();
+        let each = self.work_of(&repeat.region, counter);
+        let each = self.code.mul(each, 2.0 / plan.tile.lanes as f64);
+        let work = self.work_over(&[span], each);
+        self.share_blocks(&[(span, plan.tile.size())], work, &mut |emitter, part| {
+            emitter.in_blocks_abreast(plan, part[0], &written, &mut |emitter, block, buffers| {
+                emitter.tiles_abreast(counter, block, plan.tile, |emitter| {
+                    emitter.iteration(
+                        repeat,
+                        emitter.scalar(counter),
+                        buffers,
+                        &[],
+                        carried.to_vec(),
+                    );
+                })
+            })
+        });
+    }
+
+    /// Cuts `span` into blocks, and gives `body` each with its windows open, and the buffer to use
+    /// for each tensor that is written.
+    fn in_blocks_abreast(
+        &mut self,
+        plan: &Abreast,
+        span: Span,
+        written: &[Written],
+        body: &mut dyn FnMut(&mut Self, Span, &[Buffer]),
+    ) {
+        let mut read: Vec<_> = plan.windows.iter().collect();
+        read.retain(|window| self.needs_window(&self.buffers[&window.tensor], &window.slice));
+        let slices = read.iter().map(|window| (window.tensor, &window.slice));
+        let mut bytes = self.work_over(&[], 1.0);
+        for (tensor, slice) in slices.chain(written.iter().map(|own| (own.tensor, own.slice))) {
+            let elements = self.elements_in(tensor, slice);
+            let own = self.code.mul(
+                elements,
+                (self.kernel.ty(tensor).dtype.bytes() as i64 * plan.tile.size()) as f64,
+            );
+            bytes = self.code.add(bytes, own);
+        }
+        let tiles = self.code.div(BLOCK_BYTES, bytes);
+        let tiles = self.code.cast(tiles, DType::I64);
+        let tiles = self.code.clamp(tiles, 1, self.scheduler.shuffle.pick(MOST_TILES, &[1, 2]));
+        let width = self.code.mul(tiles, plan.tile.size());
+        let outer = (
+            std::mem::replace(&mut self.version, plan.version.clone()),
+            std::mem::replace(&mut self.may_use_threads, false),
+        );
+        self.pieces(span, width, |emitter, iterations| {
+            let mut opened = Vec::new();
+            for window in &read {
+                let block = Block { tensor: window.tensor, slice: &window.slice, iterations };
+                let buffer = emitter.open_window(block, width);
+                emitter.exchange(block, &emitter.buffers[&window.tensor].clone(), &buffer, true);
+                emitter.windows.extend(window.reads.iter().map(|&read| (read, buffer.borrowed())));
+                opened.push(buffer);
+            }
+            let (mut buffers, mut returns) = (Vec::new(), Vec::new());
+            for Written { tensor, slice, home, is_read } in written {
+                if let Some(home) = home.as_ref().filter(|home| !emitter.needs_window(home, slice))
+                {
+                    buffers.push(home.clone());
+                    continue;
+                }
+                let block = Block { tensor: *tensor, slice, iterations };
+                let buffer = emitter.open_window(block, width);
+                home.iter()
+                    .filter(|_| *is_read)
+                    .for_each(|home| emitter.exchange(block, home, &buffer, true));
+                returns.extend(home.as_ref().map(|home| (block, home, buffer.borrowed())));
+                buffers.push(buffer.borrowed());
+                opened.push(buffer);
+            }
+            body(emitter, iterations, &buffers);
+            returns
+                .into_iter()
+                .for_each(|(block, home, buffer)| emitter.exchange(block, home, &buffer, false));
+            emitter.windows.clear();
+            opened.into_iter().for_each(|buffer| emitter.release(buffer));
+        });
+        (self.version, self.may_use_threads) = outer;
+    }
+
+    fn tiles_abreast(
+        &mut self,
+        counter: Value,
+        span: Span,
+        tile: Tile,
+        mut body: impl FnMut(&mut Self),
+    ) {
+        self.step_through(span, tile.size(), |emitter, at| {
+            let number = Index::from(counter) - emitter.name(at);
+            emitter.abreast = Some(Lanes { counter, number, count: tile.size() });
+            emitter.in_tile(counter, tile, at, Some(span.end), &mut body);
+            emitter.abreast = None;
+        });
+    }
+
+    /// Whether `inst` makes or uses a tensor of which each lane has its own.
+    pub fn has_tensors_in_lanes(&self, inst: &Inst) -> bool {
+        let Some(lanes) = &self.abreast else { return false };
+        let mut has = query::makes_tensors(self.kernel, inst);
+        inst.op.for_each_use(&mut |value| {
+            has |=
+                self.buffers.get(&value).is_some_and(|buffer| buffer.offset.mentions(lanes.counter))
+        });
+        has
+    }
+}

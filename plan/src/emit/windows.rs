@@ -1,0 +1,98 @@
+//! Some rows of a tensor, held turned over so that neighbouring rows lie in neighbouring lanes.
+
+use tensor_kernel_kir::{Index, Value};
+
+use super::buffers::Buffer;
+use super::{Emitter, Span};
+use crate::loops::{Compare, Var};
+use crate::schedule::{Reach, Slice, Tile};
+
+/// The slices of a tensor that a block of iterations reaches.
+#[derive(Clone, Copy)]
+pub struct Block<'a> {
+    pub tensor: Value,
+    pub slice: &'a Slice,
+    pub iterations: Span,
+}
+
+impl Emitter<'_> {
+    /// Memory for a block, with room for `width` iterations, that takes the tensor's own indices.
+    pub fn open_window(&mut self, block: Block, width: Var) -> Buffer {
+        let ty = self.kernel.ty(block.tensor);
+        let shape = [block.slice.sizes(&ty.shape), vec![self.name(width)]].concat();
+        let mut window = self.allocate(ty.dtype, &shape);
+        let mut strides = std::mem::take(&mut window.strides).into_iter();
+        for reach in &block.slice.0 {
+            window.strides.push(match reach {
+                Reach::Own(ahead) => {
+                    window.offset = -&(self.name(block.iterations.start) + ahead);
+                    1.into()
+                }
+                Reach::Fixed(_) => Index::ZERO,
+                Reach::Whole => strides.next().expect("each has a size"),
+            });
+        }
+        Buffer { has_spare_lanes: true, ..window }
+    }
+
+    /// Whether a window can be filled from `buffer`, and would serve lanes better.
+    pub fn needs_window(&self, buffer: &Buffer, slice: &Slice) -> bool {
+        slice.has_rows() && buffer.strides.last() == Some(&1.into())
+    }
+
+    /// Copies a block from `home` to its window, or back. Iterations may guard their accesses, so
+    /// only what lies inside the tensor is touched.
+    pub fn exchange(&mut self, block: Block, home: &Buffer, window: &Buffer, fills: bool) {
+        let shape = &self.kernel.ty(block.tensor).shape;
+        let (mut corner, mut loops) = (Vec::new(), Vec::new());
+        let (mut own, mut reached) = ((0, block.iterations), Vec::new());
+        for (axis, (reach, size)) in block.slice.0.iter().zip(shape).enumerate() {
+            let whole = self.whole(size);
+            let (first, count) = match reach {
+                Reach::Whole => {
+                    let counter = self.fresh_value();
+                    loops.push((axis, counter, whole));
+                    corner.push(counter.into());
+                    continue;
+                }
+                Reach::Fixed(index) => (self.uniform(index), self.code.int(1)),
+                Reach::Own(ahead) => {
+                    let ahead = self.uniform(ahead);
+                    (self.code.add(block.iterations.start, ahead), self.length(block.iterations))
+                }
+            };
+            let first = self.code.min(first, whole.end);
+            let inside = self.part_of(whole, first, count);
+            let inside = Span { start: self.code.max(first, 0), ..inside };
+            own = if let Reach::Own(_) = reach { (axis, inside) } else { own };
+            corner.push(self.name(inside.start));
+            reached.push(inside);
+        }
+        let (last, counter, row) = loops.pop().expect("the slice has rows");
+        self.bind(&[counter], vec![row.start.into()]);
+        let mut length = row.end;
+        // Rows that lie end to end are taken as one.
+        let mut joins = self.code.constant(true.into());
+        for (axis, _, span) in loops.iter_mut().rev() {
+            let stride = self.uniform(&home.strides[*axis]);
+            let follows = self.code.compare(Compare::Eq, stride, length);
+            joins = self.code.and(joins, follows);
+            let (all, one) = (self.code.mul(length, span.end), self.code.min(span.end, 1));
+            (length, span.end) =
+                (self.code.select(joins, all, length), self.code.select(joins, one, span.end));
+        }
+        let loops: Vec<_> =
+            loops.into_iter().map(|(_, counter, span)| (counter, span, Tile::SINGLE)).collect();
+        let (count, is_reached) = (self.length(own.1), self.are_occupied(&reached));
+        self.when(is_reached, |emitter| {
+            emitter.nested_tiles(&loops, &mut |emitter| {
+                let rows = emitter.rows_at(home, &corner, &home.strides[own.0]);
+                let columns = emitter.rows_at(window, &corner, &window.strides[last]);
+                match fills {
+                    true => emitter.transpose(columns, rows, [count, length], home.dtype),
+                    false => emitter.transpose(rows, columns, [length, count], home.dtype),
+                }
+            })
+        });
+    }
+}

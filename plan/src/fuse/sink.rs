@@ -1,0 +1,176 @@
+//! Moves a loop inside the nests that it repeats, where each element depends on its own past alone.
+//! The elements then stay in registers from the first iteration to the last.
+
+use tensor_kernel_kir::{Index, Inst, Kernel, Loop, Nest, Op, Update, Value};
+
+use super::rewrite::{Goal, Rewriter};
+use crate::{cost, query};
+
+/// The most scalar work that each tile of elements may repeat in each iteration.
+const MOST_REPEATED: f64 = 24.0;
+
+/// How a loop's tensors are made, each element from the same element of others.
+struct Elementwise<'k> {
+    extents: &'k [Index],
+    /// The one update, if the elements are only part of the loop's one tensor.
+    part: Option<&'k Update>,
+}
+
+fn point_of(nest: &Nest) -> Vec<Index> {
+    nest.region.params.iter().map(|&counter| counter.into()).collect()
+}
+
+fn elementwise<'k>(kernel: &Kernel, repeat: &'k Loop) -> Option<Elementwise<'k>> {
+    let (region, counter) = (&repeat.region, repeat.region.params[0]);
+    let is_tensor = |value: Value| !kernel.ty(value).is_scalar();
+    let (nests, scalars): (Vec<&Inst>, Vec<&Inst>) =
+        region.body.iter().partition(|inst| query::makes_tensors(kernel, inst));
+    let extents = &nests.first()?.op.nest()?.extents;
+    let changes = |index: &Index, own: &[Value]| {
+        index.any_value(&mut |value| value >= counter && !own.contains(&value))
+    };
+    let is_local = |tensor: &Value| {
+        *tensor >= counter
+            && !matches!(query::definition(region, *tensor), Some(Inst { op: Op::Table(_), .. }))
+    };
+    let mut part = None;
+    for inst in &nests {
+        let nest = inst.op.nest().filter(|nest| nest.extents == *extents)?;
+        let place = match &inst.op {
+            Op::Build(_) => point_of(nest),
+            Op::Update(update)
+                if update.distinct && nests.len() == 1 && region.results == inst.results =>
+            {
+                part = Some(update).filter(|update| update.target == region.params[1]);
+                query::written_indices(part?)
+            }
+            _ => return None,
+        };
+        let strays = |op: &Op| matches!(op, Op::Read { tensor, indices } if is_local(tensor) && *indices != place);
+        if nest.region.any(&mut |op| strays(op))
+            || place.iter().any(|index| changes(index, &nest.region.params))
+            || nest.region.results.iter().any(|&value| is_tensor(value))
+            || nest.region.body.iter().any(|inst| query::makes_tensors(kernel, inst))
+        {
+            return None;
+        }
+    }
+    let fits =
+        |&value: &Value| is_tensor(value) && (part.is_some() || kernel.ty(value).shape == *extents);
+    let is_plain = |op: &Op| match op {
+        Op::Read { tensor, .. } => !is_local(tensor),
+        op => !matches!(op, Op::Check { .. } | Op::Argument { .. } | Op::ArgumentSize { .. }),
+    };
+    (!extents.is_empty()
+        && !repeat.exits
+        && !repeat.parallel
+        && !extents.iter().any(|extent| changes(extent, &[]))
+        && repeat.initial.iter().all(fits)
+        && region.results.iter().all(is_local)
+        && scalars.iter().all(|inst| !inst.op.any(&mut |op| !is_plain(op)))
+        && scalars.iter().map(|inst| cost::of_op(&inst.op)).sum::<f64>() <= MOST_REPEATED
+        && !region.body.iter().any(|inst| query::has_effects(kernel, &inst.op)))
+    .then_some(Elementwise { extents, part })
+}
+
+impl<'k> Rewriter<'k> {
+    /// The results of a loop, from one nest that has the loop inside it.
+    pub fn sunk(
+        &mut self,
+        repeat: &'k Loop,
+        extent: &Index,
+        initial: &[Value],
+    ) -> Option<Vec<Value>> {
+        let Goal::Inline(inlined) = self.goal else { return None };
+        let Elementwise { extents, part } = elementwise(self.old, repeat)?;
+        let extents = self.indices(extents);
+        // A loop that never runs does not vouch for the part that it would have written.
+        if repeat
+            .region
+            .body
+            .iter()
+            .flat_map(|inst| &inst.results)
+            .any(|result| inlined.contains(result))
+            || initial.iter().any(|&tensor| self.new.ty(tensor).is_scalar())
+            || part.is_some_and(|update| !self.is_part_inside(update, &extents, initial[0]))
+        {
+            return None;
+        }
+        let nest = self.nest(extents, |rewriter, point| {
+            let place = match part {
+                Some(update) => {
+                    rewriter.bind_point(&update.nest.region.params, point);
+                    rewriter.indices(&query::written_indices(update))
+                }
+                None => point.to_vec(),
+            };
+            let first =
+                initial.iter().map(|&tensor| rewriter.read_stored(tensor, place.clone())).collect();
+            let last = rewriter.new_loop(
+                Some(extent.clone()),
+                first,
+                false,
+                false,
+                |rewriter, counter, carried| {
+                    rewriter.iteration_at(repeat, &counter, &carried, point)
+                },
+            );
+            let place =
+                place.iter().filter(|_| part.is_some()).map(|index| rewriter.new.index(index));
+            place.chain(last).collect()
+        });
+        Some(match part {
+            Some(_) => vec![self.new.update(Update {
+                target: initial[0],
+                nest,
+                combine: None,
+                distinct: true,
+            })],
+            None => self.new.build(nest.extents, nest.region),
+        })
+    }
+
+    /// Whether every place that `update` writes is known to lie in `target`.
+    fn is_part_inside(&mut self, update: &Update, extents: &[Index], target: Value) -> bool {
+        let point = self.new.open_nest(extents);
+        let mut is_inside = false;
+        self.fill(|rewriter| {
+            rewriter.bind_point(&update.nest.region.params, &point);
+            let place = rewriter.indices(&query::written_indices(update));
+            is_inside = rewriter.is_in_range(target, &place);
+            Vec::new()
+        });
+        is_inside
+    }
+
+    /// One iteration for one element, with a scalar standing for each of the loop's tensors.
+    fn iteration_at(
+        &mut self,
+        repeat: &'k Loop,
+        counter: &Index,
+        carried: &[Value],
+        point: &[Index],
+    ) -> Vec<Value> {
+        let counter = self.new.index(counter);
+        self.bind(&repeat.region.params, &[&[counter], carried].concat());
+        for inst in &repeat.region.body {
+            let elements = match &inst.op {
+                Op::Build(nest) => self.splice_at(nest, point),
+                Op::Update(update) => {
+                    let element = self.splice_at(&update.nest, point).pop().expect("it yields one");
+                    vec![
+                        update
+                            .combine
+                            .map_or(element, |op| self.new.binary(op, carried[0], element)),
+                    ]
+                }
+                _ => {
+                    self.inst(inst);
+                    continue;
+                }
+            };
+            self.bind(&inst.results, &elements);
+        }
+        self.values(&repeat.region.results)
+    }
+}
