@@ -10,4 +10,5 @@ mod plans;
 mod ports;
 mod programs;
 mod resources;
+mod schedules;
 mod surroundings;

@@ -1,0 +1,75 @@
+//! Runs the kernels of schedules/*.tk, which are shaped to reach particular schedules, against the
+//! interpreter. The comment before each gives sets of arguments, as shapes to fill or as numbers:
+//!
+//! ```text
+//! // on: 37x5 5 | 3x70 70
+//! ```
+
+use std::path::Path;
+
+use tensor_kernel_jit::targets;
+use tensor_kernel_kir::interpret::Tensor;
+use tensor_kernel_kir::{Param, Scalar};
+
+use crate::harness::{Expected, Subject, Tolerance, Way, compile, integers};
+
+/// Integers are small enough to index with, and floats are small multiples of a quarter, so that
+/// sums of their products are exact.
+fn argument(param: &Param, text: &str, seed: u64) -> Tensor {
+    let dtype = param.dtype;
+    if param.rank == 0 {
+        return Tensor::from_scalars(dtype, &[], [Scalar::from_int(dtype, text.parse().unwrap())]);
+    }
+    let shape: Vec<usize> = text.split('x').map(|size| size.parse().unwrap()).collect();
+    let range = if dtype.bytes() < 4 { i64::from(i16::MIN)..i64::from(i16::MAX) } else { 0..9 };
+    let element = |&number: &i64| match dtype.is_float() {
+        true => Scalar::from_float(dtype, (number.rem_euclid(9) - 4) as f64 / 4.0),
+        false => Scalar::from_int(dtype, number.into()),
+    };
+    Tensor::from_scalars(dtype, &shape, integers(shape.clone(), range, seed).iter().map(element))
+}
+
+fn check(file: &str) {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("schedules").join(file);
+    let source = std::fs::read_to_string(&path).unwrap();
+    let program = compile(&path, &source);
+    let cases: Vec<&str> = source.split("// on: ").skip(1).collect();
+    assert_eq!(cases.len(), source.matches("pub fn ").count());
+    for (number, case) in (0..).zip(cases) {
+        let (sets, rest) = case.split_once("\npub fn ").unwrap();
+        let name = rest.split_once('(').unwrap().0;
+        let subject = Subject::new(&program, name, false);
+        let params = &program.kernel(name).unwrap().instances[0].kir.params;
+        let ways = targets().iter().rev().take(2).flat_map(|&target| {
+            [None, Some(number)].map(|shuffle| Way { target, shuffle, is_hasty: true })
+        });
+        let variants: Vec<_> = ways.map(|way| (way, subject.compiled(way))).collect();
+        for set in sets.split('|') {
+            let inputs: Vec<Tensor> = (params.iter().zip(set.split_whitespace()).zip(0..))
+                .map(|((param, text), seed)| argument(param, text, seed))
+                .collect();
+            let expected =
+                Expected::Values(subject.interpreted(&inputs).unwrap(), Tolerance::Scaled(1e-5));
+            for (way, compiled) in &variants {
+                if let Err(problem) = compiled.check(&inputs, &expected) {
+                    panic!("{name} on {set}, {way:?}: {problem}");
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn rows_abreast() {
+    check("abreast.tk");
+}
+
+#[test]
+fn loops_rearranged() {
+    check("loops.tk");
+}
+
+#[test]
+fn matrices_turned_over() {
+    check("transposes.tk");
+}
