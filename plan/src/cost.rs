@@ -1,6 +1,7 @@
 //! What operations cost.
 
-use tensor_kernel_kir::{Binary, Index, Op, Region, Unary};
+use tensor_kernel_abi::SCRATCH_ALIGNMENT;
+use tensor_kernel_kir::{Binary, DType, Index, Op, Region, Unary};
 
 use crate::query::literal_count;
 
@@ -9,6 +10,17 @@ pub const TYPICAL_EXTENT: f64 = 256.0;
 
 /// The longest constant stride for which whole vectors are loaded and shuffled.
 pub const LONGEST_SHUFFLED_STRIDE: i64 = 4;
+
+/// The most rows or columns of a tensor that count as its border.
+pub const WIDEST_BORDER: i64 = 16;
+
+/// A tensor of at most this many elements costs next to nothing to copy.
+pub const FEW_ELEMENTS: i64 = 256;
+
+/// How many elements fill a cache line.
+pub fn line_of(dtype: DType) -> i64 {
+    (SCRATCH_ALIGNMENT / dtype.bytes()) as i64
+}
 
 pub fn typical_extent(extent: &Index) -> f64 {
     extent.as_constant().map_or(TYPICAL_EXTENT, |extent| extent.max(0) as f64)

@@ -12,6 +12,7 @@ mod copies;
 mod edges;
 mod entry;
 mod fold;
+mod fronts;
 mod groups;
 mod host;
 mod panels;
@@ -24,6 +25,8 @@ mod scalars;
 mod scan;
 mod split;
 mod stage;
+mod stencils;
+mod sweeps;
 mod tasks;
 mod tiles;
 mod time_steps;
@@ -90,10 +93,12 @@ struct Emitter<'k> {
     /// The loops that the current tile spans, outermost first.
     axes: Vec<Axis>,
     mask: Option<Mask>,
-    /// Whether one of the version's clamps holds back some lane of the tile, once that has been tested.
-    is_at_edge: Option<bool>,
+    /// A loop whose copies in the tile are adjacent rows, and the first of them.
+    adjacent_rows: Option<(Value, Index)>,
     ends: rows::Ends,
 
+    /// Whether all rows of the tensors that are being made start on cache lines.
+    has_aligned_rows: bool,
     /// A loop whose later rows the processor would not fetch in time, and how far ahead to ask for them.
     lookahead: Option<(Value, Index)>,
     version: Rc<Version>,
@@ -132,8 +137,9 @@ pub fn emit(fused: &Fused, target: Target, options: &Options) -> (Program, Repor
         mask: None,
 
         lookahead: None,
-        is_at_edge: None,
+        adjacent_rows: None,
         ends: rows::Ends::default(),
+        has_aligned_rows: false,
         version: Rc::default(),
         may_use_threads: true,
         value_count: kernel.types.len() as u32,

@@ -11,11 +11,12 @@ mod loops;
 mod prune;
 mod raise;
 mod reassociate;
+mod rebuild;
 mod rewrite;
 mod sink;
 mod small;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use tensor_kernel_kir::dependence::Sharing;
 use tensor_kernel_kir::{Kernel, Value};
 
@@ -30,9 +31,6 @@ pub struct LoopFacts {
     /// For each loop whose iterations may run in any order, by its counter: how they share each
     /// carried value.
     pub independent: FxHashMap<Value, Vec<Sharing>>,
-    /// The results of updates that cannot be done in place, and that their loops instead write to
-    /// each of two buffers in turn.
-    pub alternating: FxHashSet<Value>,
 }
 
 /// A kernel whose remaining tensors are all stored, and whose updates need no copy of their targets.

@@ -4,12 +4,14 @@ mod cost;
 mod emit;
 mod fuse;
 mod group;
+mod interior;
 mod layout;
 pub mod loops;
 mod query;
 mod report;
 mod schedule;
 mod shuffle;
+mod sweep;
 mod target;
 
 pub use report::Report;

@@ -175,6 +175,12 @@ pub fn unclamped(index: &Index, counter: Value) -> Option<Unclamped> {
         .then_some(Unclamped { inner, edges: Some(edges) })
 }
 
+/// The positions through which `start` passes before it returns, in a permutation.
+pub fn cycle(sources: &[usize], start: usize) -> Vec<usize> {
+    std::iter::successors(Some(start), |&at| Some(sources[at]).filter(|&next| next != start))
+        .collect()
+}
+
 /// The tensors that are used other than by reading elements.
 pub fn used_whole(kernel: &Kernel) -> FxHashSet<Value> {
     let mut used: FxHashSet<Value> = kernel.body.results.iter().copied().collect();
@@ -208,7 +214,9 @@ pub fn origin(region: &Region, tensor: Value) -> Option<Value> {
 }
 
 /// What each value that only names an index stands for.
-pub fn index_definitions(kernel: &Kernel) -> FxHashMap<Value, Index> {
+pub type Definitions = FxHashMap<Value, Index>;
+
+pub fn index_definitions(kernel: &Kernel) -> Definitions {
     let mut definitions = FxHashMap::default();
     kernel.body.walk(&mut |inst| match &inst.op {
         Op::Index(index) => definitions.extend([(inst.results[0], index.clone())]),

@@ -8,6 +8,7 @@ use tensor_kernel_kir::{Index, Inst, Kernel, Nest, Op, Value};
 
 use crate::group::Member;
 use crate::schedule::{Abreast, Guard, Tile, Version};
+use crate::sweep::Sweep;
 
 /// What the planner decided for one kernel and target.
 pub struct Report {
@@ -22,6 +23,8 @@ pub struct Report {
     pub copies: usize,
     /// How many nests there are.
     pub stages: usize,
+    /// How many loops take many steps on each piece of their tensors.
+    pub sweeps: usize,
 }
 
 impl Report {
@@ -29,7 +32,7 @@ impl Report {
         let text = format!("kernel {}\n", kernel.name);
         let (names, shapes) = Default::default();
         let mut report =
-            Report { text, names, line: 0, subject: String::new(), shapes, copies: 0, stages: 0 };
+            Report { text, names, line: 0, subject: String::new(), shapes, copies: 0, stages: 0, sweeps: 0 };
         kernel.body.walk(&mut |inst| {
             let name = match inst.op {
                 Op::ArgumentSize { param, axis, .. } => {
@@ -111,6 +114,12 @@ impl Report {
         );
     }
 
+    pub(crate) fn sweep(&mut self, sweep: &Sweep) {
+        let (line, buffers, lag) = (self.line, sweep.buffers.len(), sweep.lags[0]);
+        self.sweeps += 1;
+        self.say(2, format_args!("line {line}: many steps run together, {lag} rows apart, in {buffers} buffers"));
+    }
+
     pub(crate) fn group(&mut self, members: &[Member]) {
         let count = members.len();
         self.say(2, format_args!("the next {count} steps run together, a few rows at a time"));
@@ -175,6 +184,10 @@ impl Report {
         choices.extend(
             version.split.as_ref().map(|_| "a long reduction is cut into parts".to_owned()),
         );
+        if let Some(stencil) = &version.stencil {
+            choices.extend((!stencil.middle.bounds.is_empty()).then(|| "borders apart".to_owned()));
+            choices.extend((stencil.copies > 1).then(|| format!("{} rows share loads", stencil.copies)));
+        }
         choices.push(if version.is_ordered { "in order" } else { "threaded if large" }.to_owned());
         choices
     }

@@ -5,7 +5,10 @@ mod across;
 mod choose;
 mod estimate;
 mod slices;
+mod stencil;
 mod survey;
+
+use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tensor_kernel_kir::{Combiner, Index, Inst, Nest, Update, Value};
@@ -13,6 +16,7 @@ use tensor_kernel_kir::{Combiner, Index, Inst, Nest, Update, Value};
 pub use self::abreast::{Abreast, Runner};
 pub use self::choose::Scheduler;
 pub use self::slices::{Reach, Slice};
+use crate::interior::Interior;
 
 /// What a nest is for.
 #[derive(Clone, Copy)]
@@ -90,6 +94,20 @@ pub struct Split {
     pub part_multiple: i64,
 }
 
+/// How a nest that reads around each point is cut into its interior and its borders.
+#[derive(Debug)]
+pub struct Stencil {
+    pub middle: Interior,
+    /// The nest away from the ends of the loop that has lanes, in any row.
+    pub columns: Nest,
+    /// The loop just outside that one, unless the version has a tile for it.
+    pub rows: Option<Value>,
+    /// How many rows of the interior are computed at once, to share their loads.
+    pub copies: usize,
+    /// The lanes in which the ends of rows are computed.
+    pub edge_lanes: usize,
+}
+
 /// One way to run a nest. Loops nest in this order: blocks for threads, `outer`, strips of the
 /// vector axis, passes of the split reduction, packing, `inner`.
 #[derive(Clone, Debug, Default)]
@@ -123,8 +141,7 @@ pub struct Version {
     pub masks_throughout: bool,
     /// Whether the last vector of a row may overlap the one before, if that changes nothing.
     pub overlaps: bool,
-    /// Clamped indices, each with what it is away from the edges. A tile tests them all at once.
-    pub clamps: Vec<(Index, Index)>,
+    pub stencil: Option<Rc<Stencil>>,
     /// A loop each of whose rows is swept more than once, and so can fetch the next meanwhile.
     pub rereads: Option<Value>,
     /// Whether positions fit an `i32`.

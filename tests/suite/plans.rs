@@ -47,13 +47,26 @@ fn updates_in_loops_copy_no_tensor() {
     }
 }
 
-/// One copy may fill the spare buffer, and one come back from it after an odd number of steps.
 #[test]
-fn time_steps_take_turns_at_two_buffers() {
-    let report = report(
-        "(u: &mut f64[H, W], steps: usize) {
-            for _ in 0..steps { u[1..-1, 1..-1] = u[2.., 1..-1] + u[..-2, 1..-1] + u[1..-1, 2..]; }
-        }",
-    );
-    assert!(report.stages == 1 && report.copies <= 2, "{report}");
+fn every_loop_of_the_sweeps_file_is_swept_without_a_copy() {
+    let program = compile(Path::new("sweeps.tk"), include_str!("../schedules/sweeps.tk"));
+    for kernel in &program.kernels {
+        let report = describe(&kernel.instances[0].kir, Target::X86V4, &Options::default());
+        assert_eq!((report.sweeps, report.copies), (1, 0), "{report}");
+    }
+}
+
+#[test]
+fn borders_are_run_apart_however_they_are_written() {
+    for element in [
+        "u[clamp(i - 1, 0, H - 1), minimum(j + 1, W - 1)]",
+        "u[(i + H - 1) % H, (j + 1) % W]",
+        "if j == 0 || i == H - 1 { 0.0 } else { u[i + 1, j - 1] }",
+        "u[i, if j > 0 { j - 1 } else { W - 1 }]",
+        "roll(u, 1, axis = 1)[i, j]",
+        "pad(u, [[1, 1], [2, 2]], mode = reflect)[i, j]",
+    ] {
+        let report = report(&format!("(u: f32[H, W]) -> f32[H, W] {{ [i in 0..H, j in 0..W] => {element} }}"));
+        assert!(report.stages == 1 && report.to_string().contains("borders apart"), "{report}");
+    }
 }

@@ -29,7 +29,8 @@ fn argument(param: &Param, text: &str, seed: u64) -> Tensor {
     Tensor::from_scalars(dtype, &shape, integers(shape.clone(), range, seed).iter().map(element))
 }
 
-fn check(file: &str) {
+/// Each kernel runs by its planned schedule, and by `shuffles` random ones.
+fn check(file: &str, shuffles: u64, tolerance: Tolerance) {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("schedules").join(file);
     let source = std::fs::read_to_string(&path).unwrap();
     let program = compile(&path, &source);
@@ -41,7 +42,8 @@ fn check(file: &str) {
         let subject = Subject::new(&program, name, false);
         let params = &program.kernel(name).unwrap().instances[0].kir.params;
         let ways = targets().iter().rev().take(2).flat_map(|&target| {
-            [None, Some(number)].map(|shuffle| Way { target, shuffle, is_hasty: true })
+            let seeds = (0..shuffles).map(move |turn| Some(number + 100 * turn + 1000 * target as u64));
+            [None].into_iter().chain(seeds).map(move |shuffle| Way { target, shuffle, is_hasty: true })
         });
         let variants: Vec<_> = ways.map(|way| (way, subject.compiled(way))).collect();
         for set in sets.split('|') {
@@ -49,7 +51,7 @@ fn check(file: &str) {
                 .map(|((param, text), seed)| argument(param, text, seed))
                 .collect();
             let expected =
-                Expected::Values(subject.interpreted(&inputs).unwrap(), Tolerance::Scaled(1e-5));
+                Expected::Values(subject.interpreted(&inputs).unwrap(), tolerance);
             for (way, compiled) in &variants {
                 if let Err(problem) = compiled.check(&inputs, &expected) {
                     panic!("{name} on {set}, {way:?}: {problem}");
@@ -61,15 +63,25 @@ fn check(file: &str) {
 
 #[test]
 fn rows_abreast() {
-    check("abreast.tk");
+    check("abreast.tk", 1, Tolerance::Scaled(1e-5));
 }
 
 #[test]
 fn loops_rearranged() {
-    check("loops.tk");
+    check("loops.tk", 1, Tolerance::Scaled(1e-5));
 }
 
 #[test]
 fn matrices_turned_over() {
-    check("transposes.tk");
+    check("transposes.tk", 1, Tolerance::Scaled(1e-5));
+}
+
+#[test]
+fn borders_apart() {
+    check("borders.tk", 2, Tolerance::Exact);
+}
+
+#[test]
+fn steps_overlapped() {
+    check("sweeps.tk", 3, Tolerance::Exact);
 }

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use tensor_kernel_abi::SCRATCH_ALIGNMENT;
 use tensor_kernel_kir::{Index, Value};
 
 use super::{Emitter, Span};
+use crate::cost;
 use crate::loops::{Compare, DType, Op, Pure, Scalar, Type, Var};
 
 /// The most bytes of one tensor, and of all of them, that may lie on the stack.
@@ -64,12 +64,21 @@ pub struct Memory {
 
 impl Emitter<'_> {
     pub fn allocate(&mut self, dtype: DType, shape: &[Index]) -> Buffer {
+        self.allocate_after(0, dtype, shape)
+    }
+
+    /// A buffer that starts `gap` elements into its memory.
+    pub fn allocate_after(&mut self, gap: i64, dtype: DType, shape: &[Index]) -> Buffer {
         let always = self.code.constant(true.into());
-        self.allocate_if(always, dtype, shape)
+        self.reserve(always, gap, dtype, shape)
     }
 
     /// A buffer that has memory only if `needed` holds.
     pub fn allocate_if(&mut self, needed: Var, dtype: DType, shape: &[Index]) -> Buffer {
+        self.reserve(needed, 0, dtype, shape)
+    }
+
+    fn reserve(&mut self, needed: Var, gap: i64, dtype: DType, shape: &[Index]) -> Buffer {
         let code = &mut self.code;
         let (mut bytes, mut estimate) =
             (code.int(dtype.bytes() as i64), code.constant(Scalar::from_int(DType::F64, 1)));
@@ -79,6 +88,7 @@ impl Emitter<'_> {
             (bytes, estimate) = (self.code.mul(bytes, size), self.code.mul(estimate, real));
         }
         let fits = self.code.compare(Compare::Lt, estimate, 2_f64.powi(59));
+        let bytes = self.code.add(bytes, gap * dtype.bytes() as i64);
         let bytes = self.code.select(fits, bytes, -1);
         let (base, slot) = match self.code.as_int(bytes) {
             Some(bytes @ 0..=LARGEST_ON_STACK)
@@ -98,6 +108,7 @@ impl Emitter<'_> {
                 (base[0].only(), Some(slot))
             }
         };
+        let base = self.code.offset(base, gap, dtype.bytes());
         Buffer { slot, ..Buffer::new(base, dense_strides(shape), dtype) }
     }
 
@@ -109,7 +120,7 @@ impl Emitter<'_> {
 
     /// `spans`, with long rows lengthened to whole cache lines, so that all start alike.
     pub fn with_padded_rows(&mut self, dtype: DType, mut spans: Vec<Span>) -> Vec<Span> {
-        let line = (SCRATCH_ALIGNMENT / dtype.bytes()) as i64;
+        let line = cost::line_of(dtype);
         if let [_, .., row] = spans.as_mut_slice() {
             let length = self.length(*row);
             let (padded, is_long) = (

@@ -9,6 +9,7 @@ use super::{Emitter, Span};
 use crate::cost;
 use crate::loops::{Binary, Compare};
 use crate::query;
+use crate::sweep::Sweep;
 
 /// A side with at most this many instructions runs under a mask without asking if any lane wants it.
 const SHORT_SIDE: usize = 16;
@@ -103,6 +104,12 @@ impl Emitter<'_> {
     }
 
     pub fn repeat(&mut self, inst: &Inst, repeat: &Loop, lifetimes: &mut Lifetimes) {
+        if self.axes.is_empty()
+            && !self.loop_facts.independent.contains_key(&repeat.region.params[0])
+            && let Some(sweep) = Sweep::of(self.kernel, &self.scheduler.index_definitions, repeat)
+        {
+            return self.sweep(inst, repeat, &sweep, lifetimes);
+        }
         let mut homes = Vec::new();
         for (&result, &initial) in inst.results.iter().zip(&repeat.initial) {
             let is_tensor = !self.is_scalar(initial);

@@ -9,27 +9,6 @@ use crate::loops::{Compare, Var};
 use crate::query::{self, Unclamped};
 
 impl Emitter<'_> {
-    /// Builds a tile once for the interior and once for the edges, if its version has clamps.
-    pub fn by_edge(&mut self, body: &mut dyn FnMut(&mut Self)) {
-        let version = self.version.clone();
-        if version.clamps.is_empty() {
-            return body(self);
-        }
-        let is_at_edge = version.clamps.iter().fold(
-            self.code.constant(false.into()),
-            |any, (clamped, inner)| {
-                let is_held = self.is_held_back(clamped, inner);
-                self.code.or(any, is_held)
-            },
-        );
-        self.either(is_at_edge, |emitter, is_at_edge| {
-            emitter.is_at_edge = Some(is_at_edge);
-            body(emitter);
-            emitter.is_at_edge = None;
-            Vec::new()
-        });
-    }
-
     /// Whether a clamp changes any lane of the tile. If it does, it changes the first or the last.
     fn is_held_back(&mut self, clamped: &Index, inner: &Index) -> Var {
         let axis = self.vector_axis().expect("clamps matter only in lanes").clone();
@@ -46,6 +25,9 @@ impl Emitter<'_> {
 
     pub fn load(&mut self, buffer: &Buffer, indices: &[Index]) -> Wide {
         self.prefetch_ahead(buffer, indices);
+        if let Some(loaded) = self.load_by_rows(buffer, indices) {
+            return loaded;
+        }
         let counter = self.vector_axis().map(|axis| axis.counter);
         let clamped = indices
             .split_last()
@@ -82,11 +64,7 @@ impl Emitter<'_> {
                 is_own,
             )
         };
-        let is_tested = self.version.clamps.iter().any(|(clamp, _)| clamp == last);
-        let is_at_edge = match self.is_at_edge.filter(|_| is_tested) {
-            Some(known) => self.code.constant(known.into()),
-            None => self.is_held_back(last, &clamped.inner),
-        };
+        let is_at_edge = self.is_held_back(last, &clamped.inner);
         let mut loaded =
             self.either(is_at_edge, |emitter, is_at_edge| {
                 if !is_at_edge {

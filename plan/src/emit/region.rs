@@ -256,18 +256,20 @@ impl Emitter<'_> {
     }
 
     fn update(&mut self, result: Value, update: &Update, lifetimes: &mut Lifetimes) {
-        let buffer = match self.loop_facts.alternating.contains(&result) {
-            true => self.place(result, lifetimes),
-            false => self.inherit(result, update.target, true, lifetimes),
-        };
+        let buffer = self.inherit(result, update.target, true, lifetimes);
+        let spans = self.wholes(&update.nest.extents);
+        self.update_part(buffer, update, &spans);
+    }
+
+    /// Writes the points in `spans` of an update to `buffer`.
+    pub fn update_part(&mut self, buffer: Buffer, update: &Update, spans: &[super::Span]) {
         if update.nest.extents.is_empty() {
             self.region(&update.nest.region, Lifetimes::default(), &[]);
             return self.write(&buffer, update);
         }
-        let spans = self.wholes(&update.nest.extents);
         self.stage(&Stage {
             nest: &update.nest,
-            spans: &spans,
+            spans,
             sink: Sink::Update(buffer, update),
         });
     }

@@ -8,13 +8,7 @@ use super::control::Fate;
 
 use super::Emitter;
 use crate::loops::{Compare, Var};
-use crate::query;
-
-/// The positions through which `start` passes before it returns.
-fn cycle(sources: &[usize], start: usize) -> Vec<usize> {
-    std::iter::successors(Some(start), |&at| Some(sources[at]).filter(|&next| next != start))
-        .collect()
-}
+use crate::query::{self, cycle};
 
 impl Emitter<'_> {
     /// For each carried tensor, the one from whose memory its next value comes, if they change places.
@@ -70,7 +64,7 @@ impl Emitter<'_> {
     }
 
     /// Where each carried tensor lies after this many steps.
-    fn places_after(&mut self, steps: Var, sources: &[usize], homes: &[Buffer]) -> Vec<Buffer> {
+    pub fn places_after(&mut self, steps: Var, sources: &[usize], homes: &[Buffer]) -> Vec<Buffer> {
         let place = |tensor: usize| {
             let ring = cycle(sources, tensor);
             let turns = self.code.rem(steps, ring.len() as i64);

@@ -104,7 +104,7 @@ impl Emitter<'_> {
     }
 
     /// How many iterations to take apart so that the stores of the others do not straddle cache lines.
-    fn head_before_alignment(&mut self, counter: Value, span: Span, tile: Tile) -> Option<Var> {
+    pub fn head_before_alignment(&mut self, counter: Value, span: Span, tile: Tile) -> Option<Var> {
         let (buffer, indices) = self.ends.aligns.clone().filter(|_| self.axes.is_empty())?;
         let offset = buffer.at(&indices).offset;
         let (length, bytes) = (self.length(span), buffer.dtype.bytes());

@@ -25,6 +25,7 @@ pub enum Sink<'a> {
 }
 
 /// Part or all of a nest.
+#[derive(Clone)]
 pub struct Stage<'a> {
     pub nest: &'a Nest,
     pub spans: &'a [Span],
@@ -290,13 +291,16 @@ impl Emitter<'_> {
         let lookahead = self.lookahead.clone();
         self.lookahead = lookahead.clone().or(version.rereads.map(|rows| (rows, 1.into())));
         self.ends = Ends {
-            aligns: stage.store().filter(|_| version.aligns_stores),
+            aligns: stage.store().filter(|_| version.aligns_stores || (self.has_aligned_rows && version.packs.is_empty())),
             overlap: version.overlaps && !self.reads_what_it_writes(stage),
         };
-        self.nested_tiles(&loops, &mut |emitter| match pass {
-            Some(pass) => emitter.tile_of_pass(stage, pass),
-            None => emitter.by_edge(&mut |emitter| emitter.whole_tile(stage, spans)),
-        });
+        match &version.stencil {
+            Some(stencil) => self.stencil_tiles(&Stage { spans, ..stage.clone() }, stencil, &loops),
+            None => self.nested_tiles(&loops, &mut |emitter| match pass {
+                Some(pass) => emitter.tile_of_pass(stage, pass),
+                None => emitter.whole_tile(stage, spans),
+            }),
+        }
         (self.ends, self.lookahead) = (Ends::default(), lookahead);
         self.release_panels(&version.packs);
     }
@@ -318,7 +322,7 @@ impl Emitter<'_> {
         }
     }
 
-    fn whole_tile(&mut self, stage: &Stage, spans: &[Span]) {
+    pub fn whole_tile(&mut self, stage: &Stage, spans: &[Span]) {
         let region = &stage.nest.region;
         let mut lifetimes = Lifetimes::default();
         let mut homes = Vec::new();

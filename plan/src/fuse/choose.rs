@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tensor_kernel_kir::{Index, IndexOp, Inst, Kernel, Nest, Op, Region, Value};
 
 use crate::cost;
-use crate::query;
+use crate::{interior, query};
 
 /// Work of at most this many instructions is repeated rather than stored.
 const CHEAP: f64 = 4.0;
@@ -17,6 +17,9 @@ const DEEPEST: usize = 96;
 const HEAVIEST_FOLLOWED: usize = 24;
 /// The most places at which a view is followed.
 const MOST_PLACES: usize = 1024;
+
+/// The most places at which a padded tensor is read without being stored.
+const MOST_PADDED_READS: i64 = 49;
 
 /// The first result of each `Build` that is better not stored.
 pub fn inlined_builds(kernel: &Kernel) -> FxHashSet<Value> {
@@ -206,6 +209,13 @@ impl Chooser<'_> {
             return true;
         }
         let outer = place.loops.len();
+        // Tests of the position cost nothing away from the borders.
+        if interior::only_places(self.kernel, nest)
+            && reads.len() as i64 <= MOST_PADDED_READS
+            && reads.iter().all(|(reader, at)| is_around_point(reader, outer, at))
+        {
+            return true;
+        }
         let repeats: Vec<f64> = reads
             .iter()
             .map(|(reader, at)| repeats(&reader.loops[outer.min(reader.loops.len())..], at))
@@ -243,6 +253,15 @@ impl Chooser<'_> {
             _ => cost <= CHEAP && total <= if expands { 16.0 } else { 3.0 },
         }
     }
+}
+
+/// Whether each index follows one loop, in order, and the reader has no others.
+fn is_around_point(reader: &Place, outer: usize, indices: &[Index]) -> bool {
+    let loops = &reader.loops[outer.min(reader.loops.len())..];
+    loops.len() == indices.len()
+        && loops.iter().zip(indices).all(|(&(counter, _, is_parallel), index)| {
+            is_parallel && index.mentions(counter)
+        })
 }
 
 /// About how many times each element is computed if it is read at `indices` inside `loops`.

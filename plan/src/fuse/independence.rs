@@ -1,8 +1,7 @@
 //! Finds the loops whose iterations may run in any order.
 
-use rustc_hash::FxHashSet;
 use tensor_kernel_kir::dependence::{self, Sharing};
-use tensor_kernel_kir::{Builder, Loop, Op, Region, Value};
+use tensor_kernel_kir::{Builder, Loop, Op, Region};
 
 use crate::cost;
 use crate::query;
@@ -26,26 +25,10 @@ fn depth(region: &Region) -> usize {
 pub fn sharing(
     builder: &mut Builder,
     repeat: &Loop,
-    alternating: &FxHashSet<Value>,
 ) -> Option<Vec<Sharing>> {
     let keeps_order = |op: &Op| matches!(op, Op::Print { .. } | Op::Extern { .. });
-    // Taking turns copies whole tensors, parts that other iterations own included.
-    let may_be_carried = |tensor: Value| {
-        repeat
-            .initial
-            .iter()
-            .any(|&initial| builder.ty(initial).rank() == builder.ty(tensor).rank())
-    };
-    let mut takes_turns = false;
-    repeat.region.walk(&mut |inst| {
-        takes_turns |= inst
-            .results
-            .iter()
-            .any(|result| alternating.contains(result) && may_be_carried(*result))
-    });
     let unasked = !repeat.parallel;
     if repeat.exits
-        || takes_turns
         || repeat.extent.is_none()
         || (unasked
             && (cost::code_size(&repeat.region) > LARGEST_TESTED

@@ -1,14 +1,11 @@
 //! Rebuilds loops, and finds out what the emitter may do with them.
 
-use tensor_kernel_kir::{Index, Loop, Nest, Op, Type, Update, Value};
+use tensor_kernel_kir::{Index, Loop, Op, Type, Update, Value};
 
 use super::rewrite::{Goal, Rewriter};
 use super::{checks, independence};
 use crate::cost;
 use crate::query;
-
-/// How much of each axis an update may leave alone and still be worth a second buffer.
-const WIDEST_BORDER: i64 = 16;
 
 impl<'k> Rewriter<'k> {
     pub fn repeat(&mut self, repeat: &'k Loop) -> Vec<Value> {
@@ -34,7 +31,6 @@ impl<'k> Rewriter<'k> {
             return results;
         }
         self.read_ahead(repeat);
-        self.find_alternating(repeat);
         let types: Vec<Type> = initial.iter().map(|&value| self.new.ty(value).clone()).collect();
         let initial = self.spread(&initial, &types);
         let spread = self.new_loop(
@@ -141,52 +137,10 @@ impl<'k> Rewriter<'k> {
         }
         let repeat = Loop { extent, initial, region, exits, parallel };
         if let Some(sharing) =
-            independence::sharing(&mut self.new, &repeat, &self.new_loops.alternating)
+            independence::sharing(&mut self.new, &repeat)
         {
             self.new_loops.independent.insert(repeat.region.params[0], sharing);
         }
         self.new.repeat(repeat)
-    }
-
-    /// Notes the updates that are a loop's only writes to a tensor, and cover the same part of it,
-    /// nearly all, each time. Two buffers then agree outside that part for good.
-    fn find_alternating(&mut self, repeat: &Loop) {
-        let region = &repeat.region;
-        let is_invariant = |index: &Index, own: &[Value]| {
-            !index.any_value(&mut |value| value >= region.params[0] && !own.contains(&value))
-        };
-        for (&param, &result) in region.params[1..]
-            .iter()
-            .zip(&region.results)
-            .filter(|_| repeat.extent.is_some() && !repeat.exits)
-        {
-            let Some(Op::Update(update)) = query::definition(region, result).map(|inst| &inst.op)
-            else {
-                continue;
-            };
-            let (Nest { extents, region: writes }, shape) =
-                (&update.nest, &self.old.ty(param).shape);
-            let covers = |(extent, size): (&Index, &Index)| {
-                is_invariant(extent, &[])
-                    && size
-                        .as_constant()
-                        .zip(extent.as_constant())
-                        .is_none_or(|(size, extent)| 2 * extent > size)
-                    && self
-                        .new
-                        .facts()
-                        .is_at_most(&self.index(size), &(self.index(extent) + WIDEST_BORDER))
-            };
-            if (update.target, update.combine, update.distinct, extents.len())
-                == (param, None, true, shape.len())
-                && region.results.iter().filter(|&&other| other == result).count() == 1
-                && query::written_indices(update)
-                    .iter()
-                    .all(|index| is_invariant(index, &writes.params))
-                && extents.iter().zip(shape).all(covers)
-            {
-                self.may_alternate.insert(result);
-            }
-        }
     }
 }

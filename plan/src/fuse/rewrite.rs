@@ -7,7 +7,7 @@ use tensor_kernel_kir::{
 };
 
 use super::small::MOST_SCALARS;
-use super::{Fused, LoopFacts, checks, hazards, invariants, reassociate};
+use super::{Fused, LoopFacts, checks, hazards, invariants, reassociate, rebuild};
 use crate::cost;
 use crate::query::{self, literal_count};
 
@@ -37,10 +37,9 @@ pub struct Rewriter<'k> {
     pub goal: Goal<'k>,
     /// Whether another round might find more to do.
     pub has_restructured: bool,
-    /// The updates that may write to a second buffer instead of in place, by their old results.
-    pub may_alternate: FxHashSet<Value>,
     /// The new tensors that a `Build` makes.
     pub built: FxHashSet<Value>,
+    pub wasteful_updates: FxHashSet<Value>,
     used_whole: FxHashSet<Value>,
     bindings: Vec<Option<Binding<'k>>>,
     /// For each open region, the elements computed in it.
@@ -66,8 +65,8 @@ pub fn rewrite(old: &Fused, goal: Goal) -> (Fused, bool) {
         new_loops: LoopFacts::default(),
         goal,
         has_restructured: false,
-        may_alternate: FxHashSet::default(),
         built: FxHashSet::default(),
+        wasteful_updates: rebuild::wasteful_updates(&old.kernel),
         used_whole: query::used_whole(&old.kernel),
         bindings: vec![None; old.kernel.types.len()],
         elements: vec![FxHashMap::default()],
@@ -380,9 +379,11 @@ impl<'k> Rewriter<'k> {
     fn reduce(&mut self, nest: &'k Nest, combiner: &'k Combiner) -> Vec<Value> {
         let extents = self.indices(&nest.extents);
         if let Combiner::Operator(op) = *combiner
-            && let Some(points) =
+            && let Some(mut points) =
                 self.few_points(nest, &extents, cost::most_unrolled_terms(&extents))
         {
+            // Down the columns of a window, what one row of results loads the next soon uses.
+            points.sort_by_key(|point| point.last().and_then(Index::as_constant));
             let dtype = self.old.ty(nest.region.results[0]).dtype;
             let op = if op == Binary::Add && dtype.is_float() { Binary::ContractedAdd } else { op };
             // A sum of negative zeros is zero, however long it is.
@@ -445,14 +446,13 @@ impl<'k> Rewriter<'k> {
             self.has_restructured = true;
             return result;
         }
-        if let Some(result) = self.scatter_as_loop(target, update) {
+        if let Some(result) = self.scatter_as_loop(target, update).or_else(|| self.rebuilt(update, result)) {
             return result;
         }
         let mut update = Update { target, nest: self.copy_nest(&update.nest), ..*update };
         let is_unsafe = matches!(self.goal, Goal::Settle)
             && hazards::reads_other_writes(&mut self.new, &update);
-        let alternates = is_unsafe && self.may_alternate.contains(&result);
-        if is_unsafe && !alternates {
+        if is_unsafe {
             update = hazards::through_temporaries(
                 &mut self.new,
                 update.nest,
@@ -461,9 +461,7 @@ impl<'k> Rewriter<'k> {
             )
             .remove(0);
         }
-        let result = self.new.update(update);
-        self.new_loops.alternating.extend(alternates.then_some(result));
-        result
+        self.new.update(update)
     }
 
     fn branch(

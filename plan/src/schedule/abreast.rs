@@ -208,7 +208,6 @@ impl Scheduler<'_> {
             | Op::Extern { .. }
             | Op::Argument { .. }
             | Op::ArgumentSize { .. } => false,
-            Op::Update(_) => !self.loop_facts.alternating.contains(&inst.results[0]),
             // A loop that has lanes to give is nearer to the rows.
             Op::Loop(inner) => {
                 !self.loop_facts.independent.contains_key(&inner.region.params[0])

@@ -6,7 +6,7 @@ use super::choose::{Chooser, HEAVY_BODY, LIGHT_BODY, LONGEST_PLAIN_SUM, MEDIUM_B
 use super::survey::Access;
 use super::{Guard, Kind, Pack, Version};
 use crate::cost::LONGEST_SHUFFLED_STRIDE;
-use crate::query::{self, literal_count};
+use crate::query::literal_count;
 
 /// How much of the first and second level of cache packed operands and running results may fill.
 const FIRST_CACHE: i64 = 16 * 1024;
@@ -74,6 +74,7 @@ impl Chooser<'_> {
             };
         version.strip_bytes = (streams || !packed.is_empty())
             .then(|| self.shuffle.pick(strip_bytes, &[1, strip_bytes]));
+        self.shape_stencil(axis, &mut version);
         version
     }
 
@@ -151,15 +152,6 @@ impl Chooser<'_> {
         version.masks_throughout =
             self.target.masks_are_free() && (self.body_size() > MEDIUM_BODY || self.has_chain());
         version.joins.extend(join.map(|join| (vector, join)));
-        for index in self.survey.reads.iter().filter_map(|read| read.indices.last()) {
-            let is_known = !matches!(self.kind, Kind::Scan(..))
-                && !index.any_value(&mut |value| value > self.counter(rank - 1));
-            let clamp =
-                query::unclamped(index, vector).map(|clamped| (index.clone(), clamped.inner));
-            version
-                .clamps
-                .extend(clamp.filter(|clamp| is_known && !version.clamps.contains(clamp)));
-        }
     }
 
     /// Whether a read that several tiles share is scattered, or too large to stay in cache as it lies.

@@ -2,14 +2,13 @@
 
 use std::rc::Rc;
 
-use rustc_hash::FxHashMap;
 use tensor_kernel_kir::{Combiner, Index, Kernel, Nest, Op, Region, Value};
 
 use super::survey::{Access, Reduction, Survey};
 use super::{Guard, Join, Kind, Split, Tile, Version};
 use crate::cost;
 use crate::fuse::{Fused, LoopFacts};
-use crate::query::{self, literal_count};
+use crate::query::{self, Definitions, literal_count};
 use crate::shuffle::Shuffle;
 use crate::{Options, Target};
 
@@ -25,7 +24,7 @@ pub struct Scheduler<'k> {
     pub(super) kernel: &'k Kernel,
     pub(super) loop_facts: &'k LoopFacts,
     pub(super) target: Target,
-    pub index_definitions: FxHashMap<Value, Index>,
+    pub index_definitions: Definitions,
     pub shuffle: Shuffle,
 }
 
@@ -56,6 +55,7 @@ impl<'k> Scheduler<'k> {
         let chooser = Chooser {
             target: self.target,
             shuffle: &self.shuffle,
+            definitions: &self.index_definitions,
             nest,
             kind,
             survey,
@@ -85,6 +85,7 @@ impl<'k> Scheduler<'k> {
 pub struct Chooser<'a> {
     pub target: Target,
     pub shuffle: &'a Shuffle,
+    pub definitions: &'a Definitions,
     pub nest: &'a Nest,
     pub kind: Kind<'a>,
     pub survey: Survey<'a>,

@@ -1,0 +1,152 @@
+//! How far from the element that it writes a pass of a time loop reads.
+
+use rustc_hash::FxHashMap;
+use tensor_kernel_kir::{Atom, Facts, Index, IndexOp, Inst, Kernel, Nest, Op, Value};
+
+use super::{Pass, Sweep};
+use crate::cost::WIDEST_BORDER;
+use crate::query::{self, Definitions};
+
+/// How many leading axes may be cut.
+const MOST_AXES: usize = 2;
+
+/// Where a nest writes along one axis of its tensor.
+#[derive(Clone)]
+pub struct Position {
+    /// The axis of the nest that steps along it, unless all points write at `offset`.
+    pub axis: Option<usize>,
+    pub offset: Index,
+}
+
+pub struct Footprint {
+    /// For each leading axis that can be cut, the position, and how far from it any read lies.
+    pub axes: Vec<(Position, i64)>,
+    /// Whether that holds of the first axis only if its ends are joined.
+    pub wraps: bool,
+    /// Whether nearly all of the tensor is written.
+    pub is_whole: bool,
+    pub written: Vec<usize>,
+    read: Vec<usize>,
+}
+
+impl Footprint {
+    /// Whether one of two passes of a step writes a buffer that the other uses.
+    pub fn meets(&self, other: &Footprint) -> bool {
+        let disturbs = |a: &Footprint, b: &Footprint| {
+            a.written.iter().any(|buffer| b.read.contains(buffer) || b.written.contains(buffer))
+        };
+        disturbs(self, other) || disturbs(other, self)
+    }
+}
+
+/// The tensors that a loop changes.
+pub struct Grid<'a> {
+    kernel: &'a Kernel,
+    definitions: &'a Definitions,
+    buffers: &'a [Value],
+    buffer_of: &'a FxHashMap<Value, usize>,
+}
+
+impl<'a> Grid<'a> {
+    pub fn new(kernel: &'a Kernel, definitions: &'a Definitions, sweep: &'a Sweep) -> Grid<'a> {
+        Grid { kernel, definitions, buffers: &sweep.buffers, buffer_of: &sweep.buffer_of }
+    }
+
+    /// The number of rows after which reads wrap round.
+    fn period(&self) -> &Index {
+        &self.kernel.ty(self.buffers[0]).shape[0]
+    }
+
+    pub fn overhang(&self) -> Option<i64> {
+        self.buffers.iter().try_fold(0, |most, &tensor| {
+            let extra = (&self.kernel.ty(tensor).shape[0] - self.period()).as_constant()?;
+            (extra <= WIDEST_BORDER).then_some(extra.max(most))
+        })
+    }
+
+    fn resolved(&self, index: &Index) -> Index {
+        index.substitute(&mut |value| self.definitions.get(&value).cloned())
+    }
+
+    pub fn footprint(&self, pass: &Pass) -> Option<Footprint> {
+        let nest = pass.inst.op.nest().expect("a pass is a nest");
+        let written: Vec<Index> = match &pass.inst.op {
+            Op::Update(update) => query::written_indices(update),
+            _ => nest.region.params.iter().map(|&counter| counter.into()).collect(),
+        };
+        let (mut facts, mut reads) = (Facts::default(), Vec::new());
+        let mut note = |inst: &'_ Inst| match &inst.op {
+            Op::Read { tensor, indices } => {
+                reads.extend(self.buffer_of.get(tensor).map(|&buffer| (buffer, indices.clone())))
+            }
+            op => op.nest().into_iter().for_each(|nest| assume_counters(&mut facts, nest)),
+        };
+        for inst in pass.prelude.iter().chain([&pass.inst]) {
+            note(inst);
+            inst.op.regions().into_iter().for_each(|region| region.walk(&mut note));
+        }
+        let (mut axes, mut wraps) = (Vec::new(), false);
+        for (axis, written) in written.iter().enumerate().take(MOST_AXES) {
+            let at = self.resolved(written);
+            let reach = reads.iter().try_fold(0, |reach, (_, indices)| {
+                let index = self.resolved(indices.get(axis)?);
+                let distance = distance(&facts, &(&index - &at)).or_else(|| {
+                    wraps |= axis == 0;
+                    (axis == 0).then(|| self.distance_round(&facts, &index, &at))?
+                });
+                Some(distance?.max(reach))
+            });
+            let Some(found) = position(pass, nest, written).zip(reach) else { break };
+            axes.push(found);
+        }
+        let shape = &self.kernel.ty(pass.inst.results[0]).shape;
+        let covers = |(size, extent): (&Index, &Index)| facts.is_at_most(size, &(extent + WIDEST_BORDER));
+        (!axes.is_empty()).then(|| Footprint {
+            axes,
+            wraps,
+            is_whole: shape.len() == nest.extents.len() && shape.iter().zip(&nest.extents).all(covers),
+            written: pass.inst.results.iter().map(|result| self.buffer_of[result]).collect(),
+            read: reads.into_iter().map(|(buffer, _)| buffer).collect(),
+        })
+    }
+
+    /// [`distance`], if the last row is next to the first.
+    fn distance_round(&self, facts: &Facts, index: &Index, at: &Index) -> Option<i64> {
+        let period = self.period();
+        let is_whole = |atom: &Atom| {
+            matches!(atom.as_operation(), Some((IndexOp::Rem, a, b)) if b == period && a.as_constant().is_none())
+        };
+        let unwrapped = index.map_atoms(&mut |atom| match atom.as_operation() {
+            Some((_, dividend, _)) if is_whole(atom) => dividend.clone(),
+            _ => atom.clone().into(),
+        });
+        (-1..=2).find_map(|turns| distance(facts, &(&unwrapped - at - period * turns)))
+    }
+}
+
+/// A window inside the nest may be empty, so nothing is assumed of its extent.
+fn assume_counters(facts: &mut Facts, nest: &Nest) {
+    for (&counter, extent) in nest.region.params.iter().zip(&nest.extents) {
+        facts.assume_at_most(&Index::ZERO, &counter.into());
+        facts.assume_at_most(&counter.into(), &(extent - 1));
+    }
+}
+
+/// A small bound on the magnitude of `gap`.
+fn distance(facts: &Facts, gap: &Index) -> Option<i64> {
+    let is_within = |bound: i64| [gap, &-gap].iter().all(|side| facts.is_at_most(side, &bound.into()));
+    is_within(WIDEST_BORDER).then(|| (0..WIDEST_BORDER).find(|&bound| is_within(bound)).unwrap_or(WIDEST_BORDER))
+}
+
+/// Where the index `written` lies, if that is known before the pass starts.
+fn position(pass: &Pass, nest: &Nest, written: &Index) -> Option<Position> {
+    let counters = &nest.region.params;
+    let axis = counters.iter().position(|&counter| written.mentions(counter));
+    let offset = axis.map_or(written.clone(), |axis| written - counters[axis]);
+    let first_inside = query::first_value_of(&nest.region);
+    let is_late = |value: Value| {
+        value >= first_inside || pass.prelude.iter().any(|inst| inst.results.contains(&value))
+    };
+    let is_known = |index: &Index| !index.any_value(&mut |value| is_late(value));
+    (is_known(&offset) && nest.extents.iter().all(is_known)).then_some(Position { axis, offset })
+}
