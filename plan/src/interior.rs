@@ -58,7 +58,12 @@ impl Interior {
         };
         let region = search.region(&nest.region);
         let Search { bounds, magnitudes, widths, .. } = search;
-        Interior { nest: Nest { extents: nest.extents.clone(), region }, bounds, magnitudes, widths }
+        Interior {
+            nest: Nest { extents: nest.extents.clone(), region },
+            bounds,
+            magnitudes,
+            widths,
+        }
     }
 }
 
@@ -66,7 +71,9 @@ impl Interior {
 pub fn only_places(kernel: &Kernel, nest: &Nest) -> bool {
     let mut elements: FxHashSet<Value> = FxHashSet::default();
     nest.region.walk(&mut |inst| {
-        elements.extend(inst.results.first().filter(|_| matches!(inst.op, Op::Read { .. } | Op::If { .. })))
+        elements.extend(
+            inst.results.first().filter(|_| matches!(inst.op, Op::Read { .. } | Op::If { .. })),
+        )
     });
     !nest.region.any(&mut |op| {
         let mut uses_elements = false;
@@ -204,7 +211,10 @@ impl Search<'_> {
     fn simplified_atom(&mut self, atom: &Atom) -> Index {
         let Some((op, a, b)) = atom.as_operation() else {
             let known = atom.as_value().and_then(|value| self.indices.get(&value));
-            return known.filter(|known| known.weight() <= 8).cloned().unwrap_or(atom.clone().into());
+            return known
+                .filter(|known| known.weight() <= 8)
+                .cloned()
+                .unwrap_or(atom.clone().into());
         };
         let (a, b) = (self.simplified(a), self.simplified(b));
         match op {
@@ -236,7 +246,8 @@ impl Search<'_> {
             self.widths[axis] = self.widths[axis].max(width);
             self.bounds.extend((!self.bounds.contains(&bound)).then_some(bound));
             for magnitude in rests {
-                self.magnitudes.extend((!self.magnitudes.contains(&magnitude)).then_some(magnitude));
+                self.magnitudes
+                    .extend((!self.magnitudes.contains(&magnitude)).then_some(magnitude));
             }
         }
         true
@@ -252,9 +263,14 @@ impl Search<'_> {
         let rests = [self.least(sides[0], counter)?.1, self.least(sides[1], counter)?.1];
         let typical = |index: &Index| index.evaluate(&|_| LARGE_SIZE);
         let (extent, at_start) = (typical(&self.nest.extents[axis]), typical(&least));
-        let spare = if slope > 0 { at_start } else { at_start.saturating_add(slope.saturating_mul(extent.saturating_sub(1))) };
+        let spare = if slope > 0 {
+            at_start
+        } else {
+            at_start.saturating_add(slope.saturating_mul(extent.saturating_sub(1)))
+        };
         let width = spare.min(0).unsigned_abs().div_ceil(slope.unsigned_abs());
-        let is_border = extent >= SHORTEST_AXIS && width <= (2 * WIDEST_BORDER).min(extent / 4) as u64;
+        let is_border =
+            extent >= SHORTEST_AXIS && width <= (2 * WIDEST_BORDER).min(extent / 4) as u64;
         is_border.then_some((axis, Bound { counter, slope, rest: least }, width as i64, rests))
     }
 

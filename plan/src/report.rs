@@ -31,8 +31,16 @@ impl Report {
     pub(crate) fn new(kernel: &Kernel) -> Report {
         let text = format!("kernel {}\n", kernel.name);
         let (names, shapes) = Default::default();
-        let mut report =
-            Report { text, names, line: 0, subject: String::new(), shapes, copies: 0, stages: 0, sweeps: 0 };
+        let mut report = Report {
+            text,
+            names,
+            line: 0,
+            subject: String::new(),
+            shapes,
+            copies: 0,
+            stages: 0,
+            sweeps: 0,
+        };
         kernel.body.walk(&mut |inst| {
             let name = match inst.op {
                 Op::ArgumentSize { param, axis, .. } => {
@@ -117,7 +125,12 @@ impl Report {
     pub(crate) fn sweep(&mut self, sweep: &Sweep) {
         let (line, buffers, lag) = (self.line, sweep.buffers.len(), sweep.lags[0]);
         self.sweeps += 1;
-        self.say(2, format_args!("line {line}: many steps run together, {lag} rows apart, in {buffers} buffers"));
+        self.say(
+            2,
+            format_args!(
+                "line {line}: many steps run together, {lag} rows apart, in {buffers} buffers"
+            ),
+        );
     }
 
     pub(crate) fn group(&mut self, members: &[Member]) {
@@ -186,7 +199,9 @@ impl Report {
         );
         if let Some(stencil) = &version.stencil {
             choices.extend((!stencil.middle.bounds.is_empty()).then(|| "borders apart".to_owned()));
-            choices.extend((stencil.copies > 1).then(|| format!("{} rows share loads", stencil.copies)));
+            choices.extend(
+                (stencil.copies > 1).then(|| format!("{} rows share loads", stencil.copies)),
+            );
         }
         choices.push(if version.is_ordered { "in order" } else { "threaded if large" }.to_owned());
         choices

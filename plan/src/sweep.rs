@@ -47,7 +47,11 @@ impl<'k> Sweep<'k> {
         let is_small = |&tensor: &Value| {
             query::literal_count(&kernel.ty(tensor).shape).is_some_and(|n| n <= FEW_ELEMENTS)
         };
-        if repeat.exits || repeat.extent.is_none() || carried.is_empty() || carried.iter().any(is_small) {
+        if repeat.exits
+            || repeat.extent.is_none()
+            || carried.is_empty()
+            || carried.iter().any(is_small)
+        {
             return None;
         }
         let mut sweep = Sweep {
@@ -123,9 +127,12 @@ impl<'k> Sweep<'k> {
                 let buffer = match &pass.inst.op {
                     Op::Update(update) if last_use[&update.target] > number => return None,
                     Op::Update(update) => *self.buffer_of.get(&update.target)?,
-                    _ => (yielded.len()..self.buffers.len()).find(is_free).unwrap_or(self.buffers.len()),
+                    _ => (yielded.len()..self.buffers.len())
+                        .find(is_free)
+                        .unwrap_or(self.buffers.len()),
                 };
-                let changes_size = |size: &Index| size.any_value(&mut |v| v >= repeat.region.params[0]);
+                let changes_size =
+                    |size: &Index| size.any_value(&mut |v| v >= repeat.region.params[0]);
                 if kernel.ty(result).shape.iter().any(changes_size) {
                     return None;
                 }
@@ -133,8 +140,10 @@ impl<'k> Sweep<'k> {
                 self.buffer_of.insert(result, buffer);
             }
         }
-        let next: Vec<usize> =
-            yielded.iter().map(|tensor| self.buffer_of.get(tensor).copied()).collect::<Option<_>>()?;
+        let next: Vec<usize> = yielded
+            .iter()
+            .map(|tensor| self.buffer_of.get(tensor).copied())
+            .collect::<Option<_>>()?;
         let taker = |buffer: usize| next.iter().position(|&source| source == buffer);
         if (0..next.len()).any(|own| taker(next[own]) != Some(own)) {
             return None;
@@ -149,7 +158,9 @@ impl<'k> Sweep<'k> {
     /// Whether steps write nearly all of each carried tensor, so that copying it costs no more.
     fn rewrites_all(&self, carried: usize, footprints: &[Footprint]) -> bool {
         let is_rewritten = |buffer: &usize| {
-            footprints.iter().any(|footprint| footprint.is_whole && footprint.written.contains(buffer))
+            footprints
+                .iter()
+                .any(|footprint| footprint.is_whole && footprint.written.contains(buffer))
         };
         (0..carried).all(|tensor| query::cycle(&self.sources, tensor).iter().any(is_rewritten))
     }
@@ -167,12 +178,16 @@ impl<'k> Sweep<'k> {
             };
             let mut lags: Vec<i64> = Vec::new();
             for footprint in footprints {
-                let earlier = footprints.iter().zip(&lags).filter(|(other, _)| other.meets(footprint));
-                lags.push(earlier.map(|(other, lag)| lag + apart(other, footprint)).max().unwrap_or(0));
+                let earlier =
+                    footprints.iter().zip(&lags).filter(|(other, _)| other.meets(footprint));
+                lags.push(
+                    earlier.map(|(other, lag)| lag + apart(other, footprint)).max().unwrap_or(0),
+                );
             }
             // Buffers change places, so any pass may share memory with any of a later step.
             let placed = || footprints.iter().zip(&lags);
-            let gaps = placed().flat_map(|(a, early)| placed().map(move |(b, late)| (a, b, early - late)));
+            let gaps =
+                placed().flat_map(|(a, early)| placed().map(move |(b, late)| (a, b, early - late)));
             self.lags.extend(gaps.map(|(a, b, lead)| lead + apart(a, b)).max());
             for (pass, (footprint, &lag)) in self.passes.iter_mut().zip(placed()) {
                 pass.positions.push((footprint.axes[axis].0.clone(), lag));

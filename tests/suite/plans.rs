@@ -66,7 +66,9 @@ fn borders_are_run_apart_however_they_are_written() {
         "roll(u, 1, axis = 1)[i, j]",
         "pad(u, [[1, 1], [2, 2]], mode = reflect)[i, j]",
     ] {
-        let report = report(&format!("(u: f32[H, W]) -> f32[H, W] {{ [i in 0..H, j in 0..W] => {element} }}"));
+        let report = report(&format!(
+            "(u: f32[H, W]) -> f32[H, W] {{ [i in 0..H, j in 0..W] => {element} }}"
+        ));
         assert!(report.stages == 1 && report.to_string().contains("borders apart"), "{report}");
     }
 }

@@ -42,16 +42,20 @@ fn check(file: &str, shuffles: u64, tolerance: Tolerance) {
         let subject = Subject::new(&program, name, false);
         let params = &program.kernel(name).unwrap().instances[0].kir.params;
         let ways = targets().iter().rev().take(2).flat_map(|&target| {
-            let seeds = (0..shuffles).map(move |turn| Some(number + 100 * turn + 1000 * target as u64));
-            [None].into_iter().chain(seeds).map(move |shuffle| Way { target, shuffle, is_hasty: true })
+            let seeds =
+                (0..shuffles).map(move |turn| Some(number + 100 * turn + 1000 * target as u64));
+            [None].into_iter().chain(seeds).map(move |shuffle| Way {
+                target,
+                shuffle,
+                is_hasty: true,
+            })
         });
         let variants: Vec<_> = ways.map(|way| (way, subject.compiled(way))).collect();
         for set in sets.split('|') {
             let inputs: Vec<Tensor> = (params.iter().zip(set.split_whitespace()).zip(0..))
                 .map(|((param, text), seed)| argument(param, text, seed))
                 .collect();
-            let expected =
-                Expected::Values(subject.interpreted(&inputs).unwrap(), tolerance);
+            let expected = Expected::Values(subject.interpreted(&inputs).unwrap(), tolerance);
             for (way, compiled) in &variants {
                 if let Err(problem) = compiled.check(&inputs, &expected) {
                     panic!("{name} on {set}, {way:?}: {problem}");

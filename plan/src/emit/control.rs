@@ -182,7 +182,7 @@ impl Emitter<'_> {
                     other
                 }
                 Fate::IsRemadeIn(successor) => {
-                    self.buffers.insert(param, home.borrowed());
+                    self.own(param, home.borrowed(), &mut lifetimes);
                     lifetimes.destinations.insert(next, successor.clone());
                     successor
                 }

@@ -55,7 +55,8 @@ impl Emitter<'_> {
     /// The cuts for `steps` steps, of which each does `work`.
     pub fn cuts(&mut self, sweep: &Sweep, steps: Var, work: Var) -> Cuts {
         let shapes: Vec<_> = sweep.buffers.iter().map(|&tensor| self.kernel.ty(tensor)).collect();
-        let (mut height, mut width, mut row_bytes) = (self.code.int(1), self.code.int(1), self.work_over(&[], 0.0));
+        let (mut height, mut width, mut row_bytes) =
+            (self.code.int(1), self.code.int(1), self.work_over(&[], 0.0));
         for ty in &shapes {
             let spans = self.wholes(&ty.shape);
             let bytes = self.work_over(&spans[1..], ty.dtype.bytes() as f64);
@@ -82,7 +83,10 @@ impl Emitter<'_> {
             let count = code.div(if is_tiny { bytes / 500.0 } else { bytes }, each);
             code.cast(count, DType::I64)
         };
-        let (in_front, in_batch) = (fitting(knob("FB", FRONT_BYTES), row_bytes), fitting(knob("BB", BATCH_BYTES), row_bytes));
+        let (in_front, in_batch) = (
+            fitting(knob("FB", FRONT_BYTES), row_bytes),
+            fitting(knob("BB", BATCH_BYTES), row_bytes),
+        );
         let in_front = code.and(in_front, -row_multiple);
         let front_rows = code.max(in_front, row_multiple);
         let trailing = code.sub(in_batch, front_rows);
@@ -90,14 +94,16 @@ impl Emitter<'_> {
         let mut front_columns = code.int(FAR);
         if sweep.lags.len() > 1 {
             let fewest = knob("FS", FEWEST_STEPS as f64) as i64;
-            let (needed, real_width) = (code.add(front_rows, fewest * lag + 2), code.cast(width, DType::F64));
+            let (needed, real_width) =
+                (code.add(front_rows, fewest * lag + 2), code.cast(width, DType::F64));
             let needed = code.cast(needed, DType::F64);
             let strips = code.mul(needed, row_bytes);
             let strips = code.div(strips, if is_tiny { 100.0 } else { knob("BB", BATCH_BYTES) });
             let columns = code.div(real_width, strips);
             let columns = code.cast(columns, DType::I64);
             let columns = code.clamp(columns, 3, width);
-            let (columns, is_cut) = (code.round_up(columns, column_multiple), code.compare(Compare::Lt, batch, fewest));
+            let (columns, is_cut) =
+                (code.round_up(columns, column_multiple), code.compare(Compare::Lt, batch, fewest));
             front_columns = code.select(is_cut, columns, front_columns);
             batch = code.max(batch, fewest);
         }
@@ -108,7 +114,10 @@ impl Emitter<'_> {
         let band = code.div(period, bands);
         let (legal, cheap) = (code.add(band, -2 * overhang), code.div(band, BAND_TO_MARGIN * lag));
         let (legal, cheap) = (code.div(legal, 2 * lag), code.max(cheap, FEWEST_STEPS / 2));
-        let (most, has_gaps) = (code.min(legal, cheap), code.compare(Compare::Gt, bands, i64::from(sweep.overhang.is_none())));
+        let (most, has_gaps) = (
+            code.min(legal, cheap),
+            code.compare(Compare::Gt, bands, i64::from(sweep.overhang.is_none())),
+        );
         let most = code.select(has_gaps, most, FAR / lag);
         let batch = code.min(batch, most);
         let batch = code.max(batch, 1);
@@ -116,7 +125,16 @@ impl Emitter<'_> {
         // With too few rows for any band, the gap round the ends has them all.
         let is_cramped = code.compare(Compare::Lt, roomy, i64::from(sweep.overhang.is_some()));
         let margin = code.select(is_cramped, FAR, overhang);
-        Cuts { steps: code.div_ceil(steps, batches), bands, period, height, margin, front_rows, width, front_columns }
+        Cuts {
+            steps: code.div_ceil(steps, batches),
+            bands,
+            period,
+            height,
+            margin,
+            front_rows,
+            width,
+            front_columns,
+        }
     }
 
     /// Runs `body` on each front of a batch.
@@ -125,9 +143,13 @@ impl Emitter<'_> {
         let phases = Span { start: zero, end: self.code.int(2) };
         self.step_through(phases, 1, |emitter, phase| {
             let missing = emitter.code.mul(phase, open_ends);
-            let (count, is_gap) = (emitter.code.sub(cuts.bands, missing), emitter.code.compare(Compare::Eq, phase, 1));
+            let (count, is_gap) = (
+                emitter.code.sub(cuts.bands, missing),
+                emitter.code.compare(Compare::Eq, phase, 1),
+            );
             let several = emitter.code.compare(Compare::Gt, count, 1);
-            let shared = if emitter.may_use_threads { several } else { emitter.code.constant(false.into()) };
+            let shared =
+                if emitter.may_use_threads { several } else { emitter.code.constant(false.into()) };
             emitter.share(count, shared, &mut |emitter, number| {
                 let threads = std::mem::replace(&mut emitter.may_use_threads, false);
                 emitter.fronts_of(sweep, cuts, number, is_gap, body);
@@ -137,10 +159,19 @@ impl Emitter<'_> {
     }
 
     /// The fronts of band `number`, or of the gap below it.
-    fn fronts_of(&mut self, sweep: &Sweep, cuts: Cuts, number: Var, is_gap: Var, body: &mut dyn FnMut(&mut Self, &Front)) {
+    fn fronts_of(
+        &mut self,
+        sweep: &Sweep,
+        cuts: Cuts,
+        number: Var,
+        is_gap: Var,
+        body: &mut dyn FnMut(&mut Self, &Front),
+    ) {
         let code = &mut self.code;
-        let (next, band, zero) = (code.add(number, 1), code.div(cuts.period, cuts.bands), code.int(0));
-        let (is_first, is_last) = (code.compare(Compare::Eq, number, 0), code.compare(Compare::Eq, next, cuts.bands));
+        let (next, band, zero) =
+            (code.add(number, 1), code.div(cuts.period, cuts.bands), code.int(0));
+        let (is_first, is_last) =
+            (code.compare(Compare::Eq, number, 0), code.compare(Compare::Eq, next, cuts.bands));
         let (top, bottom) = (code.mul(number, band), code.mul(next, band));
         let bottom = code.select(is_last, cuts.period, bottom);
         let (mut start, mut end) = (code.add(top, cuts.margin), code.sub(bottom, cuts.margin));
@@ -150,7 +181,10 @@ impl Emitter<'_> {
             (start, end) = (code.select(is_first, -FAR, start), code.select(is_last, FAR, end));
             is_round = code.constant(false.into());
         }
-        let limits = Span { start: code.select(is_gap, gap.start, start), end: code.select(is_gap, gap.end, end) };
+        let limits = Span {
+            start: code.select(is_gap, gap.start, start),
+            end: code.select(is_gap, gap.end, end),
+        };
         let trail = code.mul(cuts.steps, sweep.lags[0]);
         let (beyond, widened) = (code.add(cuts.height, trail), code.mul(trail, 2));
         let widened = code.select(is_gap, widened, 0);
@@ -160,7 +194,10 @@ impl Emitter<'_> {
         let front_rows = code.select(is_round, FAR, cuts.front_rows);
         let trail = code.mul(cuts.steps, sweep.lags.get(1).copied().unwrap_or(0));
         let columns = Span { start: zero, end: code.add(cuts.width, trail) };
-        let limits = Span { start: code.select(is_round, cuts.margin, limits.start), end: code.select(is_round, gap.start, limits.end) };
+        let limits = Span {
+            start: code.select(is_round, cuts.margin, limits.start),
+            end: code.select(is_round, gap.start, limits.end),
+        };
         self.pieces(columns, cuts.front_columns, |emitter, columns| {
             emitter.pieces(rows, front_rows, |emitter, rows| {
                 body(emitter, &Front { spans: [rows, columns], limits, is_gap, is_round })
@@ -169,20 +206,33 @@ impl Emitter<'_> {
     }
 
     /// Runs `body` on what `front` covers of each axis that is cut, for a pass with these lags.
-    pub fn behind(&mut self, front: &Front, lags: &[Var], body: &mut dyn FnMut(&mut Self, &[Span])) {
+    pub fn behind(
+        &mut self,
+        front: &Front,
+        lags: &[Var],
+        body: &mut dyn FnMut(&mut Self, &[Span]),
+    ) {
         let code = &mut self.code;
-        let moved = |(span, &lag): (&Span, &Var)| Span { start: code.sub(span.start, lag), end: code.sub(span.end, lag) };
+        let moved = |(span, &lag): (&Span, &Var)| Span {
+            start: code.sub(span.start, lag),
+            end: code.sub(span.end, lag),
+        };
         let mut spans: Vec<Span> = front.spans.iter().zip(lags).map(moved).collect();
         let (widens, back) = (code.not(front.is_round), code.sub(0, lags[0]));
         let widens = code.and(widens, front.is_gap);
         let narrowing = code.select(widens, back, lags[0]);
-        let (start, end) = (code.add(front.limits.start, narrowing), code.sub(front.limits.end, narrowing));
-        let within = Span { start: code.max(spans[0].start, start), end: code.min(spans[0].end, end) };
+        let (start, end) =
+            (code.add(front.limits.start, narrowing), code.sub(front.limits.end, narrowing));
+        let within =
+            Span { start: code.max(spans[0].start, start), end: code.min(spans[0].end, end) };
         if code.as_int(front.is_round) == Some(0) {
             spans[0] = within;
             return body(self, &spans);
         }
-        let first = Span { start: code.select(front.is_round, 0, within.start), end: code.select(front.is_round, start, within.end) };
+        let first = Span {
+            start: code.select(front.is_round, 0, within.start),
+            end: code.select(front.is_round, start, within.end),
+        };
         let second = Span { start: code.max(start, end), end: code.select(front.is_round, FAR, 0) };
         let second = Span { start: code.max(second.start, 0), ..second };
         self.both(first, second, |emitter, rows| {

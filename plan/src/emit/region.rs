@@ -267,11 +267,7 @@ impl Emitter<'_> {
             self.region(&update.nest.region, Lifetimes::default(), &[]);
             return self.write(&buffer, update);
         }
-        self.stage(&Stage {
-            nest: &update.nest,
-            spans,
-            sink: Sink::Update(buffer, update),
-        });
+        self.stage(&Stage { nest: &update.nest, spans, sink: Sink::Update(buffer, update) });
     }
 
     /// Writes the element that the region of `update` has just yielded.

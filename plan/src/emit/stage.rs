@@ -291,7 +291,9 @@ impl Emitter<'_> {
         let lookahead = self.lookahead.clone();
         self.lookahead = lookahead.clone().or(version.rereads.map(|rows| (rows, 1.into())));
         self.ends = Ends {
-            aligns: stage.store().filter(|_| version.aligns_stores || (self.has_aligned_rows && version.packs.is_empty())),
+            aligns: stage.store().filter(|_| {
+                version.aligns_stores || (self.has_aligned_rows && version.packs.is_empty())
+            }),
             overlap: version.overlaps && !self.reads_what_it_writes(stage),
         };
         match &version.stencil {

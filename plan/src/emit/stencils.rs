@@ -24,16 +24,23 @@ struct Row {
 
 impl Emitter<'_> {
     /// [`Emitter::nested_tiles`] for a stencil.
-    pub fn stencil_tiles(&mut self, stage: &Stage, stencil: &Stencil, loops: &[(Value, Span, Tile)]) {
+    pub fn stencil_tiles(
+        &mut self,
+        stage: &Stage,
+        stencil: &Stencil,
+        loops: &[(Value, Span, Tile)],
+    ) {
         let (&(counter, whole, tile), outer) = loops.split_last().expect("a stencil has lanes");
-        let row = Row { counter, whole, inside: self.inside(&stencil.middle, counter, whole), tile };
+        let row =
+            Row { counter, whole, inside: self.inside(&stencil.middle, counter, whole), tile };
         let Some(&(rows, span, _)) = outer.last().filter(|_| stencil.rows.is_some()) else {
             return self.nested_tiles(outer, &mut |emitter| {
                 emitter.lone_row(stage, stencil, row);
                 emitter.row_ends(stage, stencil, row, None);
             });
         };
-        let (inside, most) = (self.inside(&stencil.middle, rows, span), self.code.int(ROWS_AT_A_TIME));
+        let (inside, most) =
+            (self.inside(&stencil.middle, rows, span), self.code.int(ROWS_AT_A_TIME));
         self.nested_tiles(&outer[..outer.len() - 1], &mut |emitter| {
             emitter.pieces(span, most, |emitter, piece| {
                 if stencil.copies > 1 && emitter.ends.overlap {
@@ -51,7 +58,8 @@ impl Emitter<'_> {
     /// The part of `span` that the bounds on `counter` leave.
     fn inside(&mut self, interior: &Interior, counter: Value, span: Span) -> Span {
         let Span { mut start, mut end } = span;
-        for Bound { slope, rest, .. } in interior.bounds.iter().filter(|own| own.counter == counter) {
+        for Bound { slope, rest, .. } in interior.bounds.iter().filter(|own| own.counter == counter)
+        {
             let steps = self.uniform(&if *slope > 0 { -rest + (slope - 1) } else { rest - *slope });
             let steps = self.code.max(steps, 0);
             let limit = self.code.div(steps, slope.abs());
@@ -92,9 +100,10 @@ impl Emitter<'_> {
         let is_inside = self.is_inside(&stencil.middle, &[row.counter]);
         self.either(is_inside, |emitter, is_inside| {
             match is_inside {
-                true => emitter.nested_tiles(&[(row.counter, row.inside, row.tile)], &mut |emitter| {
-                    emitter.tile_by(stage, &stencil.middle.nest)
-                }),
+                true => emitter
+                    .nested_tiles(&[(row.counter, row.inside, row.tile)], &mut |emitter| {
+                        emitter.tile_by(stage, &stencil.middle.nest)
+                    }),
                 false => emitter.outer_row(stage, stencil, row),
             }
             Vec::new()
@@ -110,7 +119,13 @@ impl Emitter<'_> {
     }
 
     /// The points at either end of the current row, or of each of `rows`.
-    fn row_ends(&mut self, stage: &Stage, stencil: &Stencil, row: Row, rows: Option<(Value, Span, Tile)>) {
+    fn row_ends(
+        &mut self,
+        stage: &Stage,
+        stencil: &Stencil,
+        row: Row,
+        rows: Option<(Value, Span, Tile)>,
+    ) {
         let ends = std::mem::take(&mut self.ends);
         let before = Span { end: row.inside.start, ..row.whole };
         let after = Span { start: row.inside.end, ..row.whole };
@@ -156,7 +171,8 @@ impl Emitter<'_> {
         let code = &mut self.code;
         let start = code.clamp(inside.start, piece.start, piece.end);
         let end = code.min(inside.end, piece.end);
-        let (last_row, last_column) = (code.add(end, -tall.size()), code.add(row.inside.end, -wide.size()));
+        let (last_row, last_column) =
+            (code.add(end, -tall.size()), code.add(row.inside.end, -wide.size()));
         let fits = [(start, last_row), (row.inside.start, last_column)].into_iter().fold(
             is_inside,
             |fits, (first, last)| {
@@ -206,7 +222,8 @@ impl Emitter<'_> {
         }
         let mut loaded = Wide { axes: bit, parts: Vec::new() };
         for copy in 0..copies {
-            let own: Vec<Index> = indices.iter().map(|index| index.with(rows, &(&top + copy))).collect();
+            let own: Vec<Index> =
+                indices.iter().map(|index| index.with(rows, &(&top + copy))).collect();
             let row = self.load_plainly(buffer, &own);
             loaded.axes |= row.axes;
             loaded.parts.extend(row.parts);

@@ -46,11 +46,14 @@ impl Emitter<'_> {
         let steps = self.uniform(repeat.extent.as_ref().expect("a sweep is counted"));
         // No loop could finish more steps than this, and fewer can be cut up without overflow.
         let steps = self.code.clamp(steps, 0, i64::MAX / 4);
-        let buffers = (0..).zip(&sweep.buffers).map(|(at, &tensor)| self.aligned(tensor, at)).collect();
+        let buffers =
+            (0..).zip(&sweep.buffers).map(|(at, &tensor)| self.aligned(tensor, at)).collect();
         let run = Run { sweep, repeat, steps, buffers, ends };
         let all = Span { start: self.code.int(-1), end: self.code.add(steps, 1) };
-        let (count, work) = (self.length(all), self.work_of(&repeat.region, repeat.region.params[0]));
-        let work = self.code.mul(work, 1.0 / self.target.lanes(run.buffers[0].dtype.bytes()) as f64);
+        let (count, work) =
+            (self.length(all), self.work_of(&repeat.region, repeat.region.params[0]));
+        let work =
+            self.code.mul(work, 1.0 / self.target.lanes(run.buffers[0].dtype.bytes()) as f64);
         let cuts = self.cuts(sweep, count, work);
         let initial = self.scalars_of(&self.scalars_among(&repeat.initial));
         let was_aligned = std::mem::replace(&mut self.has_aligned_rows, true);
@@ -73,7 +76,8 @@ impl Emitter<'_> {
         let mut spans = self.with_padded_rows(ty.dtype, spans);
         if let [_, .., row] = spans.as_mut_slice() {
             let excess = self.code.and(row.end, CLASHING_LINES * line - 1);
-            let (clashes, longer) = (self.code.compare(Compare::Eq, excess, 0), self.code.add(row.end, line));
+            let (clashes, longer) =
+                (self.code.compare(Compare::Eq, excess, 0), self.code.add(row.end, line));
             row.end = self.code.select(clashes, longer, row.end);
         }
         let shape: Vec<Index> = spans.iter().map(|span| self.name(span.end)).collect();
@@ -81,25 +85,35 @@ impl Emitter<'_> {
     }
 
     /// Takes the steps in `batch` on `front`, or with none does only their scalar work.
-    fn batch(&mut self, run: &Run, batch: Span, front: Option<&Front>, carried: &[Wide]) -> Vec<Wide> {
+    fn batch(
+        &mut self,
+        run: &Run,
+        batch: Span,
+        front: Option<&Front>,
+        carried: &[Wide],
+    ) -> Vec<Wide> {
         let (sweep, region) = (run.sweep, &run.repeat.region);
         self.carry(batch, 1, carried, |emitter, step, carried| {
             let code = &mut emitter.code;
-            let (is_first, is_last) = (code.compare(Compare::Lt, step, 0), code.compare(Compare::Eq, step, run.steps));
+            let (is_first, is_last) =
+                (code.compare(Compare::Lt, step, 0), code.compare(Compare::Eq, step, run.steps));
             let (taken, is_copy) = (code.sub(step, batch.start), code.or(is_first, is_last));
             let lags: Vec<Var> = sweep.lags.iter().map(|&lag| code.mul(taken, lag)).collect();
             let (turns, is_step) = (code.max(step, 0), code.not(is_copy));
             let places = emitter.places_after(turns, &sweep.sources, &run.buffers);
             if let Some(front) = front {
                 emitter.when(is_copy, |emitter| {
-                    emitter.behind(front, &lags, &mut |emitter, cut| emitter.copy_ends(run, &places, is_first, cut))
+                    emitter.behind(front, &lags, &mut |emitter, cut| {
+                        emitter.copy_ends(run, &places, is_first, cut)
+                    })
                 });
             }
             emitter.unless_skipped(is_step, &carried, |emitter| {
                 let arguments = [vec![step.into()], carried.clone()].concat();
                 emitter.bind(&emitter.scalars_among(&region.params), arguments);
                 sweep.scalars.iter().for_each(|inst| emitter.inst(inst, &mut Lifetimes::default()));
-                let placed = sweep.buffer_of.iter().map(|(&tensor, &at)| (tensor, places[at].clone()));
+                let placed =
+                    sweep.buffer_of.iter().map(|(&tensor, &at)| (tensor, places[at].clone()));
                 emitter.buffers.extend(placed);
                 if let Some(front) = front {
                     sweep.passes.iter().for_each(|pass| emitter.pass(pass, front, &lags));
@@ -111,7 +125,9 @@ impl Emitter<'_> {
 
     /// Copies the part `cut` of each carried tensor in, or out.
     fn copy_ends(&mut self, run: &Run, places: &[Buffer], is_in: Var, cut: &[Span]) {
-        for ((&tensor, place), (source, home)) in run.sweep.buffers.iter().zip(places).zip(&run.ends) {
+        for ((&tensor, place), (source, home)) in
+            run.sweep.buffers.iter().zip(places).zip(&run.ends)
+        {
             let mut spans = self.wholes(&self.kernel.ty(tensor).shape);
             for (span, &cut) in spans.iter_mut().zip(cut) {
                 *span = self.common_part(*span, cut);
@@ -134,7 +150,8 @@ impl Emitter<'_> {
             corner.push(self.name(span.start));
             shape.push(self.name(length));
         }
-        let [to, from] = [to, from].map(|whole| Buffer { offset: whole.at(&corner).offset, ..whole.borrowed() });
+        let [to, from] =
+            [to, from].map(|whole| Buffer { offset: whole.at(&corner).offset, ..whole.borrowed() });
         let is_occupied = self.are_occupied(spans);
         self.when(is_occupied, |emitter| emitter.copy(&to, &from, &shape));
     }
@@ -148,7 +165,11 @@ impl Emitter<'_> {
     /// Runs `pass` on `front`, for a step with these lags.
     fn pass(&mut self, pass: &Pass, front: &Front, lags: &[Var]) {
         let nest = pass.inst.op.nest().expect("a pass is a nest");
-        let lags: Vec<Var> = lags.iter().zip(&pass.positions).map(|(&lag, &(_, own))| self.code.add(lag, own)).collect();
+        let lags: Vec<Var> = lags
+            .iter()
+            .zip(&pass.positions)
+            .map(|(&lag, &(_, own))| self.code.add(lag, own))
+            .collect();
         self.behind(front, &lags, &mut |emitter, cut| {
             let mut spans = emitter.wholes(&nest.extents);
             let mut points = Vec::new();
@@ -156,7 +177,9 @@ impl Emitter<'_> {
                 let offset = emitter.uniform(offset);
                 let [start, end] = [cut.start, cut.end].map(|row| emitter.code.sub(row, offset));
                 match *axis {
-                    Some(axis) => spans[axis] = emitter.common_part(spans[axis], Span { start, end }),
+                    Some(axis) => {
+                        spans[axis] = emitter.common_part(spans[axis], Span { start, end })
+                    }
                     None => {
                         let only = emitter.whole(&1.into());
                         points.push(emitter.common_part(only, Span { start, end }));
@@ -168,7 +191,9 @@ impl Emitter<'_> {
                 pass.prelude.iter().for_each(|inst| emitter.inst(inst, &mut Lifetimes::default()));
                 emitter.report.enter(pass.inst);
                 match &pass.inst.op {
-                    Op::Update(update) => emitter.update_part(emitter.buffers[&update.target].clone(), update, &spans),
+                    Op::Update(update) => {
+                        emitter.update_part(emitter.buffers[&update.target].clone(), update, &spans)
+                    }
                     _ => emitter.fill(pass.inst, &spans),
                 }
             });

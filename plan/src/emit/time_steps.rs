@@ -17,8 +17,8 @@ impl Emitter<'_> {
             query::definition(&repeat.region, next).map(|inst| &inst.op),
             Some(Op::Build(_) | Op::Scan { .. })
         );
-        let is_large =
-            query::literal_count(&self.kernel.ty(next).shape).is_none_or(|count| count > FEW_ELEMENTS);
+        let is_large = query::literal_count(&self.kernel.ty(next).shape)
+            .is_none_or(|count| count > FEW_ELEMENTS);
         let is_yielded_once =
             repeat.region.results.iter().filter(|&&result| result == next).count() == 1;
         is_new && is_large && is_yielded_once
@@ -45,16 +45,16 @@ impl Emitter<'_> {
                 spares.push(spare);
             }
             let last = emitter.carry(steps, 1, initial, |emitter, step, carried| {
-                    let turns = homes.iter().zip(&spares).map(|(home, spare)| match spare {
-                        Some(spare) => {
-                            let [current, next] = emitter.turn(step, [home, spare]);
-                            (current, Fate::IsRemadeIn(next))
-                        }
-                        None => (home.borrowed(), Fate::Stays),
-                    });
-                    let (currents, fates): (Vec<_>, Vec<_>) = turns.unzip();
-                    emitter.iteration(repeat, step.into(), &currents, &fates, carried)
+                let turns = homes.iter().zip(&spares).map(|(home, spare)| match spare {
+                    Some(spare) => {
+                        let [current, next] = emitter.turn(step, [home, spare]);
+                        (current, Fate::IsRemadeIn(next))
+                    }
+                    None => (home.borrowed(), Fate::Stays),
                 });
+                let (currents, fates): (Vec<_>, Vec<_>) = turns.unzip();
+                emitter.iteration(repeat, step.into(), &currents, &fates, carried)
+            });
             let ends_apart = emitter.is_odd(steps.end);
             for ((&(param, _), home), spare) in tensors.iter().zip(homes).zip(spares) {
                 let Some(spare) = spare else { continue };

@@ -259,9 +259,10 @@ impl Chooser<'_> {
 fn is_around_point(reader: &Place, outer: usize, indices: &[Index]) -> bool {
     let loops = &reader.loops[outer.min(reader.loops.len())..];
     loops.len() == indices.len()
-        && loops.iter().zip(indices).all(|(&(counter, _, is_parallel), index)| {
-            is_parallel && index.mentions(counter)
-        })
+        && loops
+            .iter()
+            .zip(indices)
+            .all(|(&(counter, _, is_parallel), index)| is_parallel && index.mentions(counter))
 }
 
 /// About how many times each element is computed if it is read at `indices` inside `loops`.

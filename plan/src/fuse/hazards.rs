@@ -81,7 +81,16 @@ pub fn reads_other_writes(builder: &mut Builder, update: &Update) -> bool {
                 && facts.is_exact(write)
                 && (facts.is_at_most(&(read + 1), write) || facts.is_at_most(&(write + 1), read))
         };
-        (update.distinct && read == written) || read.iter().zip(&elsewhere).zip(written).any(apart)
+        // Indices that tell all points apart, and are read as they are written, keep each point to itself.
+        let pins = |&counter: &Value| {
+            read.iter().zip(written).any(|(read, written)| {
+                read == written
+                    && !(written - counter).any_value(&mut |value| value >= region.params[0])
+            })
+        };
+        (update.distinct && read == written)
+            || region.params.iter().all(pins)
+            || read.iter().zip(&elsewhere).zip(written).any(apart)
     };
     let safe = all_reads(facts, region, update.target, &harmless);
     facts.forget(mark);

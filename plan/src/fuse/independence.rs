@@ -22,10 +22,7 @@ fn depth(region: &Region) -> usize {
 
 /// How the iterations of a loop that was just closed share each carried value, if they are free to
 /// run in any order without changing any result that the language fixes.
-pub fn sharing(
-    builder: &mut Builder,
-    repeat: &Loop,
-) -> Option<Vec<Sharing>> {
+pub fn sharing(builder: &mut Builder, repeat: &Loop) -> Option<Vec<Sharing>> {
     let keeps_order = |op: &Op| matches!(op, Op::Print { .. } | Op::Extern { .. });
     let unasked = !repeat.parallel;
     if repeat.exits

@@ -136,9 +136,7 @@ impl<'k> Rewriter<'k> {
             checks::hoist(&mut self.new, &mut region, std::slice::from_ref(extent), first_inside);
         }
         let repeat = Loop { extent, initial, region, exits, parallel };
-        if let Some(sharing) =
-            independence::sharing(&mut self.new, &repeat)
-        {
+        if let Some(sharing) = independence::sharing(&mut self.new, &repeat) {
             self.new_loops.independent.insert(repeat.region.params[0], sharing);
         }
         self.new.repeat(repeat)

@@ -446,7 +446,9 @@ impl<'k> Rewriter<'k> {
             self.has_restructured = true;
             return result;
         }
-        if let Some(result) = self.scatter_as_loop(target, update).or_else(|| self.rebuilt(update, result)) {
+        if let Some(result) =
+            self.scatter_as_loop(target, update).or_else(|| self.rebuilt(update, result))
+        {
             return result;
         }
         let mut update = Update { target, nest: self.copy_nest(&update.nest), ..*update };

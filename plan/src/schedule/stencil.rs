@@ -35,11 +35,14 @@ fn shared_reads(nest: &Nest, rows: Value) -> usize {
 impl Chooser<'_> {
     /// Treats a version whose lanes lie along `axis` as a stencil, if it is one.
     pub fn shape_stencil(&self, axis: usize, version: &mut Version) {
-        if matches!(self.kind, Kind::Scan(..)) || !version.packs.is_empty() || version.split.is_some()
+        if matches!(self.kind, Kind::Scan(..))
+            || !version.packs.is_empty()
+            || version.split.is_some()
         {
             return;
         }
-        let interior = |axes: &[usize]| Interior::of(self.survey.kernel, self.definitions, self.nest, axes);
+        let interior =
+            |axes: &[usize]| Interior::of(self.survey.kernel, self.definitions, self.nest, axes);
         let (middle, vector) = (interior(&self.axes), self.counter(axis));
         let region = &middle.nest.region;
         let rows = version.inner.iter().rev().nth(1).map(|&rows| self.counter(rows));

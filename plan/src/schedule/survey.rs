@@ -260,17 +260,15 @@ impl<'a> Survey<'a> {
                 counters[first..].iter().map(|&counter| counter.into()).collect();
             // The first of them may start anywhere, as in a window over pixels of several channels.
             let ends_with_point = |access: &Access| {
-                let Some(start) = access.indices.len().checked_sub(point.len()) else { return false };
+                let Some(start) = access.indices.len().checked_sub(point.len()) else {
+                    return false;
+                };
                 let offset = &access.indices[start] - &point[0];
                 access.indices[start + 1..] == point[1..]
                     && !offset.any_value(&mut |value| counters[first..].contains(&value))
             };
-            let fitting: Vec<&Access> = self
-                .reads
-                .iter()
-                .chain(write)
-                .filter(|access| ends_with_point(access))
-                .collect();
+            let fitting: Vec<&Access> =
+                self.reads.iter().chain(write).filter(|access| ends_with_point(access)).collect();
             let mut uses = 0;
             nest.region
                 .for_each_use(&mut |value| uses += usize::from(counters[first..].contains(&value)));

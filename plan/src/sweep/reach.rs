@@ -100,11 +100,13 @@ impl<'a> Grid<'a> {
             axes.push(found);
         }
         let shape = &self.kernel.ty(pass.inst.results[0]).shape;
-        let covers = |(size, extent): (&Index, &Index)| facts.is_at_most(size, &(extent + WIDEST_BORDER));
+        let covers =
+            |(size, extent): (&Index, &Index)| facts.is_at_most(size, &(extent + WIDEST_BORDER));
         (!axes.is_empty()).then(|| Footprint {
             axes,
             wraps,
-            is_whole: shape.len() == nest.extents.len() && shape.iter().zip(&nest.extents).all(covers),
+            is_whole: shape.len() == nest.extents.len()
+                && shape.iter().zip(&nest.extents).all(covers),
             written: pass.inst.results.iter().map(|result| self.buffer_of[result]).collect(),
             read: reads.into_iter().map(|(buffer, _)| buffer).collect(),
         })
@@ -113,9 +115,7 @@ impl<'a> Grid<'a> {
     /// [`distance`], if the last row is next to the first.
     fn distance_round(&self, facts: &Facts, index: &Index, at: &Index) -> Option<i64> {
         let period = self.period();
-        let is_whole = |atom: &Atom| {
-            matches!(atom.as_operation(), Some((IndexOp::Rem, a, b)) if b == period && a.as_constant().is_none())
-        };
+        let is_whole = |atom: &Atom| matches!(atom.as_operation(), Some((IndexOp::Rem, a, b)) if b == period && a.as_constant().is_none());
         let unwrapped = index.map_atoms(&mut |atom| match atom.as_operation() {
             Some((_, dividend, _)) if is_whole(atom) => dividend.clone(),
             _ => atom.clone().into(),
@@ -134,8 +134,10 @@ fn assume_counters(facts: &mut Facts, nest: &Nest) {
 
 /// A small bound on the magnitude of `gap`.
 fn distance(facts: &Facts, gap: &Index) -> Option<i64> {
-    let is_within = |bound: i64| [gap, &-gap].iter().all(|side| facts.is_at_most(side, &bound.into()));
-    is_within(WIDEST_BORDER).then(|| (0..WIDEST_BORDER).find(|&bound| is_within(bound)).unwrap_or(WIDEST_BORDER))
+    let is_within =
+        |bound: i64| [gap, &-gap].iter().all(|side| facts.is_at_most(side, &bound.into()));
+    is_within(WIDEST_BORDER)
+        .then(|| (0..WIDEST_BORDER).find(|&bound| is_within(bound)).unwrap_or(WIDEST_BORDER))
 }
 
 /// Where the index `written` lies, if that is known before the pass starts.
