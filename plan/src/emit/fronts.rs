@@ -12,17 +12,13 @@ use crate::sweep::Sweep;
 const FAR: i64 = 1 << 56;
 /// How many bytes the rows of one front may fill, and those that a whole batch trails behind it.
 const FRONT_BYTES: f64 = 24e3;
-const BATCH_BYTES: f64 = 600e3;
+const BATCH_BYTES: f64 = 800e3;
 /// Rows are cut if a batch could not otherwise take this many steps.
 const FEWEST_STEPS: i64 = 8;
 /// The most rows that a tile of a stencil takes.
 const TILE_ROWS: i64 = 8;
 /// A band is this many times as tall as it narrows at each end, so that gaps have little of the work.
 const BAND_TO_MARGIN: i64 = 8;
-
-fn knob(name: &str, usual: f64) -> f64 {
-    std::env::var(name).map_or(usual, |text| text.parse().unwrap())
-}
 
 #[derive(Clone, Copy)]
 pub struct Cuts {
@@ -74,7 +70,7 @@ impl Emitter<'_> {
         let (row_multiple, column_multiple) = match shapes[0].rank() {
             _ if is_tiny => (1, 1),
             1 => (line, 1),
-            2 => (knob("TR", TILE_ROWS as f64) as i64, line),
+            2 => (TILE_ROWS, line),
             _ => (1, TILE_ROWS),
         };
         let code = &mut self.code;
@@ -83,29 +79,29 @@ impl Emitter<'_> {
             let count = code.div(if is_tiny { bytes / 500.0 } else { bytes }, each);
             code.cast(count, DType::I64)
         };
-        let (in_front, in_batch) = (
-            fitting(knob("FB", FRONT_BYTES), row_bytes),
-            fitting(knob("BB", BATCH_BYTES), row_bytes),
-        );
+        let (in_front, in_batch) =
+            (fitting(FRONT_BYTES, row_bytes), fitting(BATCH_BYTES, row_bytes));
         let in_front = code.and(in_front, -row_multiple);
         let front_rows = code.max(in_front, row_multiple);
         let trailing = code.sub(in_batch, front_rows);
         let mut batch = code.div(trailing, lag);
         let mut front_columns = code.int(FAR);
         if sweep.lags.len() > 1 {
-            let fewest = knob("FS", FEWEST_STEPS as f64) as i64;
+            let fewest = FEWEST_STEPS;
             let (needed, real_width) =
                 (code.add(front_rows, fewest * lag + 2), code.cast(width, DType::F64));
             let needed = code.cast(needed, DType::F64);
             let strips = code.mul(needed, row_bytes);
-            let strips = code.div(strips, if is_tiny { 100.0 } else { knob("BB", BATCH_BYTES) });
+            let strips = code.div(strips, if is_tiny { 100.0 } else { BATCH_BYTES });
             let columns = code.div(real_width, strips);
             let columns = code.cast(columns, DType::I64);
             let columns = code.clamp(columns, 3, width);
-            let (columns, is_cut) =
-                (code.round_up(columns, column_multiple), code.compare(Compare::Lt, batch, fewest));
+            let (columns, is_cut) = (
+                code.round_up(columns, column_multiple),
+                code.compare(Compare::Lt, batch, fewest / 2),
+            );
             front_columns = code.select(is_cut, columns, front_columns);
-            batch = code.max(batch, fewest);
+            batch = code.select(is_cut, fewest, batch);
         }
 
         let (threads, roomy) = (code.max(threads, forced), code.div(period, 2 * (lag + overhang)));
