@@ -100,13 +100,14 @@ impl<'a> Grid<'a> {
             axes.push(found);
         }
         let shape = &self.kernel.ty(pass.inst.results[0]).shape;
-        let covers =
-            |(size, extent): (&Index, &Index)| facts.is_at_most(size, &(extent + WIDEST_BORDER));
+        let covers = |axis: usize| {
+            (&written[axis] - nest.region.params[axis]).as_constant().is_some()
+                && facts.is_at_most(&shape[axis], &(&nest.extents[axis] + WIDEST_BORDER))
+        };
         (!axes.is_empty()).then(|| Footprint {
             axes,
             wraps,
-            is_whole: shape.len() == nest.extents.len()
-                && shape.iter().zip(&nest.extents).all(covers),
+            is_whole: shape.len() == nest.extents.len() && (0..shape.len()).all(covers),
             written: pass.inst.results.iter().map(|result| self.buffer_of[result]).collect(),
             read: reads.into_iter().map(|(buffer, _)| buffer).collect(),
         })
