@@ -180,12 +180,30 @@ impl Facts {
                 }
                 match (op, self.is_at_most(&(&rest + 1), &b)) {
                     (IndexOp::Div, true) => quotient,
-                    (IndexOp::Div, false) => quotient + Index::operation(op, rest, b),
+                    (IndexOp::Div, false) => {
+                        quotient
+                            + self
+                                .joined_quotient(&rest, &b)
+                                .unwrap_or_else(|| Index::operation(op, rest, b))
+                    }
                     (_, true) => rest,
                     (_, false) => Index::operation(op, rest, b),
                 }
             }
         }
+    }
+
+    /// `(a / b + k) / c` as `(a + k * b) / (b * c)`, where `a` is a quotient too. Proofs about a long
+    /// chain of divisions would be slow, while a short one is what [`rejoin_quotients`] looks for.
+    fn joined_quotient(&self, dividend: &Index, divisor: &Index) -> Option<Index> {
+        let (k, c) = (dividend.constant_term(), divisor.as_constant()?);
+        let inner = dividend - k;
+        let (IndexOp::Div, a, b) = inner.as_atom()?.as_operation()? else { return None };
+        let is_deep = a.atoms().any(|atom| matches!(atom.as_operation(), Some((IndexOp::Div, ..))));
+        let product =
+            b.as_constant()?.checked_mul(c).filter(|product| (1..=MAX_SIZE).contains(product))?;
+        (is_deep && (0..c).contains(&k) && self.is_small(a))
+            .then(|| Index::operation(IndexOp::Div, a + b * k, product.into()))
     }
 
     /// Replaces every value of `index`, and simplifies the operations in it.

@@ -1,5 +1,5 @@
 tensor_kernel::tensor_kernel! {
-    fn f(k: i64[N], c: bool) -> f32[_] { if c { zeros([k[0]]) } else { zeros([N]) } }
+    fn f(k: i64[N]) -> f32[_] { loop { break zeros([k[0]]); } }
 }
 
 fn main() {}

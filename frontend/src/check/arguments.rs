@@ -82,6 +82,11 @@ impl<'a> Checker<'a> {
         function: &Function,
         Argument { name, value }: &'a Argument,
     ) -> Checked<Operand<'a>> {
+        let takes_functions =
+            !function.name.span.is_library() || matches!(&*function.name.text, "reduce" | "scan");
+        if takes_functions && let Some(named) = self.named_function(value)? {
+            return Ok(named.at(value.span));
+        }
         let operand = self.operand(value)?;
         // `mode = edge` means the setting even where a variable is called `edge`.
         let is_setting = match (name.as_ref().map(|name| &*name.text), &operand.value) {
@@ -157,41 +162,45 @@ impl<'a> Checker<'a> {
             let number = function
                 .param_for(position, argument)
                 .and_then(|found| params.iter().position(|param| std::ptr::eq(param, found)));
-            let error = match (number, &argument.name) {
-                (_, None) if position > 0 && arguments[position - 1].name.is_some() => {
-                    Diagnostic::error(at, "an argument with no name cannot follow a named one")
-                }
-                (None, None) => {
-                    let message = format!(
-                        "`{name}` takes {}, but is given {}",
-                        count(params.len(), "argument", "arguments"),
-                        arguments.len()
-                    );
-                    Diagnostic::error(at, message).note(signature())
-                }
-                (None, Some(given)) => {
-                    let known = || params.iter().map(|param| &*param.name.text);
-                    let means_axis = given.text == "dim" && known().any(|name| name == "axis");
-                    Diagnostic::error(at, format!("`{name}` has no parameter `{given}`"))
-                        .note(signature())
-                        .suggest(&given.text, known())
-                        .maybe_help(means_axis.then_some("here it is called `axis`"))
-                }
-                (Some(number), _) if order[number].is_some() => {
-                    Diagnostic::error(at, format!("`{}` is given twice", params[number].name))
-                }
-                (Some(number), None)
-                    if name.span.is_library()
-                        && params[number].default.is_some()
-                        && name.text != "transpose" =>
-                {
-                    by_name_only(function, &params[number], arguments, position)
-                }
-                (Some(number), _) => {
-                    order[number] = Some(position);
-                    continue;
-                }
-            };
+            let error =
+                match (number, &argument.name) {
+                    (_, None) if position > 0 && arguments[position - 1].name.is_some() => {
+                        Diagnostic::error(at, "an argument with no name cannot follow a named one")
+                    }
+                    (None, None) => {
+                        let message = format!(
+                            "`{name}` takes {}, but is given {}",
+                            count(params.len(), "argument", "arguments"),
+                            arguments.len()
+                        );
+                        Diagnostic::error(at, message).note(signature())
+                    }
+                    (None, Some(given)) => {
+                        let known = || params.iter().map(|param| &*param.name.text);
+                        let means_axis = given.text == "dim" && known().any(|name| name == "axis");
+                        Diagnostic::error(at, format!("`{name}` has no parameter `{given}`"))
+                            .note(signature())
+                            .suggest(&given.text, known())
+                            .maybe_help((given.text == "dtype").then_some(
+                                "the type follows from use, or from `let x: f32[N] = ..`",
+                            ))
+                            .maybe_help(means_axis.then_some("here it is called `axis`"))
+                    }
+                    (Some(number), _) if order[number].is_some() => {
+                        Diagnostic::error(at, format!("`{}` is given twice", params[number].name))
+                    }
+                    (Some(number), None)
+                        if name.span.is_library()
+                            && params[number].default.is_some()
+                            && name.text != "transpose" =>
+                    {
+                        by_name_only(function, &params[number], arguments, position)
+                    }
+                    (Some(number), _) => {
+                        order[number] = Some(position);
+                        continue;
+                    }
+                };
             return self.fail(error);
         }
         match params

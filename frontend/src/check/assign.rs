@@ -244,7 +244,7 @@ impl<'a> Checker<'a> {
 
         let distinct = !selections.iter().any(Selection::gathers);
         // An accumulation is kept as one where iterations or points may meet, or it could be in place.
-        let may_meet = self.surroundings.in_parallel || !distinct;
+        let may_meet = self.surroundings.parallel_from.is_some() || !distinct;
         let in_place =
             (self.surroundings.in_loop || !selections.is_empty()) && !self.dtype(ty).is_half();
         // `h[keys] = maximum(h[keys], v)` is a plain assignment, in which the last repeat wins.

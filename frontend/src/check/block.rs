@@ -36,7 +36,10 @@ impl<'a> Checker<'a> {
             ExprKind::Assign { place, op, value } => {
                 self.assignment(place, *op, value, expr.span)?
             }
-            _ => self.expr(expr)?,
+            _ => match self.jumping_operand(expr) {
+                Some(operand) => return self.with_computed(operand, expr, returns),
+                None => self.expr(expr)?,
+            },
         };
         self.conclude(value.at(expr.span), returns)
     }
@@ -129,7 +132,7 @@ impl<'a> Checker<'a> {
         Ok(())
     }
 
-    fn may_have_effects(&self, expr: &Expr) -> bool {
+    pub fn may_have_effects(&self, expr: &Expr) -> bool {
         let mut effects = false;
         expr.walk(&mut |expr| {
             effects |= match &expr.kind {
@@ -192,6 +195,15 @@ impl<'a> Checker<'a> {
                     checker.bind_pattern(item, value.clone(), span)
                 })
                 .map(drop)
+            }
+            (Pattern::List { items, .. }, _) => {
+                let rows = self.rows(value.at(span), items.len(), pattern.span());
+                let row =
+                    |number: usize| rows.as_ref().map_or(Value::Error, |rows| rows[number].clone());
+                let bound = self.all(items.iter().enumerate(), |checker, (number, item)| {
+                    checker.bind_pattern(item, row(number), span)
+                });
+                rows.and(bound).map(drop)
             }
             (Pattern::Tuple { items, .. }, _) => {
                 self.all(items, |checker, item| checker.bind_pattern(item, Value::Error, span))?;
@@ -286,7 +298,13 @@ impl<'a> Checker<'a> {
             _ => otherwise.map_or(then.span, |otherwise| otherwise.span),
         };
         match self.test(condition, "`if`") {
-            Ok(condition) => self.branch(condition, [value_span(then), other_span], side),
+            Ok(condition) => self.join_paths(then.span, |checker, paths| {
+                let spans = [value_span(then), other_span];
+                checker.branch(condition, spans, |checker, taken| {
+                    let value = side(checker, taken)?;
+                    checker.end_path(paths, value.at(spans[usize::from(!taken)]))
+                })
+            }),
             Err(reported) => {
                 let _independent_errors =
                     [true, false].map(|taken| self.dead_branch(|checker| side(checker, taken)));

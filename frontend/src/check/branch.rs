@@ -10,7 +10,7 @@ use crate::element::Kinds;
 use crate::source::Span;
 
 const SIDES: &str = "the two sides of the branch";
-const SHAPE_RULE: &str = "a shape that leaves a branch or a loop cannot be computed inside it";
+const SHAPE_RULE: &str = "a shape that leaves this branch or loop cannot be computed inside it";
 
 struct Side<'a> {
     value: Checked<Value<'a>>,

@@ -5,20 +5,33 @@ use std::rc::Rc;
 use super::arguments::Passed;
 use super::infer::Ty;
 use super::items::Namespace;
-use super::value::{Closure, Operand, Tensor, Value};
+use super::value::{Closure, Operand, Tensor, Value, WORDS};
 use super::{Checked, Checker, Reported};
-use crate::diagnostic::Diagnostic;
+use crate::diagnostic::{Diagnostic, count};
 use crate::element::{Element, Kinds};
 use crate::library;
 use crate::source::Span;
 use crate::syntax::ast::*;
 
-enum Callee<'a> {
+pub(super) enum Callee<'a> {
     User(&'a Function),
     Extern(&'a Function),
     Intrinsic(&'a Function),
     Library(Vec<&'a Function>),
-    Closure(Rc<Closure<'a>>),
+    Closure(Closure<'a>),
+}
+
+impl<'a> Callee<'a> {
+    /// What gives its signature, unless it is a closure.
+    pub fn function(&self) -> Option<&'a Function> {
+        match *self {
+            Callee::User(function) | Callee::Extern(function) | Callee::Intrinsic(function) => {
+                Some(function)
+            }
+            Callee::Library(ref overloads) => Some(overloads[0]),
+            Callee::Closure(_) => None,
+        }
+    }
 }
 
 /// Names from NumPy, PyTorch and Rust, and what they are called here.
@@ -70,17 +83,11 @@ impl<'a> Checker<'a> {
                     .and(Err(reported));
             }
         };
-        let function = match &callee {
-            Callee::User(function) | Callee::Extern(function) | Callee::Intrinsic(function) => {
-                function
-            }
-            Callee::Library(overloads) => overloads[0],
-            Callee::Closure(closure) => {
-                let operands =
-                    self.all(arguments, |checker, argument| checker.operand(&argument.value))?;
-                self.at(span);
-                return self.apply(closure, &operands, span);
-            }
+        let Some(function) = callee.function() else {
+            let operands =
+                self.all(arguments, |checker, argument| checker.operand(&argument.value))?;
+            self.at(span);
+            return self.apply(&callee, &operands, span);
         };
         let (passed, order) =
             (self.arguments(function, arguments), self.match_arguments(function, arguments, span));
@@ -90,7 +97,62 @@ impl<'a> Checker<'a> {
             .map(|position| position.map(|position| passed[position].clone()))
             .collect();
         self.at(span);
-        match &callee {
+        self.call_matched(&callee, function, passed, span)
+    }
+
+    /// Calls a function that was passed as a value.
+    pub fn apply(
+        &mut self,
+        callee: &Callee<'a>,
+        operands: &[Operand<'a>],
+        span: Span,
+    ) -> Checked<Value<'a>> {
+        if let Callee::Closure(closure) = callee {
+            return self.call_closure(closure, operands, span);
+        }
+        let function = callee.function().ok_or(Reported)?;
+        let required = function.params.iter().map(|param| param.default.is_none());
+        if !required
+            .eq((0..function.params.len().max(operands.len())).map(|at| at < operands.len()))
+            || function.params.iter().any(|param| param.passing == Passing::Lent)
+        {
+            let given = count(operands.len(), "value", "values");
+            let error = Diagnostic::error(
+                span,
+                format!("`{}` cannot be applied to {given}", function.name),
+            );
+            return self.fail(error.note(format!("it is `{}`", function.signature())));
+        }
+        let passed = (0..function.params.len())
+            .map(|at| Some(Passed { operand: operands.get(at)?.clone(), place: None }));
+        self.call_matched(callee, function, passed.collect(), span)
+    }
+
+    /// The function that `expr` names, if it is a name that means nothing else.
+    pub fn named_function(&mut self, expr: &'a Expr) -> Checked<Option<Value<'a>>> {
+        let ExprKind::Name(path @ Path { qualifier, name }) = &expr.kind else { return Ok(None) };
+        let is_in_library = !library::lookup(&name.text, false).is_empty();
+        let is_function = match qualifier {
+            Some(qualifier) => qualifier.text == "std" && is_in_library,
+            None => {
+                (is_in_library || self.items.find(Namespace::Function, &name.text).is_some())
+                    && self.binding(&name.text).is_none()
+                    && self.find_constant(&name.text)?.is_none()
+                    && !WORDS.contains(&&*name.text)
+            }
+        };
+        Ok(if is_function { self.callee(path)?.map(Value::Function) } else { None })
+    }
+
+    /// `passed` has an entry for each parameter of `function`, which is the callee's.
+    fn call_matched(
+        &mut self,
+        callee: &Callee<'a>,
+        function: &'a Function,
+        passed: Vec<Option<Passed<'a>>>,
+        span: Span,
+    ) -> Checked<Value<'a>> {
+        match callee {
             Callee::Library(overloads) => self.call_overloaded(overloads, passed, span),
             Callee::Intrinsic(_) | Callee::Extern(_) => {
                 let operands = self
@@ -107,7 +169,7 @@ impl<'a> Checker<'a> {
     }
 
     /// What `path` calls; nothing for `print` and `assert`, which take any number of arguments.
-    fn callee(&mut self, path: &'a Path) -> Checked<Option<Callee<'a>>> {
+    fn callee(&mut self, path: &'a Path) -> Checked<Option<Rc<Callee<'a>>>> {
         let (name, inside) = (&path.name, self.in_library());
         match &path.qualifier {
             Some(qualifier) if qualifier.text != "std" => {
@@ -120,22 +182,22 @@ impl<'a> Checker<'a> {
                 );
             }
             None if !inside => match self.usable_item(Namespace::Function, &name.text)? {
-                Some(Item::Function(function)) => return Ok(Some(Callee::User(function))),
-                Some(Item::Extern(function)) => return Ok(Some(Callee::Extern(function))),
+                Some(Item::Function(function)) => return Ok(Some(Callee::User(function).into())),
+                Some(Item::Extern(function)) => return Ok(Some(Callee::Extern(function).into())),
                 _ => {}
             },
             _ => {}
         }
         match library::lookup(&name.text, inside).first().map(library::Entry::item) {
-            Some(Item::Extern(function)) => return Ok(Some(Callee::Intrinsic(function))),
+            Some(Item::Extern(function)) => return Ok(Some(Callee::Intrinsic(function).into())),
             Some(Item::Function(_)) => {
-                return Ok(Some(Callee::Library(definitions(&name.text, inside))));
+                return Ok(Some(Callee::Library(definitions(&name.text, inside)).into()));
             }
             _ if matches!(&*name.text, "print" | "assert") => return Ok(None),
             _ => {}
         }
         match self.binding(&name.text).map(|binding| self.holder(&binding.place)) {
-            Some(Value::Closure(closure)) => Ok(Some(Callee::Closure(closure.clone()))),
+            Some(Value::Function(callee)) => Ok(Some(callee.clone())),
             Some(Value::Error) => Err(Reported),
             _ if self.items.incomplete => self.fail_silently(),
             variable => {
@@ -143,6 +205,10 @@ impl<'a> Checker<'a> {
                     Diagnostic::error(path.span(), format!("cannot find the function `{path}`"));
                 let error = match OTHER_NAMES.iter().find(|(other, _)| *other == name.text) {
                     Some((_, ours)) => error.help(format!("here it is called `{ours}`")),
+                    None if name.text == "range" => error.help("a range is written `0..n`"),
+                    None if matches!(&*name.text, "clone" | "copy" | "to_owned") => {
+                        error.help("tensors are values, so `let y = x;` is already a copy")
+                    }
                     None if variable.is_some() => {
                         error.help(format!("`{name}` is a variable; index it with `{name}[..]`"))
                     }

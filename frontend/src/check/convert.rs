@@ -68,6 +68,7 @@ impl<'a> Checker<'a> {
             format!("{what} takes {kinds}, but this is {}", self.describe(&operand.value));
         let help = match kinds {
             Kinds::BOOL => "compare it, as in `.. != 0`".into(),
+            _ if what == "`^`" => "a power is written `**`".into(),
             _ => format!("cast it: `.. as {}`", kinds.typical()),
         };
         self.fail(Diagnostic::error(operand.span, message).help(help))

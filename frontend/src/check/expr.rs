@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use tensor_kernel_kir::Scalar;
 
+use super::call::Callee;
 use super::infer::Ty;
 use super::value::{Amount, Closure, Group, Operand, Tensor, Value};
 use super::{Checked, Checker, Reported};
@@ -107,6 +108,11 @@ impl<'a> Checker<'a> {
                 self.error(span, "`&mut` can only stand before an argument of a call")
             }
             _ => {
+                if let Some((_, value)) =
+                    self.computed.iter().find(|(done, _)| std::ptr::eq(*done, expr))
+                {
+                    return Ok(value.clone());
+                }
                 let open = self.frame().targets.len();
                 let outer = std::mem::replace(&mut self.frame_mut().reachable, open);
                 let value = self.flow(expr, false);
@@ -274,11 +280,11 @@ impl<'a> Checker<'a> {
                 ));
             }
         }
-        Ok(Value::Closure(Rc::new(Closure {
+        Ok(Value::Function(Rc::new(Callee::Closure(Closure {
             params,
             body,
             context: self.frame().context.clone(),
             captured,
-        })))
+        }))))
     }
 }

@@ -3,7 +3,7 @@
 //! The checker emits code as it goes, so it must sometimes guess such a type. Each guess is noted.
 //! If one turns out wrong, the kernel is checked again, with what was learnt as the new guesses.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::element::{Element, Kinds};
 use crate::source::Span;
@@ -18,6 +18,9 @@ pub(super) enum Ty {
 /// Names a point of the inlined program in a way that holds from one pass to the next.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct Site(u32);
+
+/// A branch or a function's body, and whether it is within index notation.
+type Paths = (Span, bool);
 
 #[derive(Clone, Copy)]
 enum Link {
@@ -40,6 +43,9 @@ pub(super) struct Inference {
     visits: FxHashMap<(Site, Span), u32>,
     sites: FxHashMap<(Site, Span, u32), Site>,
     hints: FxHashMap<Site, Element>,
+    /// The code whose paths give different shapes, as earlier passes and this one have found.
+    varying: FxHashSet<Paths>,
+    newly_varying: Vec<Paths>,
 }
 
 impl Inference {
@@ -148,9 +154,19 @@ impl Inference {
         }
     }
 
+    pub fn varies(&self, paths: Paths) -> bool {
+        self.varying.contains(&paths)
+    }
+
+    pub fn note_varying(&mut self, paths: Paths) {
+        self.newly_varying.push(paths);
+    }
+
     /// Ends a pass, and says whether all its guesses were right.
     pub fn finish_pass(&mut self) -> bool {
-        let right = self.guesses.iter().all(|&(ty, guess)| self.settled(ty) == guess);
+        let right = self.newly_varying.is_empty()
+            && self.guesses.iter().all(|&(ty, guess)| self.settled(ty) == guess);
+        self.varying.extend(self.newly_varying.drain(..));
         if !right {
             let found = |(index, variable): (usize, &Variable)| {
                 (variable.site, self.settled(Ty::Open(index as u32)))

@@ -162,12 +162,15 @@ impl<'a> Checker<'a> {
         if let Some(placeholder) = in_loop.then(|| self.zeros_for(&layout)).flatten() {
             self.set_slot(slot, placeholder);
         }
-        let value = self.block(body, has_return)?;
-        let result = match has_return {
-            true => self.slots[slot].clone(),
-            false => self.ascribe_result(
-                &value.at(body.tail.as_ref().map_or(body.span, |tail| tail.span)),
-            )?,
+        let result = if has_return {
+            self.join_paths(body.span, |checker, paths| {
+                checker.frame_mut().returns = paths.clone();
+                checker.block(body, true)?;
+                Ok(checker.slots[slot].clone())
+            })?
+        } else {
+            let value = self.block(body, false)?;
+            self.ascribe_result(&value.at(body.tail.as_ref().map_or(body.span, |tail| tail.span)))?
         };
         declared?;
         match result {
@@ -217,7 +220,7 @@ impl<'a> Checker<'a> {
         }
     }
 
-    pub fn apply(
+    pub fn call_closure(
         &mut self,
         closure: &Closure<'a>,
         operands: &[Operand<'a>],

@@ -9,6 +9,32 @@ use crate::syntax::ast::*;
 use tensor_kernel_kir as kir;
 
 impl<'a> Checker<'a> {
+    /// The next operand of `whole` that control may jump out of, if it can be computed first.
+    pub fn jumping_operand(&self, whole: &'a Expr) -> Option<&'a Expr> {
+        let is_new =
+            |operand: &Expr| !self.computed.iter().any(|(done, _)| std::ptr::eq(*done, operand));
+        let found = (!self.in_library())
+            .then(|| whole.find_operand(&|operand| operand.may_jump() && is_new(operand)));
+        found.flatten().filter(|_| !self.may_have_effects(whole))
+    }
+
+    /// Computes `operand`, and then the rest of `whole` on the paths that have not jumped.
+    pub fn with_computed(
+        &mut self,
+        operand: &'a Expr,
+        whole: &'a Expr,
+        returns: bool,
+    ) -> Checked<Value<'a>> {
+        let value = self.flow(operand, false)?;
+        if matches!(value, Value::Never) {
+            return Ok(value);
+        }
+        self.computed.push((operand, value));
+        let value = self.unless_skipped(whole.span, |checker| checker.flow(whole, returns));
+        self.computed.pop();
+        value
+    }
+
     pub fn push_target(&mut self, label: Option<&'a Name>, takes_value: bool) -> Target<'a> {
         let no = Value::from(self.boolean(false));
         let (skip, stop, value) =
@@ -68,7 +94,9 @@ impl<'a> Checker<'a> {
         if position < self.frame().reachable {
             let error = Diagnostic::error(
                 span,
-                format!("`{keyword}` cannot leave an operand, an argument or index notation"),
+                format!(
+                    "`{keyword}` cannot leave index notation, a closure, a condition or an operand that has effects"
+                ),
             );
             return self
                 .fail(error.help(
@@ -97,7 +125,10 @@ impl<'a> Checker<'a> {
             if let Some(operand) = &operand {
                 let value = match operand.value {
                     Value::Never => return Ok(Value::Never),
-                    _ if kind == Jump::Return => checker.ascribe_result(operand)?,
+                    _ if kind == Jump::Return => {
+                        let result = checker.ascribe_result(operand)?.at(operand.span);
+                        checker.end_path(&checker.frame().returns.clone(), result)?
+                    }
                     _ => operand.value.clone(),
                 };
                 let earlier = checker.slots[targets[0].value].clone();

@@ -14,7 +14,9 @@ use crate::syntax::ast::*;
 use crate::syntax::scoped::Scope;
 
 /// `first`, `first + step` and so on. The count may be negative, which means none.
-struct Progression {
+struct Progression<'a> {
+    /// What the values are positions in, unless they stand for themselves.
+    sequence: Option<Value<'a>>,
     first: Index,
     step: Index,
     count: Index,
@@ -63,17 +65,15 @@ impl<'a> Checker<'a> {
         for &slot in &carried {
             self.set_slot(slot, self.slots[slot].with_ids(&mut params));
         }
-        let position = values
-            .as_ref()
-            .ok()
-            .and_then(Option::as_ref)
-            .map(|values| &values.first + counter * &values.step);
+        let position = (values.as_ref().ok().and_then(Option::as_ref))
+            .map(|values| (&values.first + counter * &values.step, values.sequence.as_ref()));
         let never_runs =
             extent.as_ref().and_then(Index::as_constant).is_some_and(|count| count <= 0);
         let body = self.surrounded(
             |surroundings| {
                 surroundings.in_loop = true;
-                surroundings.in_parallel |= parallel;
+                surroundings.parallel_from =
+                    surroundings.parallel_from.or(parallel.then_some(first));
             },
             |checker| checker.scoped(|checker| checker.iteration(looped, position)),
         );
@@ -120,7 +120,11 @@ impl<'a> Checker<'a> {
         Ok(Ok(if target.takes_value { self.slots[target.value].clone() } else { Value::unit() }))
     }
 
-    fn iteration(&mut self, looped: &'a Loop, position: Option<Index>) -> Checked<Value<'a>> {
+    fn iteration(
+        &mut self,
+        looped: &'a Loop,
+        position: Option<(Index, Option<&Value<'a>>)>,
+    ) -> Checked<Value<'a>> {
         let body = |checker: &mut Self| match checker.block(&looped.body, false)? {
             value if value.is_unit() || matches!(value, Value::Never) => Ok(value),
             value => {
@@ -137,8 +141,11 @@ impl<'a> Checker<'a> {
         };
         match &looped.kind {
             LoopKind::For { variable, .. } => {
-                let value = position
-                    .map_or(Value::Error, |position| self.counter_value(variable, &position));
+                let value = match position {
+                    Some((position, None)) => self.counter_value(variable, &position),
+                    Some((position, Some(sequence))) => self.item(sequence, position)?,
+                    None => Value::Error,
+                };
                 self.declare(&variable.text, variable.span, value, Role::Counter);
                 body(self)
             }
@@ -203,26 +210,44 @@ impl<'a> Checker<'a> {
             .collect()
     }
 
-    fn progression(&mut self, range: &'a Expr) -> Checked<Progression> {
+    fn progression(&mut self, range: &'a Expr) -> Checked<Progression<'a>> {
         let adapter = match &range.kind {
             ExprKind::Call(path, arguments) => Some((&*path.name.text, arguments.as_slice())),
             _ => None,
         };
         match adapter {
             Some(("rev", [inner])) => {
-                let Progression { first, step, count } = self.progression(&inner.value)?;
-                Ok(Progression { first: first + (&count - 1) * &step, step: -&step, count })
+                let Progression { sequence, first, step, count } =
+                    self.progression(&inner.value)?;
+                Ok(Progression {
+                    sequence,
+                    first: first + (&count - 1) * &step,
+                    step: -&step,
+                    count,
+                })
             }
             Some(("step_by", [inner, stride])) => {
                 let (values, stride) =
                     (self.progression(&inner.value), self.operand(&stride.value));
-                let (Progression { first, step, count }, stride) = (values?, stride?);
+                let (Progression { sequence, first, step, count }, stride) = (values?, stride?);
                 self.at(stride.span);
                 let stride = self.index(&stride, "a step")?;
                 Ok(Progression {
                     count: self.steps_within(&count, &stride)?,
                     step: step * stride,
                     first,
+                    sequence,
+                })
+            }
+            Some(("iter", [inner])) => self.progression(&inner.value),
+            _ if !matches!(range.kind, ExprKind::Range(_)) => {
+                let operand = self.operand(range)?;
+                let (sequence, count) = self.sequence(operand, "a range, a tensor or a list")?;
+                Ok(Progression {
+                    sequence: Some(sequence),
+                    first: Index::ZERO,
+                    step: 1.into(),
+                    count,
                 })
             }
             _ => {
@@ -236,7 +261,7 @@ impl<'a> Checker<'a> {
                 } else {
                     self.builder.range_length(&first, &end)
                 };
-                Ok(Progression { first, step: 1.into(), count })
+                Ok(Progression { sequence: None, first, step: 1.into(), count })
             }
         }
     }

@@ -36,6 +36,7 @@ mod size_arithmetic;
 mod solve;
 mod subscript;
 mod value;
+mod varying;
 mod view;
 
 use rustc_hash::FxHashSet;
@@ -50,6 +51,7 @@ use self::scope::Frame;
 use self::value::Value;
 use crate::diagnostic::Diagnostic;
 use crate::source::{Sources, Span};
+use crate::syntax::ast::Expr;
 
 /// An error has been recorded, or was a consequence of one that has.
 #[derive(Clone, Copy, Debug)]
@@ -74,6 +76,8 @@ struct Checker<'a> {
     /// Each assignment so far, as a slot and its earlier value, so that a branch can be undone.
     journal: Vec<(usize, Value<'a>)>,
     free_variables: Vec<FreeVariable>,
+    /// Operands that may jump, and so were computed before the expression around them.
+    computed: Vec<(&'a Expr, Value<'a>)>,
     surroundings: Surroundings,
 
     /// The user's tokens that are being checked. Inside the library, those of the call.
@@ -90,10 +94,15 @@ struct Checker<'a> {
 struct Surroundings {
     /// Slots below this lie outside the enclosing index notation, and cannot be assigned.
     frozen: usize,
+    /// The first KIR value of that notation.
+    notation_from: Option<usize>,
     /// In a branch that is known not to run, where sizes and indices need not make sense.
     dead: bool,
+    /// In code that is run only to find out some sizes, and so must not print.
+    is_rehearsal: bool,
     in_loop: bool,
-    in_parallel: bool,
+    /// The first KIR value of the outermost `#[parallel]` loop.
+    parallel_from: Option<usize>,
     /// In the second attempt at a `#[parallel]` loop: the first KIR value of that loop.
     exacting_from: Option<usize>,
 }
@@ -112,6 +121,7 @@ impl<'a> Checker<'a> {
             slots: Vec::new(),
             journal: Vec::new(),
             free_variables: Vec::new(),
+            computed: Vec::new(),
             surroundings: Surroundings::default(),
             span: Span::default(),
             origins: Vec::new(),

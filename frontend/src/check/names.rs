@@ -46,10 +46,10 @@ impl<'a> Checker<'a> {
             .chain(self.items.names(Namespace::Constant))
             .chain(["INF", "NAN", "PI", "NewAxis"]);
         let mut error = error.suggest(&name.text, known.chain(WORDS));
-        if is_function && error.helps.is_empty() {
-            error = error.help(format!(
-                "`{name}` is a function; call it, or pass a closure that does: `|..| {name}(..)`"
-            ));
+        if name.text == "None" {
+            error = error.help("an axis of size 1 is `NewAxis`");
+        } else if is_function && error.helps.is_empty() {
+            error = error.help(format!("`{name}` is a function; call it: `{name}(..)`"));
         }
         self.fail(error)
     }

@@ -26,9 +26,7 @@ fn range_help(written: &Expr) -> &'static str {
         ExprKind::Call(path, _) if matches!(&*path.name.text, "rev" | "step_by") => {
             "only `for` takes `.rev()` and `.step_by(n)`; here, compute the index, as in `x[2 * i]`"
         }
-        _ => {
-            "write `a..b` or `a..=b`; to visit the items of `x`, take `x[i]` for `i in 0..dim(x, 0)`"
-        }
+        _ => "write `a..b` or `a..=b`; a variable with no range runs over the axes that it indexes",
     }
 }
 
@@ -120,7 +118,12 @@ impl<'a> Checker<'a> {
                     first,
                 );
             }
-            let value = checker.surrounded(|surroundings| surroundings.frozen = outside, check)?;
+            let value = checker.surrounded(
+                |surroundings| {
+                    (surroundings.frozen, surroundings.notation_from) = (outside, Some(first))
+                },
+                check,
+            )?;
             checker.settle(value, body.span)
         });
         let region = self.builder.close(value.as_ref().map_or(Vec::new(), Value::ids));

@@ -225,7 +225,7 @@ impl<'a> Checker<'a> {
         // A parallel accumulation must stay recognisable, and may be fused anyway.
         let contracts = self.frame().context.function.is_some_and(|function| function.contract)
             && dtype.is_float()
-            && !self.surroundings.in_parallel;
+            && self.surroundings.parallel_from.is_none();
         match op {
             Binary::Add if contracts => Binary::ContractedAdd,
             Binary::Sub if contracts => Binary::ContractedSub,

@@ -3,20 +3,43 @@
 use tensor_kernel_kir::dependence::{Conflict, Use};
 use tensor_kernel_kir::{self as kir, Binary, Condition, DType, FailureKind, Index};
 
+use super::value::Tensor;
+use super::view::{AxisMap, Selection};
 use super::{Checked, Checker};
 use crate::diagnostic::Diagnostic;
 use crate::syntax::ast::*;
 
 impl<'a> Checker<'a> {
-    fn require_in_bounds_of_proof(&mut self, index: &Index) {
-        let message = "index arithmetic in a `#[parallel]` loop gives {}, which is negative or has overflowed";
-        self.require(Condition::Size(index.clone()), FailureKind::Index, message, &[index]);
+    fn require_exact(&mut self, index: &Index) {
+        let message = "index arithmetic in a `#[parallel]` loop is negative or has overflowed";
+        self.require(Condition::Size(index.clone()), FailureKind::Index, message, &[]);
     }
 
-    /// Sees to it that an index which is in range has not wrapped, if a proof may depend on that.
-    pub fn forbid_wrapping(&mut self, index: &Index) {
-        if self.surroundings.in_parallel && self.builder.facts().may_wrap_into_range(index) {
-            self.require_in_bounds_of_proof(index);
+    /// Sees to it that no index of `selection` has wrapped into range, if a proof may depend on that.
+    pub fn forbid_wrapping(&mut self, tensor: Tensor, selection: &Selection) {
+        // What a loop carries, and any view of that, is defined inside it.
+        let is_inside =
+            self.surroundings.parallel_from.is_some_and(|first| tensor.id.0 as usize >= first);
+        if !is_inside || self.is_unchecked() {
+            return;
+        }
+        for map in &selection.axes {
+            let (start, length) = match map {
+                AxisMap::Fixed(index) => (index, Index::ZERO),
+                AxisMap::Strided { start, step: 1.., axis } => {
+                    (start, selection.shape[*axis].clone())
+                }
+                // An empty range that is walked backwards starts at -1.
+                AxisMap::Strided { start, axis, .. } => {
+                    (&(start + 1), selection.shape[*axis].clone())
+                }
+                AxisMap::Gathered { .. } => continue,
+            };
+            for index in [start, &length] {
+                if self.builder.facts().may_wrap_into_range(index) {
+                    self.require_exact(index);
+                }
+            }
         }
     }
 
@@ -27,7 +50,7 @@ impl<'a> Checker<'a> {
             && facts.is_non_negative(index)
             && !facts.is_small(index)
         {
-            self.require_in_bounds_of_proof(index);
+            self.require_exact(index);
         }
     }
 
@@ -42,7 +65,7 @@ impl<'a> Checker<'a> {
         }
         let (a, b) = (self.builder.index_of(a), self.builder.index_of(b));
         if divides && b.as_constant().is_none() && Self::predates(&b, first) {
-            self.require_in_bounds_of_proof(&b);
+            self.require_exact(&b);
         }
         [a, b].iter().for_each(|operand| self.keep_exact(operand));
     }

@@ -177,7 +177,7 @@ impl<'a> Checker<'a> {
             Value::Records(list) => {
                 format!("[{}; {}]", self.layout_text(&list.item), self.size_text(&list.length))
             }
-            Value::Closure(_) => "{closure}".into(),
+            Value::Function(_) => "{function}".into(),
             Value::Text(_) => "{text}".into(),
             Value::Word(word) => (*word).into(),
             Value::Never | Value::Error => "_".into(),
@@ -190,7 +190,9 @@ impl<'a> Checker<'a> {
             Value::Size(size) if matches!(size.amount, Amount::Literal(_)) => "an integer".into(),
             Value::Size(_) => "a size".into(),
             Value::Float { .. } => "a float".into(),
-            Value::Closure(_) => "a closure".into(),
+            Value::Function(callee) => callee
+                .function()
+                .map_or("a closure".into(), |function| format!("the function `{}`", function.name)),
             Value::Text(_) => "a text".into(),
             _ if value.is_unit() => "no value".into(),
             _ => format!("`{}`", self.type_text(value)),

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use super::infer::{Site, Ty};
 use super::layout::Layout;
 use super::value::Value;
+use super::varying::Paths;
 use super::view::Selection;
 use super::{Checked, Checker};
 use crate::element::Kinds;
@@ -31,6 +32,8 @@ pub(super) struct Frame<'a> {
     pub is_closure: bool,
     /// The declared type of the result.
     pub result: Option<Layout<'a>>,
+    /// What happens to the value of each `return`.
+    pub returns: Paths,
     /// The function itself, then each loop that is open.
     pub targets: Vec<Target<'a>>,
     /// Targets below this lie outside the current operand, and cannot be jumped to.

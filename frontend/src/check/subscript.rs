@@ -66,7 +66,10 @@ impl<'a> Checker<'a> {
                 return checker.error(step.span, "only a range can have a step");
             }
             let (inner, from_end) = counted(&subscript.value);
-            let operand = checker.operand(inner)?;
+            let mut operand = checker.operand(inner)?;
+            if operand.value.ty().is_some_and(|ty| checker.infer.kinds(ty) == Kinds::BOOL) {
+                operand.value = checker.any_tensor(&operand)?.into();
+            }
             match operand.value {
                 Value::Tensor(tensor)
                     if checker.rank(tensor) > 0
@@ -100,6 +103,7 @@ impl<'a> Checker<'a> {
             None => selection.push_whole(&shape[given..]),
         }
         self.limit_rank(selection.shape.len())?;
+        self.forbid_wrapping(tensor, &selection);
         Ok(Selected::Part(selection))
     }
 
@@ -115,7 +119,7 @@ impl<'a> Checker<'a> {
         let (inner, from_end) = counted(value);
         let position = self.operand(inner)?;
         let position = self.position(value, &position, from_end, &list.length, "the list")?;
-        Ok(self.load(&list.item, &[&list.within[..], &[position]].concat()))
+        self.item(&Value::Records(list), position)
     }
 
     /// One checked index, which is written as `written`.
@@ -132,18 +136,18 @@ impl<'a> Checker<'a> {
         if self.note_free_variable(written, length)? {
             return Ok(index);
         }
-        let (position, shown) =
-            if from_end { (length - &index, -&index) } else { (index.clone(), index) };
+        let (position, shown) = (if from_end { length - &index } else { index.clone() }, index);
         if !self.is_unchecked() {
             let condition = Condition::InRange { index: position.clone(), length: length.clone() };
-            let message = format!("index {{}} is out of range for {what}, whose length is {{}}");
+            let sign = if from_end { "-" } else { "" };
+            let message =
+                format!("index {sign}{{}} is out of range for {what}, whose length is {{}}");
             // Under a condition, a bad constant may be meant for other sizes.
             if self.builder.depth() == 1 {
                 self.demand(condition, FailureKind::Index, &message, &[&shown, length])?;
             } else {
                 self.require(condition, FailureKind::Index, &message, &[&shown, length]);
             }
-            self.forbid_wrapping(&position);
         }
         Ok(position)
     }
@@ -200,9 +204,8 @@ impl<'a> Checker<'a> {
             );
             let limit = length + i64::from(!range.inclusive);
             for (index, limit) in [(last.clone(), limit), (start.clone(), &end + 1)] {
-                let condition = Condition::InRange { index: index.clone(), length: limit };
+                let condition = Condition::InRange { index, length: limit };
                 self.demand(condition, FailureKind::Index, &message, &[&start, &last, length])?;
-                self.forbid_wrapping(&index);
             }
         }
         let span = self.width_between(&start, &end).unwrap_or_else(|| &end - &start);

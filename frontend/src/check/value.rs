@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use tensor_kernel_kir::{self as kir, Index};
 
+use super::call::Callee;
 use super::infer::Ty;
 use super::layout::Layout;
 use super::scope::Context;
@@ -28,7 +29,8 @@ pub(super) enum Value<'a> {
     Tuple(Rc<Group<'a>>),
     Struct(&'a Struct, Rc<Group<'a>>),
     Records(Rc<Records<'a>>),
-    Closure(Rc<Closure<'a>>),
+    /// A closure, or the name of a function.
+    Function(Rc<Callee<'a>>),
     Text(&'a str),
     /// One of [`WORDS`].
     Word(&'a str),

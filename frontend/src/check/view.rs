@@ -5,7 +5,7 @@ use tensor_kernel_kir::{Condition, DType, FailureKind, Index};
 
 use super::scope::Place;
 use super::subscript::Selected;
-use super::value::{Tensor, Value};
+use super::value::{Operand, Tensor, Value};
 use super::{Checked, Checker, Reported};
 use crate::diagnostic::Diagnostic;
 use crate::element::Element;
@@ -162,6 +162,43 @@ impl<'a> Checker<'a> {
 
     pub fn read_place(&mut self, place: &Place) -> Checked<Value<'a>> {
         self.read_view(self.holder(place).clone(), &place.selections)
+    }
+
+    /// `operand` as something that has items, and how many.
+    pub fn sequence(&mut self, operand: Operand<'a>, what: &str) -> Checked<(Value<'a>, Index)> {
+        let tensor = match &operand.value {
+            Value::Error => return Err(Reported),
+            Value::Records(list) => return Ok((operand.value.clone(), list.length.clone())),
+            Value::List(_) => self.any_tensor(&operand)?,
+            &Value::Tensor(tensor) if self.rank(tensor) > 0 => tensor,
+            other => return self.expected(operand.span, what, other),
+        };
+        Ok((tensor.into(), self.shape(tensor)[0].clone()))
+    }
+
+    /// The item of a [`Self::sequence`] at a position that is in range.
+    pub fn item(&mut self, sequence: &Value<'a>, position: Index) -> Checked<Value<'a>> {
+        if let Value::Records(list) = sequence {
+            return Ok(self.load(&list.item, &[&list.within[..], &[position]].concat()));
+        }
+        let mut selection = Selection { axes: vec![AxisMap::Fixed(position)], shape: Vec::new() };
+        selection.push_whole(&self.shape(sequence.tensors()[0])[1..]);
+        self.read_view(sequence.clone(), &[selection])
+    }
+
+    /// The `count` items of `operand`, for the pattern at `span`.
+    pub fn rows(
+        &mut self,
+        operand: Operand<'a>,
+        count: usize,
+        span: Span,
+    ) -> Checked<Vec<Value<'a>>> {
+        let (sequence, length) = self.sequence(operand, "a tensor or a list")?;
+        self.at(span);
+        self.agree(&(count as i64).into(), &length, |_| {
+            "the pattern has {} items, but the value has {}".into()
+        })?;
+        self.all(0..count as i64, |checker, position| checker.item(&sequence, position.into()))
     }
 
     /// The scalar `i64` that a loop or index variable is.

@@ -154,6 +154,11 @@ pub enum Pattern {
         items: Vec<Pattern>,
         span: Span,
     },
+    /// `[x, y, z]`: the items along the first axis.
+    List {
+        items: Vec<Pattern>,
+        span: Span,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -174,6 +174,9 @@ impl<'a> Lexer<'a> {
 
     fn word(&mut self) -> Fallible<()> {
         self.skip_while(continues_word);
+        if self.taken() == "b" && self.eat("'") {
+            return self.quoted('\'');
+        }
         let after_hashes = self.rest().trim_start_matches('#');
         if matches!(self.taken(), "r" | "br" | "cr") && after_hashes.starts_with('"') {
             let hashes = self.rest().len() - after_hashes.len();

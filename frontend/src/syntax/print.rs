@@ -122,6 +122,7 @@ impl Display for Pattern {
             Pattern::Name { name, mutable: true } => write!(f, "mut {name}"),
             Pattern::Name { name, .. } => name.fmt(f),
             Pattern::Tuple { items, .. } => f.write_str(&tuple(items)),
+            Pattern::List { items, .. } => write!(f, "[{}]", joined(items)),
         }
     }
 }

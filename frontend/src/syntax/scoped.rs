@@ -30,7 +30,7 @@ impl<'a> Scope<'a> {
     fn declare_pattern(&mut self, pattern: &'a Pattern) {
         match pattern {
             Pattern::Name { name, .. } => self.declare(name, false),
-            Pattern::Tuple { items, .. } => {
+            Pattern::Tuple { items, .. } | Pattern::List { items, .. } => {
                 items.iter().for_each(|item| self.declare_pattern(item))
             }
         }

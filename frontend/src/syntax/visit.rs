@@ -81,7 +81,7 @@ impl Pattern {
     pub(crate) fn span(&self) -> Span {
         match self {
             Pattern::Name { name, .. } => name.span,
-            Pattern::Tuple { span, .. } => *span,
+            Pattern::Tuple { span, .. } | Pattern::List { span, .. } => *span,
         }
     }
 }
@@ -175,6 +175,38 @@ impl Expr {
                 then.always_jumps() && otherwise.always_jumps()
             }
             _ => false,
+        }
+    }
+
+    /// Whether it has a jump that may lead out of it.
+    pub(crate) fn may_jump(&self) -> bool {
+        let mut jumps = false;
+        match &self.kind {
+            ExprKind::Jump { .. } => jumps = true,
+            ExprKind::Closure(..) | ExprKind::Build(..) | ExprKind::Reduce(..) => {}
+            ExprKind::Loop(_) => self.walk(&mut |inner| {
+                jumps |= matches!(inner.kind, ExprKind::Jump { kind: Jump::Return, .. })
+            }),
+            _ => self.each_child(&mut |child| jumps = jumps || child.may_jump()),
+        }
+        jumps
+    }
+
+    /// The first block, branch, loop or jump that passes `test` and is computed whenever this is.
+    pub(crate) fn find_operand(&self, test: &dyn Fn(&Expr) -> bool) -> Option<&Expr> {
+        let is_lazy = |operation: &Operation| operation.op.precedence() <= Precedence::LogicalAnd;
+        match &self.kind {
+            ExprKind::Block(_)
+            | ExprKind::If { .. }
+            | ExprKind::Loop(_)
+            | ExprKind::Jump { .. } => Some(self).filter(|operand| test(operand)),
+            ExprKind::Closure(..) | ExprKind::Build(..) | ExprKind::Reduce(..) => None,
+            ExprKind::Binary(first, rest) if rest.iter().any(is_lazy) => first.find_operand(test),
+            _ => {
+                let mut found = None;
+                self.each_child(&mut |child| found = found.or_else(|| child.find_operand(test)));
+                found
+            }
         }
     }
 

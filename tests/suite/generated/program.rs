@@ -252,7 +252,7 @@ impl Generator<'_> {
         })
     }
 
-    fn index_within(&mut self, size: Size) -> Option<String> {
+    pub fn index_within(&mut self, size: Size) -> Option<String> {
         let (length, name) = (self.lengths[size], self.sizes[size].clone());
         let own = self.counters.iter().rev().filter(|counter| counter.1 == size);
         let own = self.choices.pick_any(own.map(|counter| counter.0.clone()));

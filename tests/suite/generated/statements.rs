@@ -120,7 +120,7 @@ impl Generator<'_> {
         let (name, count) = (self.name("v"), self.lengths[size] as f64);
         let (shape, repeat) = self.repeated(&[size], |this, names| {
             let value = this.summable(&[], 2, count).text;
-            let (shape, write) = match (this.choices.below(3), this.index(bins)) {
+            let (shape, write) = match (this.choices.below(3), this.index_within(bins)) {
                 (1, Some(at)) => (bins, format!("{name}[{at}] += {value}")),
                 (2, Some(at)) => (bins, format!("{name}[{at}] = maximum({name}[{at}], {value})")),
                 _ => (size, format!("{name}[{}] = {value}", names[0])),

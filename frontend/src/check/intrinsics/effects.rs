@@ -108,8 +108,10 @@ impl<'a> Checker<'a> {
             }
             message.push(Piece::Text(text.into()));
         }
-        let site = self.site(None, message);
-        self.builder.print(site, values);
+        if !self.surroundings.is_rehearsal {
+            let site = self.site(None, message);
+            self.builder.print(site, values);
+        }
         Ok(Value::unit())
     }
 

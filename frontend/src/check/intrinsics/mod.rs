@@ -11,7 +11,8 @@ mod shape;
 use tensor_kernel_kir::{Binary, Index};
 
 pub(super) use self::reduce::Reducer;
-use super::value::{Closure, Group, Operand, Value};
+use super::call::Callee;
+use super::value::{Group, Operand, Value};
 use super::{Checked, Checker};
 use crate::diagnostic::{Diagnostic, count};
 use crate::element::Kinds;
@@ -102,9 +103,9 @@ impl<'a> Checker<'a> {
         }
     }
 
-    fn closure_of<'o>(&mut self, operand: &'o Operand<'a>) -> Checked<&'o Closure<'a>> {
+    fn closure_of<'o>(&mut self, operand: &'o Operand<'a>) -> Checked<&'o Callee<'a>> {
         match &operand.value {
-            Value::Closure(closure) => Ok(closure),
+            Value::Function(closure) => Ok(closure),
             other => self.expected(operand.span, "a closure such as `|a, b| a + b`", other),
         }
     }

@@ -73,7 +73,7 @@ impl<'a> Checker<'a> {
         let element = operands[0].value.clone();
         let result = self.apply(closure, &operands, combine.span).and_then(|result| {
             let result = self.settle_like(
-                &result.at(closure.body.span),
+                &result.at(combine.span),
                 &element,
                 "an element and the closure's result",
             )?;

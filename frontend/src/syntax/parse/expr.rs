@@ -212,6 +212,12 @@ impl Parser<'_> {
                 name = Some(parser.name()?);
                 parser.skip();
             }
+            if let Some(word) =
+                parser.word_at(0).filter(|_| parser.symbol_at(1, ":") && !parser.symbol_at(1, "::"))
+            {
+                parser.skip();
+                return parser.expected("`=`").help(format!("write `{word} = ..`")).fail();
+            }
             Ok(Argument { name, value: parser.expr()? })
         })
     }

@@ -290,7 +290,7 @@ impl Parser<'_> {
         self.eat(":").then(|| self.ty()).transpose()
     }
 
-    fn ty(&mut self) -> Fallible<Type> {
+    pub(super) fn ty(&mut self) -> Fallible<Type> {
         let start = self.span();
         let kind = if self.opens(Delimiter::Parenthesis) {
             let tuple = |items, span| Type { kind: TypeKind::Tuple(items), span };

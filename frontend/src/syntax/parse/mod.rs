@@ -150,7 +150,15 @@ impl<'a> Parser<'a> {
             Some(token) => format!("`{}`", token.text()),
             None => "the end of the input".into(),
         };
-        Diagnostic::error(self.span(), format!("expected {what}, found {found}"))
+        let help = match self.word_at(0) {
+            Some("and") => Some("here it is written `&&`"),
+            Some("or") => Some("here it is written `||`"),
+            Some("if") if what.contains('`') && !what.contains("`;`") => {
+                Some("a choice is written `if c { a } else { b }`")
+            }
+            _ => None,
+        };
+        Diagnostic::error(self.span(), format!("expected {what}, found {found}")).maybe_help(help)
     }
 
     fn name(&mut self) -> Fallible<Name> {

@@ -40,6 +40,9 @@ impl Parser<'_> {
                 digits: float.number_part().replace('_', ""),
                 suffix: suffix(float.suffix()),
             },
+            Ok(Literal::Byte(byte)) => {
+                ExprKind::Integer { value: byte.value().into(), suffix: suffix("u8") }
+            }
             Ok(Literal::String(string)) => ExprKind::Text(string.value().into()),
             Ok(_) => return error(format!("`{text}` is not a number or a text")),
             Err(reason) => return error(format!("invalid literal: {reason}")),
@@ -148,7 +151,7 @@ impl Parser<'_> {
         Ok(variables)
     }
 
-    /// `|a: f32| e` is read as `|a| { let a: f32 = a; e }`.
+    /// `|a: f32| e` is read as `|a| { let a: f32 = a; e }`, and a result's type likewise.
     fn closure(&mut self) -> Fallible<ExprKind> {
         let (mut params, mut statements) = (Vec::new(), Vec::new());
         while !self.eat("|") {
@@ -167,7 +170,14 @@ impl Parser<'_> {
                 return self.expected("`,` or `|`").fail();
             }
         }
+        let result = self.eat("->").then(|| self.ty()).transpose()?;
         let mut body = Box::new(self.nested(Self::expr)?);
+        if let Some(ty) = result {
+            let name = Name { text: "result".into(), span: ty.span };
+            let pattern = Pattern::Name { name: name.clone(), mutable: false };
+            let value = std::mem::replace(&mut *body, name.into());
+            statements.push(Statement::Let { pattern, ty: Some(ty), value });
+        }
         if !statements.is_empty() {
             let span = body.span;
             body = Box::new(Expr {

@@ -104,6 +104,11 @@ impl Parser<'_> {
             let tuple = |items, span| Pattern::Tuple { items, span };
             return self.parenthesised(|parser| parser.pattern(mutable), tuple);
         }
+        if self.opens(Delimiter::Bracket) {
+            let start = self.span();
+            let items = self.list(Delimiter::Bracket, |parser| parser.pattern(mutable))?;
+            return Ok(Pattern::List { items, span: self.since(start) });
+        }
         let mutable = self.eat_word("mut") || mutable;
         Ok(Pattern::Name { name: self.name()?, mutable })
     }
