@@ -3,8 +3,10 @@
 
 mod call;
 mod element;
+mod gpu;
 mod message;
 
 pub use call::*;
 pub use element::{DType, Scalar};
+pub use gpu::*;
 pub use message::{FailureKind, Piece, render};

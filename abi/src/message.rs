@@ -15,6 +15,8 @@ pub enum FailureKind {
     Assertion,
     /// Memory ran out.
     Allocation,
+    /// There is no GPU that can do what was asked, or its driver failed.
+    Device,
 }
 
 /// Part of a message.

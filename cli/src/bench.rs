@@ -6,10 +6,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::Args;
-use tensor_kernel_jit::{Call, Error};
+use tensor_kernel_jit::{Call, Device, Error};
 use tensor_kernel_kir::interpret::Argument;
 
+use crate::Processor;
 use crate::invocation::Invocation;
+
+/// Batches this long make reading the clock, or waiting for a GPU, not count.
+const SHORTEST_BATCH: Duration = Duration::from_micros(50);
+const SHORTEST_GPU_BATCH: Duration = Duration::from_millis(5);
 
 #[derive(Args)]
 pub struct Bench {
@@ -18,6 +23,9 @@ pub struct Bench {
     /// How many threads to use [default: one for each core]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
+    /// What runs the kernel
+    #[arg(long, default_value = "cpu")]
+    target: Processor,
     /// How long to go on calling it
     #[arg(long, value_name = "MS", default_value = "300")]
     milliseconds: u32,
@@ -28,22 +36,36 @@ impl Bench {
         let threads = self.threads.map_or(0, usize::from);
         rayon::ThreadPoolBuilder::new().num_threads(threads).build_global()?;
         let (kernel, arguments) = self.invocation.load()?;
-        let start = Instant::now();
-        let jit = self.invocation.compile(&kernel)?;
-        let compile_time = start.elapsed();
-
         let (budget, mut times) = (Duration::from_millis(self.milliseconds.into()), Vec::new());
-        let results = jit.repeat(&arguments, |call| sample(call, budget, &mut times))?;
+        let (start, compile_time, place);
+        let results = if self.target == Processor::Cuda {
+            let device = Device::cuda(0)?;
+            start = Instant::now();
+            let jit = Invocation::compile_for_gpu(&kernel)?;
+            (compile_time, place) = (start.elapsed(), "on the GPU".to_owned());
+            let wait = || device.synchronize();
+            jit.repeat(&device, &arguments, |call| {
+                sample(call, &wait, SHORTEST_GPU_BATCH, budget, &mut times)
+            })?
+        } else {
+            start = Instant::now();
+            let jit = self.invocation.compile(&kernel)?;
+            (compile_time, place) =
+                (start.elapsed(), format!("threads: {}", rayon::current_num_threads()));
+            jit.repeat(&arguments, |call| {
+                sample(call, &|| Ok(()), SHORTEST_BATCH, budget, &mut times)
+            })?
+        };
         times.sort();
         let (best, median) = (times[0], times[times.len() / 2]);
         let written = results.iter().map(|result| result.bytes().len());
         let bytes: usize = arguments.iter().map(bytes).chain(written).sum();
         let rate = bytes as f64 / best.as_secs_f64() / 1e9;
-        let (name, threads) = (&kernel.name, rayon::current_num_threads());
+        let name = &kernel.name;
         Ok(writeln!(
             std::io::stdout(),
             "{name}: best {best:.2?}, median {median:.2?}, {rate:.1} GB/s \
-             (threads: {threads}; compiled in {compile_time:.0?})"
+             ({place}; compiled in {compile_time:.0?})"
         )?)
     }
 }
@@ -55,16 +77,22 @@ fn bytes(argument: &Argument) -> usize {
     }
 }
 
-/// Times calls, in batches long enough that reading the clock does not count.
-fn sample(call: Call<'_>, budget: Duration, times: &mut Vec<Duration>) -> Result<(), Error> {
-    const SHORTEST_BATCH: Duration = Duration::from_micros(50);
+/// Times calls, in batches that last at least `shortest` up to the end of `wait`.
+fn sample(
+    call: Call<'_>,
+    wait: &dyn Fn() -> Result<(), Error>,
+    shortest: Duration,
+    budget: Duration,
+    times: &mut Vec<Duration>,
+) -> Result<(), Error> {
     const FEWEST_SAMPLES: usize = 3;
     let (start, mut batch) = (Instant::now(), 1);
     while times.len() < FEWEST_SAMPLES || start.elapsed() < budget {
         let batch_start = Instant::now();
         (0..batch).try_for_each(|_| call())?;
+        wait()?;
         match batch_start.elapsed() {
-            time if time < SHORTEST_BATCH => batch *= 2,
+            time if time < shortest => batch *= 2,
             time => times.push(time / batch),
         }
     }

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use tensor_kernel_compiler::{self as compiler, Options};
 
-use crate::{Isa, files, source};
+use crate::{Isa, Processor, files, source};
 
 #[derive(Args)]
 pub struct Emit {
@@ -24,6 +24,9 @@ pub struct Emit {
     /// The instruction set [default: this machine's]
     #[arg(long)]
     isa: Option<Isa>,
+    /// What the code is for
+    #[arg(long, default_value = "cpu")]
+    target: Processor,
     /// Write to this file instead of standard output
     #[arg(short, long, value_name = "OUT")]
     output: Option<PathBuf>,
@@ -45,6 +48,8 @@ enum Stage {
     Llvm,
     /// Assembly
     Asm,
+    /// Assembly for NVIDIA GPUs
+    Ptx,
 }
 
 impl Emit {
@@ -60,7 +65,7 @@ impl Emit {
             Stage::Plan => self.each_kernel(Some(compiler::Stage::Plan))?,
             Stage::Mlir => self.each_kernel(Some(compiler::Stage::Mlir))?,
             Stage::Llvm => self.each_kernel(Some(compiler::Stage::Llvm))?,
-            Stage::Asm => self.each_kernel(Some(compiler::Stage::Assembly))?,
+            Stage::Asm | Stage::Ptx => self.each_kernel(Some(compiler::Stage::Assembly))?,
         };
         match &self.output {
             Some(path) => files::write(path, &text),
@@ -76,9 +81,10 @@ impl Emit {
             None => program.kernels.iter().collect(),
         };
         ensure!(!kernels.is_empty(), "{} has no kernels", self.file.display());
+        let is_for_gpu = self.target == Processor::Cuda || matches!(self.stage, Stage::Ptx);
         let comment = match self.stage {
             Stage::Llvm => ";",
-            Stage::Asm => "#",
+            Stage::Asm if !is_for_gpu => "#",
             _ => "//",
         };
         let mut texts = Vec::new();
@@ -88,7 +94,11 @@ impl Emit {
                 let mut text = format!("{comment} {}{choices}\n", kernel.name.text).into_bytes();
                 text.extend(match stage {
                     Some(stage) => {
-                        let target = crate::target(self.isa);
+                        let target = if is_for_gpu {
+                            crate::gpu_target(&instance.kir)?
+                        } else {
+                            crate::target(self.isa)
+                        };
                         compiler::compile(&instance.kir, target, &Options::default(), stage)?
                     }
                     None => format!("{:#}", instance.kir).into_bytes(),

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use tensor_kernel_jit::{Jit, Options};
+use tensor_kernel_jit::{GpuJit, Jit, Options};
 use tensor_kernel_kir::Kernel;
 use tensor_kernel_kir::interpret::Argument;
 
@@ -52,6 +52,11 @@ impl Invocation {
             Some((kernel, arguments)) => Ok((kernel.clone(), arguments)),
             None => Ok((first.clone(), inputs.arguments(&first.params)?)),
         }
+    }
+
+    pub fn compile_for_gpu(kernel: &Kernel) -> Result<GpuJit> {
+        crate::gpu_target(kernel)?;
+        Ok(GpuJit::compile(kernel, &Options::default())?)
     }
 
     pub fn compile(&self, kernel: &Kernel) -> Result<Jit> {

@@ -52,6 +52,23 @@ enum Isa {
     V4,
 }
 
+/// What runs compiled code.
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Processor {
+    /// The CPU
+    Cpu,
+    /// The first NVIDIA GPU
+    Cuda,
+}
+
+/// The target for a GPU, if one can run `kernel`.
+fn gpu_target(kernel: &tensor_kernel_kir::Kernel) -> anyhow::Result<Target> {
+    match kernel.why_cpu_only() {
+        Some(reason) => anyhow::bail!("`{}` is not for a GPU: {reason}", kernel.name),
+        None => Ok(Target::Cuda),
+    }
+}
+
 /// The variant that was asked for, or else the one that a kernel would use on this machine.
 fn target(isa: Option<Isa>) -> Target {
     let chosen = || tensor_kernel_host::InstructionSet::chosen() as usize;

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Result, anyhow, ensure};
 use clap::{Args, ValueEnum};
 use tensor_kernel_host::{print_line, tensor_text};
+use tensor_kernel_jit::Device;
 use tensor_kernel_kir::interpret::{self, Argument, Stop, Tensor};
 use tensor_kernel_kir::{Kernel, Site};
 
@@ -30,6 +31,8 @@ pub struct Run {
 enum Engine {
     /// Compiled code
     Cpu,
+    /// Compiled code, on the first NVIDIA GPU
+    Cuda,
     /// The reference interpreter, which is slow
     Interp,
 }
@@ -41,6 +44,9 @@ impl Run {
         self.check_output(&names)?;
         let results = match self.target {
             Engine::Cpu => self.invocation.compile(&kernel)?.run(&arguments, &())?,
+            Engine::Cuda => {
+                Invocation::compile_for_gpu(&kernel)?.run(&Device::cuda(0)?, &arguments)?
+            }
             Engine::Interp => interpret(&kernel, &arguments)?,
         };
 

@@ -34,6 +34,9 @@ pub fn compile(
     fault::isolate(move || {
         // The planner trusts the rules of KIR, and code built on a broken one could be unsound.
         tensor_kernel_kir::verify(&kernel).map_err(Fault::new)?;
+        if let Some(reason) = kernel.why_cpu_only().filter(|_| target == Target::Cuda) {
+            return Err(Fault::new(reason));
+        }
         match stage {
             Stage::Fused => Ok(format!("{:#}", plan::fused(&kernel)).into_bytes()),
             Stage::Plan => Ok(plan::describe(&kernel, target, &options).to_string().into_bytes()),

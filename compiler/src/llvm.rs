@@ -49,6 +49,13 @@ impl Settings {
                 passes: "function(early-cse,simplifycfg)",
                 ..tuned
             },
+            Target::Cuda => Settings {
+                triple: "nvptx64-nvidia-cuda",
+                cpu: "sm_80",
+                // The first version that allows more than 4 KiB of parameters.
+                features: "+ptx81",
+                ..tuned
+            },
             Target::X86V3 => tuned,
             Target::X86V4 => Settings { cpu: "x86-64-v4", ..tuned },
         }
@@ -91,6 +98,7 @@ pub(crate) fn initialise() {
     static INITIALISE: Once = Once::new();
     INITIALISE.call_once(|| {
         targets::Target::initialize_x86(&InitializationConfig::default());
+        targets::Target::initialize_nvptx(&InitializationConfig::default());
         let options = [
             c"tensor-kernel",
             c"-x86-experimental-pref-innermost-loop-alignment=6",

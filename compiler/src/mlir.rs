@@ -5,6 +5,7 @@ mod builder;
 mod cast;
 mod function;
 mod memory;
+mod nvvm;
 mod x86;
 
 use std::cell::RefCell;
@@ -21,7 +22,9 @@ use tensor_kernel_abi::CODE_ALIGNMENT;
 use tensor_kernel_plan::Target;
 use tensor_kernel_plan::loops::{DType, Function, Program};
 
-use self::builder::{integer_attribute, mlir_type, operation, parsed_attribute, scalar_type};
+use self::builder::{
+    Builder, integer_attribute, mlir_type, operation, parsed_attribute, scalar_type,
+};
 use crate::Fault;
 
 pub(crate) fn function_name(number: usize) -> String {
@@ -42,12 +45,16 @@ impl Mlir {
     pub fn new() -> Self {
         let context = Context::new_with_threading(false);
         // SAFETY: these give the handles of dialects that are linked in.
-        let [math, vector] = unsafe {
-            [mlir_sys::mlirGetDialectHandle__math__(), mlir_sys::mlirGetDialectHandle__vector__()]
-                .map(|handle| DialectHandle::from_raw(handle))
+        let [math, nvvm, vector] = unsafe {
+            [
+                mlir_sys::mlirGetDialectHandle__math__(),
+                mlir_sys::mlirGetDialectHandle__nvvm__(),
+                mlir_sys::mlirGetDialectHandle__vector__(),
+            ]
+            .map(|handle| DialectHandle::from_raw(handle))
         };
         for dialect in
-            [DialectHandle::arith(), DialectHandle::cf(), DialectHandle::llvm(), math, vector]
+            [DialectHandle::arith(), DialectHandle::cf(), DialectHandle::llvm(), math, nvvm, vector]
         {
             dialect.load_dialect(&context);
         }
@@ -67,13 +74,18 @@ impl Mlir {
 
     /// The program as a verified module.
     pub fn module(&self, program: &Program, target: Target) -> Result<Module<'_>, Fault> {
-        let module = Module::new(Location::unknown(&self.context));
         let functions = program.functions.iter().enumerate();
+        let functions = functions.map(|(number, function)| self.function(number, function, target));
         let tables = program.tables.iter().enumerate();
-        for item in functions
-            .map(|(number, function)| self.function(number, function, target))
-            .chain(tables.map(|(number, bytes)| self.table(number, bytes)))
-        {
+        self.verified(functions.chain(tables.map(|(number, bytes)| self.table(number, bytes, 0))))
+    }
+
+    fn verified<'c>(
+        &'c self,
+        items: impl Iterator<Item = OperationBuilder<'c>>,
+    ) -> Result<Module<'c>, Fault> {
+        let module = Module::new(Location::unknown(&self.context));
+        for item in items {
             module.body().append_operation(item.build().map_err(Fault::new)?);
         }
         if !module.as_operation().verify() {
@@ -98,11 +110,11 @@ impl Mlir {
         let linkage = if number == 0 { "external" } else { "internal" };
         let mut attributes = self.symbol(&function_name(number), linkage).to_vec();
         attributes.push(("function_type", TypeAttribute::new(ty).into()));
-        let body = function::body(context, function, target);
+        let body = function::body(Builder::new(context, target), function).finish();
         operation(context, "llvm.func", &attributes).add_regions([body])
     }
 
-    fn table(&self, number: usize, bytes: &[u8]) -> OperationBuilder<'_> {
+    fn table(&self, number: usize, bytes: &[u8], space: u32) -> OperationBuilder<'_> {
         let context = &self.context;
         let bytes = if bytes.is_empty() { &[0] } else { bytes };
         let byte = mlir_type(context, scalar_type(DType::U8));
@@ -111,6 +123,7 @@ impl Mlir {
         let mut attributes = self.symbol(&table_name(number), "internal").to_vec();
         attributes.extend([
             ("global_type", TypeAttribute::new(ty).into()),
+            ("addr_space", integer_attribute(context, 32, space.into())),
             ("constant", Attribute::unit(context)),
             ("value", DenseElementsAttribute::raw_buffer(shape, bytes).into()),
             ("alignment", integer_attribute(context, 64, CODE_ALIGNMENT as i64)),

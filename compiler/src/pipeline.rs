@@ -1,6 +1,7 @@
 //! The steps from Loops to bytes, in order.
 
 use inkwell::targets::FileType;
+use melior::ir::Module;
 use tensor_kernel_plan::Target;
 use tensor_kernel_plan::loops::Program;
 
@@ -19,7 +20,7 @@ pub enum Stage {
     Mlir,
     /// Optimised LLVM IR, as text.
     Llvm,
-    /// Assembly, as text.
+    /// Assembly, as text: PTX for a GPU.
     Assembly,
     /// Position-independent code with no undefined symbol, whose entry point is its first byte.
     Code,
@@ -31,7 +32,26 @@ pub enum Stage {
 pub(crate) fn run(program: &Program, target: Target, last: Stage) -> Result<Vec<u8>, Fault> {
     llvm::initialise();
     let mlir = Mlir::new();
-    let module = mlir.module(program, target)?;
+    if target != Target::Cuda {
+        return lower(&mlir, mlir.module(program, target)?, target, last);
+    }
+    // The stages that can be read show the GPU's part, which the host's code holds as a table.
+    let is_text = !matches!(last, Stage::Code | Stage::HastyCode);
+    let shown = if is_text { last } else { Stage::Assembly };
+    let mut ptx = lower(&mlir, mlir.gpu_module(program)?, target, shown)?;
+    ptx.retain(|&byte| byte != 0);
+    if is_text {
+        return Ok(ptx);
+    }
+    ptx.push(0);
+    let mut program = program.clone();
+    if let Some(gpu) = program.gpu.take() {
+        program.tables[gpu.table] = ptx.into();
+    }
+    lower(&mlir, mlir.module(&program, Target::X86Baseline)?, Target::X86Baseline, last)
+}
+
+fn lower(mlir: &Mlir, module: Module, target: Target, last: Stage) -> Result<Vec<u8>, Fault> {
     if last == Stage::Mlir {
         return Ok(module.as_operation().to_string().into_bytes());
     }

@@ -37,12 +37,30 @@ impl Error {
         }))
     }
 
+    /// An error that belongs to no kernel, and so has no name, file or line.
+    #[cold]
+    #[doc(hidden)]
+    pub fn of_device(kind: FailureKind, message: String) -> Self {
+        Self(Box::new(Details {
+            kind,
+            kernel: String::new(),
+            file: String::new(),
+            line: 0,
+            message,
+        }))
+    }
+
+    pub(crate) fn saying(mut self, message: String) -> Self {
+        self.0.message = message;
+        self
+    }
+
     /// What sort of thing went wrong.
     pub fn kind(&self) -> FailureKind {
         self.0.kind
     }
 
-    /// The name of the kernel that was called.
+    /// The name of the kernel that was called. It is empty if the error is a GPU's own.
     pub fn kernel(&self) -> &str {
         &self.0.kernel
     }
@@ -66,6 +84,9 @@ impl Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Details { kernel, file, line, message, .. } = &*self.0;
+        if kernel.is_empty() {
+            return f.write_str(message);
+        }
         write!(f, "kernel `{kernel}` failed at {file}:{line}: {message}")
     }
 }

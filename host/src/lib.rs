@@ -8,6 +8,7 @@ mod call;
 mod cpu;
 mod description;
 mod error;
+pub mod gpu;
 mod output;
 mod pages;
 mod parallel;

@@ -11,10 +11,18 @@ impl Output<'_> {
     }
 
     /// Fills in `words` with a new array of these `sizes`, unless they hold an array of the caller's.
-    /// As in ndarray, the sizes other than zero must multiply to an `isize`.
     #[inline]
     pub(crate) fn allocate(&self, words: &mut [u64], sizes: &[u64]) -> Option<()> {
-        let (address, rest) = words.split_first_mut().filter(|(address, _)| **address == 0)?;
+        let count = self.lay_out(words, sizes)?;
+        words[0] = Storage::for_result(count, self.dtype.bytes())?.into_address();
+        Some(())
+    }
+
+    /// Does all of [`Output::allocate`] but the address, and gives the number of elements. As in
+    /// ndarray, the sizes other than zero must multiply to an `isize`.
+    #[inline]
+    pub(crate) fn lay_out(&self, words: &mut [u64], sizes: &[u64]) -> Option<usize> {
+        let (_, rest) = words.split_first_mut().filter(|(address, _)| **address == 0)?;
         let (shape, strides) = rest.split_at_mut(sizes.len());
         let (mut span, mut count) = (1_i64, 1_usize);
         for ((length, stride), &size) in shape.iter_mut().zip(strides).zip(sizes).rev() {
@@ -22,8 +30,7 @@ impl Output<'_> {
             span = span.checked_mul(size.max(1).try_into().ok()?)?;
             count *= size as usize;
         }
-        *address = Storage::for_result(count, self.dtype.bytes())?.into_address();
-        Some(())
+        Some(count)
     }
 
     /// Why [`Output::allocate`] did not.

@@ -33,9 +33,13 @@ unsafe extern "C" fn scratch(context: *mut Context, slot: u64, bytes: u64, site:
 
 #[cold]
 fn out_of_memory(state: &mut State, bytes: u64, site: u64) -> Status {
+    let (kind, message) = no_room_for_scratch(bytes);
+    state.fail(site as usize, kind, message)
+}
+
+pub(crate) fn no_room_for_scratch(bytes: u64) -> (FailureKind, String) {
     let amount = if bytes == u64::MAX { "over 2^64".to_owned() } else { bytes.to_string() };
-    let message = format!("cannot allocate {amount} bytes for an intermediate tensor");
-    state.fail(site as usize, FailureKind::Allocation, message)
+    (FailureKind::Allocation, format!("cannot allocate {amount} bytes for an intermediate tensor"))
 }
 
 unsafe extern "C" fn result(

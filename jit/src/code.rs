@@ -11,7 +11,7 @@ pub struct Code(Mmap);
 impl Code {
     /// Maps `bytes`, which were compiled for `target`.
     pub fn map(bytes: &[u8], target: Target) -> Result<Self, Fault> {
-        if !crate::targets().contains(&target) {
+        if target != Target::Cuda && !crate::targets().contains(&target) {
             return Err(Fault::new(format_args!("this processor cannot run code for {target:?}")));
         }
         let mut memory = MmapMut::map_anon(bytes.len()).map_err(Fault::new)?;

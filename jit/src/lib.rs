@@ -3,8 +3,9 @@
 
 mod buffer;
 mod code;
+mod gpu;
 
-use tensor_kernel_abi::{DType, Piece, Scalar, parameter_words};
+use tensor_kernel_abi::{DType, Entry, Piece, Scalar, parameter_words};
 use tensor_kernel_compiler::Stage;
 use tensor_kernel_host::{
     self as host, Arguments, Description, Extern, InstructionSet, Lists, Output, Storage,
@@ -14,7 +15,9 @@ use tensor_kernel_kir::{Kernel, Op, Param, Type};
 
 use self::buffer::{Buffer, Dense};
 pub use self::code::Code;
+pub use self::gpu::GpuJit;
 pub use tensor_kernel_compiler::{Fault, Options};
+pub use tensor_kernel_host::gpu::{Device, Driver};
 pub use tensor_kernel_host::{Error, View};
 pub use tensor_kernel_plan::Target;
 
@@ -62,6 +65,7 @@ pub struct Jit {
 impl Jit {
     /// Compiles `kernel` for `target`, which must be one of [`targets`].
     pub fn compile(kernel: &Kernel, target: Target, options: &Options) -> Result<Self, Fault> {
+        assert_ne!(target, Target::Cuda, "that is for `GpuJit`");
         Self::compile_to(Stage::Code, kernel, target, options)
     }
 
@@ -71,6 +75,7 @@ impl Jit {
         target: Target,
         options: &Options,
     ) -> Result<Self, Fault> {
+        assert_ne!(target, Target::Cuda, "that is for `GpuJit`");
         Self::compile_to(Stage::HastyCode, kernel, target, options)
     }
 
@@ -197,6 +202,23 @@ impl Jit {
         environment: &dyn Environment,
         drive: impl FnOnce(Call<'_>) -> Result<(), Error>,
     ) -> Result<Vec<Vec<u64>>, Error> {
+        // SAFETY: the code is this kernel's, `Code` checked the processor, and the caller vouches for
+        // the rest.
+        unsafe {
+            let enter = |entry, words: &mut Arguments| host::call(entry, words);
+            self.invoke_through(&enter, arguments, outputs, environment, drive)
+        }
+    }
+
+    /// [`Jit::invoke`], where `enter` calls the code.
+    unsafe fn invoke_through(
+        &self,
+        enter: &impl Fn(Entry, &mut Arguments) -> Result<(), Error>,
+        arguments: &[Argument<'_>],
+        outputs: &[View<'_>],
+        environment: &dyn Environment,
+        drive: impl FnOnce(Call<'_>) -> Result<(), Error>,
+    ) -> Result<Vec<Vec<u64>>, Error> {
         let mut end = 0;
         let params = self.kernel.params.iter().zip(arguments).map(|(param, argument)| {
             let start = end;
@@ -219,9 +241,7 @@ impl Jit {
                     rank => filled.tensor(result.name, rank, view)?,
                 }
             }
-            // SAFETY: the code is this kernel's, `Code` checked the processor, and the caller vouches
-            // for the rest.
-            drive(&mut || unsafe { host::call(self.code.entry(), &mut filled) })
+            drive(&mut || enter(self.code.entry(), &mut filled))
         })?;
         for (param, argument, start) in params {
             if let (true, 0, Argument::View(view)) = (param.mutable, param.rank, argument) {

@@ -57,6 +57,15 @@ impl Kernel {
         &self.body.results[..self.body.results.len() - mutable]
     }
 
+    /// Why the kernel cannot run on a GPU, if it cannot.
+    pub fn why_cpu_only(&self) -> Option<&'static str> {
+        if self.body.any(&mut |op| matches!(op, Op::Extern { .. })) {
+            return Some("it calls an `extern` function, so it runs only on the CPU");
+        }
+        let prints = self.body.any(&mut |op| matches!(op, Op::Print { .. }));
+        prints.then_some("it calls `print`, so it runs only on the CPU")
+    }
+
     /// The number and final value of each mutable parameter.
     pub fn written(&self) -> impl Iterator<Item = (usize, Value)> {
         let mutable = (0..self.params.len()).filter(|&number| self.params[number].mutable);

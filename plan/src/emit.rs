@@ -13,6 +13,7 @@ mod edges;
 mod entry;
 mod fold;
 mod fronts;
+mod gpu;
 mod groups;
 mod host;
 mod panels;
@@ -104,6 +105,7 @@ struct Emitter<'k> {
     version: Rc<Version>,
     /// False inside a loop that has already been shared among threads.
     may_use_threads: bool,
+    gpu: gpu::State,
     /// How many values there are, counting those made to stand for variables.
     value_count: u32,
 }
@@ -141,7 +143,8 @@ pub fn emit(fused: &Fused, target: Target, options: &Options) -> (Program, Repor
         ends: rows::Ends::default(),
         has_aligned_rows: false,
         version: Rc::default(),
-        may_use_threads: true,
+        may_use_threads: target != Target::Cuda,
+        gpu: gpu::State::new(fused, target),
         value_count: kernel.types.len() as u32,
     };
     emitter.kernel_body();

@@ -6,6 +6,7 @@ use tensor_kernel_kir::{Index, IndexOp, Inst, Kernel, Nest, Op, Region, Value};
 
 use crate::cost;
 use crate::query;
+use crate::schedule::gpu::runs::Run;
 
 /// How far back from its last member a group may reach, in instructions.
 const REACH: usize = 256;
@@ -15,12 +16,15 @@ const FEWEST_ELEMENTS: i64 = 2048;
 pub enum Step<'k> {
     Single(&'k Inst),
     Group(Group<'k>),
+    /// What a GPU does in one launch.
+    Run(Run<'k>),
 }
 
 impl<'k> Step<'k> {
     pub fn instructions(&self) -> Vec<&'k Inst> {
         match self {
             Step::Single(inst) => vec![inst],
+            Step::Run(run) => run.insts.clone(),
             Step::Group(group) => group.dimensions[0].iter().map(|member| member.inst).collect(),
         }
     }

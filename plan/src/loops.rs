@@ -1,6 +1,7 @@
 //! Loops: plain functions over scalars, vectors and addresses, with every decision made.
 
 mod code;
+pub mod gpu;
 mod outline;
 
 use std::sync::Arc;
@@ -15,6 +16,8 @@ pub struct Program {
     pub functions: Vec<Function>,
     /// Read-only data, aligned to 64 bytes.
     pub tables: Vec<Arc<[u8]>>,
+    /// What `functions` launch on a GPU, if anything.
+    pub gpu: Option<gpu::Module>,
 }
 
 /// A function in the C convention. Its first parameter is the address of an `abi::Context`, and its
@@ -127,6 +130,8 @@ pub enum Op {
         address: Var,
         arguments: Vec<Var>,
     },
+    /// An instruction of a GPU, and its operands.
+    Gpu(gpu::GpuOp, Vec<Var>),
 }
 
 /// An instruction that cannot fail and touches no memory. Those that KIR has too mean what they
@@ -159,6 +164,8 @@ pub enum Pure {
     Any(Var),
     /// An address plus an `i64` number of elements of this many bytes. It may point anywhere.
     Offset(Var, Var, usize),
+    /// An address that is known to be a multiple of this many bytes.
+    Aligned(Var, usize),
     /// An address as a `u64`.
     AddressBits(Var),
     TableAddress(usize),

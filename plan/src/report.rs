@@ -1,5 +1,7 @@
 //! The plan in plain words, by source line.
 
+mod gpu;
+
 use std::fmt::{self, Write};
 use std::rc::Rc;
 

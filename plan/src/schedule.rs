@@ -4,6 +4,7 @@ mod abreast;
 mod across;
 mod choose;
 mod estimate;
+pub mod gpu;
 mod slices;
 mod stencil;
 mod survey;

@@ -9,13 +9,15 @@ pub enum Target {
     X86V3,
     /// x86-64-v4: AVX-512.
     X86V4,
+    /// NVIDIA GPUs from `sm_80` on, launched by host code that any x86-64 processor runs.
+    Cuda,
 }
 
 impl Target {
     /// The width of a vector register, or zero where code stays scalar.
     pub fn vector_bytes(self) -> usize {
         match self {
-            Target::X86Baseline => 0,
+            Target::X86Baseline | Target::Cuda => 0,
             Target::X86V3 => 32,
             Target::X86V4 => 64,
         }

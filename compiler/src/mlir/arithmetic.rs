@@ -81,6 +81,7 @@ impl<'c> Builder<'c> {
             Binary::Mul => "arith.mulf",
             Binary::Div => "arith.divf",
             Binary::CopySign => "math.copysign",
+            Binary::Rem if self.target == Target::Cuda => return self.remainder_by_halving(a, b),
             Binary::Rem => {
                 let is_single = a.dtype() == DType::F32;
                 let operation = if is_single { Arithmetic::RemF32 } else { Arithmetic::RemF64 };
@@ -171,7 +172,11 @@ impl<'c> Builder<'c> {
 
     fn divide_unguarded(&self, op: Binary, a: Value<'c>, b: Value<'c>) -> Value<'c> {
         let dtype = a.dtype();
-        if a.lanes() > 1 && dtype.bits() <= 32 && b.constant.is_none() {
+        if self.target != Target::Cuda
+            && a.lanes() > 1
+            && dtype.bits() <= 32
+            && b.constant.is_none()
+        {
             // Vectors divide only floats. With this many spare digits, truncating is exact.
             let float = if dtype.bits() <= 16 { DType::F32 } else { DType::F64 };
             let ratio = self.binary(Binary::Div, self.cast(a, float), self.cast(b, float));

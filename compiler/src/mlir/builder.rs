@@ -1,6 +1,6 @@
 //! Appends MLIR operations to one function. The verifier judges them afterwards.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 
 use melior::Context;
 use melior::ir::attribute::{
@@ -102,6 +102,8 @@ pub(super) struct Builder<'c> {
     pub target: Target,
     /// The function's first block, which holds its frame.
     pub entry: Label<'c>,
+    /// The name of the function, and the size of each piece of a GPU's shared memory that it uses.
+    pub shared: RefCell<(String, Vec<usize>)>,
     region: ir::Region<'c>,
     block: Cell<Label<'c>>,
 }
@@ -110,7 +112,7 @@ impl<'c> Builder<'c> {
     pub fn new(context: &'c Context, target: Target) -> Self {
         let region = ir::Region::new();
         let entry = region.append_block(ir::Block::new(&[]));
-        Self { context, target, entry, region, block: Cell::new(entry) }
+        Self { context, target, entry, shared: RefCell::default(), region, block: Cell::new(entry) }
     }
 
     pub fn finish(self) -> ir::Region<'c> {
@@ -162,6 +164,25 @@ impl<'c> Builder<'c> {
     /// An operation whose result has the type of its first operand.
     pub fn op(&self, name: &str, operands: &[Value<'c>]) -> Value<'c> {
         self.op_with(name, operands, &[], operands[0].ty)
+    }
+
+    /// The first of the pair that an operation gives.
+    pub fn first_of(
+        &self,
+        name: &str,
+        operands: &[Value<'c>],
+        attributes: Attributes<'_, 'c>,
+        types: [Type; 2],
+    ) -> Value<'c> {
+        let pair = melior::dialect::llvm::r#type::r#struct(
+            self.context,
+            &types.map(|ty| self.ty(ty)),
+            false,
+        );
+        let pair = self.raw(name, &raw_values(operands), attributes, pair);
+        let position = [("position", DenseI64ArrayAttribute::new(self.context, &[0]).into())];
+        let raw = self.raw("llvm.extractvalue", &[pair], &position, self.ty(types[0]));
+        Value { raw, ty: types[0], constant: None }
     }
 
     /// An operation with no result.

@@ -91,6 +91,15 @@ impl<'c> Builder<'c> {
 
     /// Keeps the upper half, rounded to nearest even. A NaN is made quiet, so that it stays one.
     fn narrow_to_bf16(&self, x: Value<'c>) -> Value<'c> {
+        if self.target == Target::Cuda {
+            let (ty, narrow) = (x.with(DType::BF16), ir::Type::bfloat16(self.context));
+            let half = self.raw("arith.truncf", &[x.raw], &[], with_lanes(narrow, x.lanes()));
+            return Value {
+                raw: self.raw("llvm.bitcast", &[half], &[], self.ty(ty)),
+                ty,
+                constant: None,
+            };
+        }
         let bits = self.bitcast(x, x.with(DType::U32));
         let with = |op, value, number| self.binary(op, value, self.int(bits, number));
         let is_odd = with(Binary::And, with(Binary::Shr, bits, 16), 1);

@@ -1,32 +1,38 @@
 //! Turns a function of Loops into a graph of blocks, which allows its early returns.
 
-use melior::Context;
+use std::collections::HashMap;
+
+use melior::ir::Attribute;
 use melior::ir::attribute::FlatSymbolRefAttribute;
-use melior::ir::{Attribute, Region};
 use tensor_kernel_plan::Target;
+use tensor_kernel_plan::loops::gpu::GpuOp;
 use tensor_kernel_plan::loops::{Block, Compare, DType, Function, Inst, Op, Pure, Type, Var};
 
 use super::builder::{Builder, Label, Value, parsed_attribute, scalar_type};
+use super::nvvm::GLOBAL_SPACE;
 use super::{function_name, table_name};
 
-pub(super) fn body<'c>(context: &'c Context, function: &Function, target: Target) -> Region<'c> {
+pub(super) fn body<'c>(builder: Builder<'c>, function: &Function) -> Builder<'c> {
     let mut emitter = Emitter {
-        builder: Builder::new(context, target),
+        builder,
         types: &function.types,
         values: vec![None; function.types.len()],
+        alignments: HashMap::new(),
     };
     let (entry, start) = (emitter.builder.entry, emitter.builder.new_block());
     emitter.receive(entry, &function.body.params);
     emitter.returning(start, &function.body);
     emitter.builder.switch_to(entry);
     emitter.builder.jump(start, &[]);
-    emitter.builder.finish()
+    emitter.builder
 }
 
 struct Emitter<'c, 'f> {
     builder: Builder<'c>,
     types: &'f [Type],
     values: Vec<Option<Value<'c>>>,
+    /// The addresses that are known to be aligned to more than one element, and to how many bytes.
+    alignments: HashMap<Var, usize>,
 }
 
 impl<'c> Emitter<'c, '_> {
@@ -58,7 +64,8 @@ impl<'c> Emitter<'c, '_> {
 
     fn returning(&mut self, label: Label<'c>, block: &Block) {
         let status = self.block(label, block)[0];
-        self.builder.effect("llvm.return", &[status.raw], &[]);
+        let results = if self.builder.target == Target::Cuda { &[] } else { &[status.raw][..] };
+        self.builder.effect("llvm.return", results, &[]);
     }
 
     /// Emits control flow that starts with a new block and ends in one that receives the results.
@@ -70,7 +77,21 @@ impl<'c> Emitter<'c, '_> {
     }
 
     fn inst(&mut self, inst: &Inst) {
+        if let Op::Pure(Pure::Aligned(_, bytes)) = inst.op {
+            self.alignments.insert(inst.results[0], bytes);
+        }
         match &inst.op {
+            Op::Load { address, mask: None } if self.alignments.contains_key(address) => self
+                .define(inst, |this, ty| {
+                    this.builder.load_aligned(this.get(*address), this.alignments[address], ty)
+                }),
+            Op::Store { address, value, mask: None } if self.alignments.contains_key(address) => {
+                self.builder.store_aligned(
+                    self.get(*address),
+                    self.alignments[address],
+                    self.get(*value),
+                );
+            }
             Op::If { condition, then, otherwise, rare } => {
                 self.control(&inst.results, |this, first, after| {
                     let second = this.builder.new_block();
@@ -113,6 +134,10 @@ impl<'c> Emitter<'c, '_> {
             Op::Scatter { base, offsets, value, mask } => {
                 let [base, offsets, value] = [base, offsets, value].map(|&var| self.get(var));
                 self.builder.scatter(base, offsets, value, self.mask(*mask));
+            }
+            Op::Gpu(GpuOp::Barrier, _) => self.builder.barrier(),
+            Op::Gpu(op, operands) => {
+                self.define(inst, |this, ty| this.builder.gpu_op(*op, &this.get_all(operands), ty))
             }
             Op::Prefetch(address) => self.builder.prefetch(self.get(*address)),
             Op::Pure(pure) => self.define(inst, |this, _| this.pure(pure)),
@@ -186,6 +211,10 @@ impl<'c> Emitter<'c, '_> {
             Pure::Offset(base, count, bytes) => builder.offset(get(base), get(count), bytes),
             Pure::AddressBits(address) => {
                 builder.op_with("llvm.ptrtoint", &[get(address)], &[], scalar_type(DType::U64))
+            }
+            Pure::Aligned(address, _) => get(address),
+            Pure::TableAddress(table) if builder.target == Target::Cuda => {
+                builder.address_in(GLOBAL_SPACE, &table_name(table))
             }
             Pure::TableAddress(table) => self.address_of(&table_name(table)),
             Pure::FunctionAddress(function) => self.address_of(&function_name(function)),

@@ -52,6 +52,16 @@ impl<'c> Builder<'c> {
         self.effect("llvm.intr.masked.store", &operands, &self.alignment(value.ty, 32));
     }
 
+    pub fn load_aligned(&self, address: Value<'c>, bytes: usize, ty: Type) -> Value<'c> {
+        let alignment = [("alignment", integer_attribute(self.context, 64, bytes as i64))];
+        self.op_with("llvm.load", &[address], &alignment, ty)
+    }
+
+    pub fn store_aligned(&self, address: Value<'c>, bytes: usize, value: Value<'c>) {
+        let alignment = [("alignment", integer_attribute(self.context, 64, bytes as i64))];
+        self.effect("llvm.store", &[value.raw, address.raw], &alignment);
+    }
+
     fn mask_or_all(&self, mask: Option<Value<'c>>, lanes: usize) -> ir::Value<'c, 'c> {
         mask.unwrap_or_else(|| self.constant(&vec![Scalar::from(true); lanes])).raw
     }

@@ -57,7 +57,7 @@ impl<'c> Builder<'c> {
         emit: &dyn Fn(Value<'c>, Value<'c>) -> Value<'c>,
     ) -> Option<Value<'c>> {
         let lanes = a.lanes();
-        if !lanes.is_power_of_two() || width(a) < 128 {
+        if self.target == Target::Cuda || !lanes.is_power_of_two() || width(a) < 128 {
             return None;
         } else if width(a) <= 8 * self.target.vector_bytes() {
             return Some(emit(a, b));

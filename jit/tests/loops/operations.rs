@@ -127,7 +127,7 @@ fn program(dtype: DType, lanes: usize, cases: &[Case]) -> Program {
         code.effect(Op::Store { address, value, mask: None });
     }
     let status = code.number(DType::U32, 0);
-    Program { functions: vec![code.finish(params, status)], tables: Vec::new() }
+    Program { functions: vec![code.finish(params, status)], ..Program::default() }
 }
 
 fn check(target: Target, dtype: DType, lanes: usize) {
@@ -163,7 +163,7 @@ fn check(target: Target, dtype: DType, lanes: usize) {
 fn operations_give_what_kir_defines() {
     for &target in targets() {
         let lanes: &[usize] = match target {
-            Target::X86Baseline => &[1],
+            Target::X86Baseline | Target::Cuda => &[1],
             Target::X86V3 => &[1, 4, 8],
             Target::X86V4 => &[1, 4, 16],
         };

@@ -25,7 +25,7 @@ fn store(code: &mut Writer, words: Var, number: usize, value: Var) {
 
 fn check(functions: Vec<Function>, before: &[u64], after: &[u64]) {
     let table: Vec<u8> = (100..104_u64).flat_map(u64::to_le_bytes).collect();
-    let program = Program { functions, tables: vec![[].into(), table.into()] };
+    let program = Program { functions, tables: vec![[].into(), table.into()], gpu: None };
     for &target in targets() {
         let mut words = before.to_vec();
         // SAFETY: these programs touch only their words, their frames and the table.

@@ -77,6 +77,7 @@ impl Emitter<'_> {
         };
         let address = self
             .zip([&first], |code, [first]| code.offset(buffer.base, first, buffer.dtype.bytes()));
+        let address = self.marked_if_aligned(address, &offset, buffer.dtype);
         Access { lanes, address, spread }
     }
 
@@ -115,9 +116,9 @@ impl Emitter<'_> {
     /// Asks for what a contiguous access will want further on, if there is a lookahead. Scratch is
     /// taken to be in cache.
     pub fn prefetch_ahead(&mut self, buffer: &Buffer, indices: &[Index]) {
-        let Some((counter, distance)) =
-            &self.lookahead.clone().filter(|_| buffer.slot.is_none() && !buffer.has_spare_lanes)
-        else {
+        let is_wanted =
+            buffer.slot.is_none() && !buffer.has_spare_lanes && self.target != crate::Target::Cuda;
+        let Some((counter, distance)) = &self.lookahead.clone().filter(|_| is_wanted) else {
             return;
         };
         if !indices
@@ -139,6 +140,9 @@ impl Emitter<'_> {
     }
 
     pub fn load_plainly(&mut self, buffer: &Buffer, indices: &[Index]) -> Wide {
+        if self.is_skeleton() {
+            return self.fetch(buffer, indices);
+        }
         let access = self.access(buffer, indices);
         let mask = self.mask_of(buffer, &access);
         let dtype = if buffer.dtype == DType::Bool { DType::U8 } else { buffer.dtype };
@@ -248,6 +252,9 @@ impl Emitter<'_> {
     }
 
     pub fn store(&mut self, buffer: &Buffer, indices: &[Index], value: &Wide) {
+        if self.is_skeleton() {
+            return self.on_one_thread(|emitter| emitter.store(buffer, indices, value));
+        }
         let access = self.access(buffer, indices);
         let mask = self.mask_of(buffer, &access);
         let value =

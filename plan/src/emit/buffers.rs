@@ -92,11 +92,12 @@ impl Emitter<'_> {
         let bytes = self.code.select(fits, bytes, -1);
         let (base, slot) = match self.code.as_int(bytes) {
             Some(bytes @ 0..=LARGEST_ON_STACK)
-                if self.memory.stack_bytes + bytes <= STACK_BUDGET =>
+                if self.memory.stack_bytes + bytes <= STACK_BUDGET && !self.is_skeleton() =>
             {
                 self.memory.stack_bytes += bytes;
                 (self.code.push(Op::Stack(bytes.max(1) as usize), &[Type::Address])[0], None)
             }
+            _ if self.is_on_gpu() => return self.allocate_private(dtype, shape),
             _ => {
                 let slot = self.memory.free.pop().unwrap_or(self.memory.slots);
                 self.memory.slots = self.memory.slots.max(slot + 1);

@@ -105,6 +105,7 @@ impl Emitter<'_> {
 
     pub fn repeat(&mut self, inst: &Inst, repeat: &Loop, lifetimes: &mut Lifetimes) {
         if self.axes.is_empty()
+            && self.target != crate::Target::Cuda
             && !self.loop_facts.independent.contains_key(&repeat.region.params[0])
             && let Some(sweep) = Sweep::of(self.kernel, &self.scheduler.index_definitions, repeat)
         {
@@ -117,6 +118,14 @@ impl Emitter<'_> {
                 self.inherit(result, initial, query::is_handed_over(repeat, initial), lifetimes)
             }));
         }
+        match self.is_skeleton() {
+            true => self.gpu_loop(inst, repeat, &homes),
+            false => self.run_loop(inst, repeat, &homes),
+        }
+    }
+
+    /// Runs a loop whose carried tensors lie in `homes`.
+    pub fn run_loop(&mut self, inst: &Inst, repeat: &Loop, homes: &[Buffer]) {
         let (axes, initial) =
             (self.axes_used_by(inst), self.scalars_of(&self.scalars_among(&repeat.initial)));
         let initial = self.expand_all(&initial, axes);
@@ -126,15 +135,15 @@ impl Emitter<'_> {
                 let span = Span { start: self.code.int(0), end: extent.only() };
                 match self.loop_facts.independent.get(&repeat.region.params[0]) {
                     _ if self.abreast.is_none() && self.alternates(repeat) => {
-                        self.time_steps(repeat, span, &homes, &initial)
+                        self.time_steps(repeat, span, homes, &initial)
                     }
-                    Some(sharing) if self.axes.is_empty() => {
-                        self.independent_loop(repeat, sharing, span, &homes, &initial)
+                    Some(sharing) if self.axes.is_empty() && self.target != crate::Target::Cuda => {
+                        self.independent_loop(repeat, sharing, span, homes, &initial)
                     }
-                    _ => self.iterations(repeat, span, &homes, &initial),
+                    _ => self.iterations(repeat, span, homes, &initial),
                 }
             }
-            extent => self.until_done(repeat, extent, axes, &homes, &initial),
+            extent => self.until_done(repeat, extent, axes, homes, &initial),
         };
         self.bind(&self.scalars_among(&inst.results), last);
     }

@@ -16,6 +16,9 @@ const STRIP: i64 = 64;
 impl Emitter<'_> {
     /// Copies a tensor between buffers that do not overlap.
     pub fn copy(&mut self, to: &Buffer, from: &Buffer, shape: &[Index]) {
+        if self.target == crate::Target::Cuda {
+            return self.gpu_copy(to, from, shape);
+        }
         if self.abreast.is_some() {
             let (counters, spans): (Vec<Value>, _) =
                 (shape.iter().map(|_| self.fresh_value()).collect(), self.wholes(shape));

@@ -213,6 +213,11 @@ impl Emitter<'_> {
     }
 
     fn stage_array(&mut self, callers: Buffer, shape: &[Index], layout: Layout) -> Staged {
+        if self.is_skeleton() {
+            let callers = Buffer { strides: dense_strides(shape), ..callers };
+            let is_copy = self.code.constant(false.into());
+            return Staged { working: callers.clone(), callers, is_copy };
+        }
         let mut assumed = callers.clone();
         let mut is_copy = self.code.constant(false.into());
         for (axis, wanted) in

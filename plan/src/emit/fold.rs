@@ -180,9 +180,21 @@ impl Emitter<'_> {
         span: Span,
         step: i64,
         empty: &[Wide],
+        body: impl FnMut(&mut Self, Var, Vec<Wide>, &[Wide]) -> Vec<Wide>,
+    ) -> Vec<Wide> {
+        self.long_sums_of(span, step, PLAIN_STEPS, empty, body)
+    }
+
+    /// [`Emitter::long_sums`], setting the running sums aside after every `plain_steps`.
+    pub fn long_sums_of(
+        &mut self,
+        span: Span,
+        step: i64,
+        plain_steps: i64,
+        empty: &[Wide],
         mut body: impl FnMut(&mut Self, Var, Vec<Wide>, &[Wide]) -> Vec<Wide>,
     ) -> Vec<Wide> {
-        let length = self.code.int(step * PLAIN_STEPS);
+        let length = self.code.int(step * plain_steps);
         let sums = self.carry(span, length, &[empty, empty].concat(), |emitter, start, sums| {
             let (piece, (lost, totals)) =
                 (emitter.part_of(span, start, length), sums.split_at(empty.len()));

@@ -16,7 +16,7 @@ impl Emitter<'_> {
         self.code.constant(Scalar::from_int(DType::U32, 0))
     }
 
-    fn field(&mut self, record: Var, offset: usize, ty: Type) -> Var {
+    pub fn field(&mut self, record: Var, offset: usize, ty: Type) -> Var {
         let address = self.code.offset(record, offset as i64, 1);
         self.code.load(address, ty)
     }
@@ -51,6 +51,9 @@ impl Emitter<'_> {
     }
 
     pub fn report_failure(&mut self, site: SiteId, values: &[Var]) -> Var {
+        if self.is_on_gpu() {
+            return self.record_failure(site, values);
+        }
         let arguments = [self.code.int(site.0.into()), self.code.stack_words(values)];
         self.call_host(offset_of!(Host, fail), &arguments, STATUS)
     }
@@ -93,6 +96,11 @@ impl Emitter<'_> {
     /// The scalar in word number `word` after `base`.
     pub fn decode_word(&mut self, base: Var, word: usize, dtype: DType) -> Var {
         let word = self.code.load_word(base, word, COUNTER);
+        self.scalar_of_word(word, dtype)
+    }
+
+    /// The scalar whose bits an `i64` holds.
+    pub fn scalar_of_word(&mut self, word: Var, dtype: DType) -> Var {
         if dtype == DType::Bool {
             return self.code.compare(Compare::Ne, word, 0);
         }

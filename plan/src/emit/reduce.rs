@@ -82,7 +82,7 @@ impl Emitter<'_> {
         })
     }
 
-    fn term(&mut self, reduction: &Reduction) -> Vec<Wide> {
+    pub fn term(&mut self, reduction: &Reduction) -> Vec<Wide> {
         let region = &reduction.nest.region;
         let terms = self.scalar_region(region);
         self.state_of(reduction.fold, terms, &self.scalar(region.params[0]))
@@ -134,7 +134,7 @@ impl Emitter<'_> {
     }
 
     /// A state for each copy of the innermost axis.
-    fn copies_of(&self, state: &[Wide]) -> Vec<Vec<Wide>> {
+    pub fn copies_of(&self, state: &[Wide]) -> Vec<Vec<Wide>> {
         let copies: Vec<Vec<Wide>> = state.iter().map(|wide| self.innermost_copies(wide)).collect();
         (0..copies[0].len())
             .map(|copy| copies.iter().map(|wides| wides[copy].clone()).collect())

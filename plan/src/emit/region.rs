@@ -8,7 +8,7 @@ use super::stage::{Sink, Stage};
 use super::wide::Wide;
 use super::{Emitter, Span};
 use crate::group::{self, Step};
-use crate::query;
+use crate::{Target, query};
 
 /// What is known of the tensors of the region that is being built.
 #[derive(Default)]
@@ -59,6 +59,7 @@ impl Emitter<'_> {
     ) -> Lifetimes {
         let kernel = self.kernel;
         let steps = match self.abreast {
+            _ if self.target == Target::Cuda => self.gpu_steps(insts, kept),
             Some(_) => insts.iter().map(|inst| Step::Single(inst)).collect(),
             None => group::steps(kernel, insts, kept),
         };
@@ -95,6 +96,7 @@ impl Emitter<'_> {
         match step {
             Step::Single(inst) => self.inst(inst, lifetimes),
             Step::Group(group) => self.group(group, lifetimes),
+            Step::Run(run) => self.gpu_run(run, lifetimes),
         }
     }
 
@@ -172,6 +174,9 @@ impl Emitter<'_> {
     pub fn inst(&mut self, inst: &Inst, lifetimes: &mut Lifetimes) {
         let results = &inst.results;
         self.report.enter(inst);
+        if self.gpu_inst(inst, lifetimes) {
+            return;
+        }
         match &inst.op {
             Op::ArgumentSize { param, items, axis } => {
                 let size = self.argument_size(*param, items, *axis);
@@ -182,7 +187,10 @@ impl Emitter<'_> {
                 let table = self.table(elements, results[0]);
                 self.buffers.insert(results[0], table);
             }
-            Op::Literal(elements) => self.literal(results[0], elements, lifetimes),
+            Op::Literal(elements) => {
+                let buffer = self.place(results[0], lifetimes);
+                self.write_literal(&buffer, results[0], elements);
+            }
             Op::Read { tensor, indices } => {
                 let element = self.load_packed(results[0]).unwrap_or_else(|| {
                     let buffer =
@@ -232,11 +240,10 @@ impl Emitter<'_> {
         Stage { nest, spans, sink }
     }
 
-    fn literal(&mut self, tensor: Value, elements: &[Value], lifetimes: &mut Lifetimes) {
-        let buffer = self.place(tensor, lifetimes);
+    pub fn write_literal(&mut self, buffer: &Buffer, tensor: Value, elements: &[Value]) {
         let shape = &self.kernel.ty(tensor).shape;
         for (number, &element) in elements.iter().enumerate() {
-            self.store(&buffer, &query::literal_point(shape, number as i64), &self.scalar(element));
+            self.store(buffer, &query::literal_point(shape, number as i64), &self.scalar(element));
         }
     }
 

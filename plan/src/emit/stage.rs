@@ -63,6 +63,9 @@ impl Stage<'_> {
 
 impl Emitter<'_> {
     pub fn stage(&mut self, stage: &Stage) {
+        if self.target == crate::Target::Cuda {
+            return self.gpu_stage(stage);
+        }
         if self.abreast.is_some() {
             return self.point_by_point(stage, &[]);
         }
@@ -73,8 +76,8 @@ impl Emitter<'_> {
     /// Computes the whole of a `Build` or `Scan`, with its rows abreast where that suits them.
     pub fn whole_nest(&mut self, inst: &Inst, spans: &[Span]) {
         let stage = &self.stage_of(inst, spans);
-        if self.abreast.is_some() {
-            return self.point_by_point(stage, &[]);
+        if self.abreast.is_some() || self.target == crate::Target::Cuda {
+            return self.stage(stage);
         }
         let (nest, results) = (stage.nest, inst.results.as_slice());
         let versions = self.scheduler.versions(nest, stage.kind());

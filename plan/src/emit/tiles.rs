@@ -204,8 +204,26 @@ impl Emitter<'_> {
             firsts[1..].iter_mut().for_each(|first| *first = code.min(*first, last));
             parts = firsts.clone();
         }
-        self.scalars.insert(counter, Wide { axes: 1 << self.axes.len(), parts });
-        self.axes.push(Axis { counter, lanes, firsts, tail });
+        self.on_axis(Axis { counter, lanes, firsts, tail }, parts, body)
+    }
+
+    /// Builds `body` for whole copies of a loop that start at each of `firsts`.
+    pub fn with_copies<T>(
+        &mut self,
+        counter: Value,
+        firsts: Vec<Var>,
+        lanes: usize,
+        body: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        let ramp = self.code.ramp(DType::I64, lanes, 1);
+        let parts = firsts.iter().map(|&first| self.code.add(first, ramp)).collect();
+        self.on_axis(Axis { counter, lanes, firsts, tail: None }, parts, body)
+    }
+
+    /// `parts` has the counter of each copy.
+    fn on_axis<T>(&mut self, axis: Axis, parts: Vec<Var>, body: impl FnOnce(&mut Self) -> T) -> T {
+        self.scalars.insert(axis.counter, Wide { axes: 1 << self.axes.len(), parts });
+        self.axes.push(axis);
         let result = body(self);
         self.axes.pop();
         result

@@ -128,7 +128,10 @@ impl Code {
             Pure::Shuffle(a, _, ref chosen) => data(self.dtype(a), chosen.len()),
             Pure::Extract(a, _) | Pure::Any(a) => data(self.dtype(a), 1),
             Pure::AddressBits(_) => data(DType::U64, 1),
-            Pure::Offset(..) | Pure::TableAddress(_) | Pure::FunctionAddress(_) => Type::Address,
+            Pure::Offset(..)
+            | Pure::Aligned(..)
+            | Pure::TableAddress(_)
+            | Pure::FunctionAddress(_) => Type::Address,
         }
     }
 

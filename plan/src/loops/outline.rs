@@ -2,6 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::gpu::{GpuFunction, Limits, Module};
 use super::{Block, Code, Compare, DType, Function, Inst, Op, Pure, Scalar, Type, Var};
 
 /// A function that is being built in the midst of its caller.
@@ -36,6 +37,46 @@ impl Code {
 
     /// Ends a task, and returns its function's number and the address of its captures.
     pub fn close_task(&mut self, task: OpenFunction, status: Var) -> (usize, Var) {
+        let (body, captured) = self.close_capturing(status);
+        (self.add_function(task, body), self.stack_captures(&captured))
+    }
+
+    /// Ends a GPU function, and returns its number and what it captures.
+    pub fn close_gpu_function(
+        &mut self,
+        open: OpenFunction,
+        status: Var,
+        limits: Limits,
+    ) -> (usize, Vec<Var>) {
+        let (body, captured) = self.close_capturing(status);
+        self.available = open.hidden;
+        let function =
+            GpuFunction { function: self.function(body), captures: captured.len(), limits };
+        let functions = &mut self.gpu_module().functions;
+        functions.push(function);
+        (functions.len() - 1, captured)
+    }
+
+    fn gpu_module(&mut self) -> &mut Module {
+        let tables = &mut self.program.tables;
+        self.program.gpu.get_or_insert_with(|| {
+            tables.push([].into());
+            Module { functions: Vec::new(), table: tables.len() - 1 }
+        })
+    }
+
+    pub fn gpu_module_address(&mut self) -> Var {
+        let table = self.gpu_module().table;
+        self.pure(Pure::TableAddress(table))
+    }
+
+    /// A variable with no definition, for a function to capture before its caller has the real one.
+    pub fn stand_in(&mut self, ty: Type) -> Var {
+        self.new_var(ty)
+    }
+
+    /// Ends a body, which now loads what it takes from its caller from its second parameter.
+    fn close_capturing(&mut self, status: Var) -> (Block, Vec<Var>) {
         let mut body = self.close(vec![status]);
         remove_unused(&mut body, &mut FxHashSet::default());
         let mut seen = FxHashSet::default();
@@ -78,13 +119,15 @@ impl Code {
             prologue.push(Inst { results: vec![var], op });
         }
         body.body.splice(..0, prologue);
-        let function = self.add_function(task, body);
-        for var in &mut captured {
-            if self.dtype(*var) == DType::Bool {
-                *var = self.cast(*var, DType::U8);
-            }
-        }
-        (function, self.stack_words(&captured))
+        (body, captured)
+    }
+
+    pub fn stack_captures(&mut self, captured: &[Var]) -> Var {
+        let as_word = |&var: &Var| {
+            if self.dtype(var) == DType::Bool { self.cast(var, DType::U8) } else { var }
+        };
+        let words: Vec<Var> = captured.iter().map(as_word).collect();
+        self.stack_words(&words)
     }
 
     /// A function with this body, and its own numbering of variables.
@@ -152,7 +195,7 @@ fn parts(op: &mut Op) -> (Vec<&mut Var>, Vec<&mut Block>) {
         }
         Op::Prefetch(address) => vec![address],
         Op::Stack(_) => Vec::new(),
-        Op::Call { arguments, .. } => arguments.iter_mut().collect(),
+        Op::Call { arguments, .. } | Op::Gpu(_, arguments) => arguments.iter_mut().collect(),
         Op::CallAddress { address, arguments } => [address].into_iter().chain(arguments).collect(),
         Op::Pure(pure) => match pure {
             Pure::Const(_)
@@ -164,6 +207,7 @@ fn parts(op: &mut Op) -> (Vec<&mut Var>, Vec<&mut Block>) {
             | Pure::Bitcast(_, a)
             | Pure::Splat(a, _)
             | Pure::Any(a)
+            | Pure::Aligned(a, _)
             | Pure::AddressBits(a) => vec![a],
             Pure::Binary(_, a, b)
             | Pure::Compare(_, a, b)

@@ -1,0 +1,217 @@
+//! GPU functions, in MLIR's NVVM dialect.
+
+use melior::dialect::llvm;
+use melior::ir::attribute::{FlatSymbolRefAttribute, TypeAttribute};
+use melior::ir::operation::OperationBuilder;
+use melior::ir::{Attribute, Module, Region};
+use tensor_kernel_abi::{LaunchHeader, gpu_function_name};
+use tensor_kernel_plan::Target;
+use tensor_kernel_plan::loops::gpu::{GpuFunction, GpuOp, WARP};
+use tensor_kernel_plan::loops::{Binary, Compare, DType, Program, Scalar, Type, Unary};
+
+use super::builder::{
+    Builder, Value, integer_attribute, mlir_type, operation, parsed_attribute, scalar_type,
+};
+use super::{Mlir, function};
+use crate::Fault;
+
+pub(super) const GLOBAL_SPACE: u32 = 1;
+const SHARED_SPACE: u32 = 3;
+/// LLVM's number for the ordering that promises only that an access is not torn.
+const MONOTONIC: i64 = 2;
+
+fn shared_name(function: &str, number: usize) -> String {
+    format!("{function}_shared{number}")
+}
+
+impl Mlir {
+    /// The GPU's part of a program, as a verified module.
+    pub fn gpu_module(&self, program: &Program) -> Result<Module<'_>, Fault> {
+        let functions = program.gpu.iter().flat_map(|gpu| &gpu.functions).enumerate();
+        let functions =
+            functions.flat_map(|(number, function)| self.gpu_function(number, function));
+        let tables = program.tables.iter().enumerate();
+        self.verified(functions.chain(tables.map(|(n, bytes)| self.table(n, bytes, GLOBAL_SPACE))))
+    }
+
+    /// A function, and the shared memory that it uses.
+    fn gpu_function(&self, number: usize, function: &GpuFunction) -> Vec<OperationBuilder<'_>> {
+        let (context, name) = (&self.context, gpu_function_name(number));
+        let builder = Builder::new(context, Target::Cuda);
+        builder.shared.borrow_mut().0.clone_from(&name);
+        let builder = function::body(builder, &function.function);
+        let by_value = [size_of::<LaunchHeader>() / 8, function.captures.max(1)].map(|words| {
+            format!("{{llvm.byval = !llvm.array<{words} x i64>, llvm.align = 8 : i64}}")
+        });
+        let params = [mlir_type(context, Type::Address); 2];
+        let ty = llvm::r#type::function(llvm::r#type::void(context), &params, false);
+        let mut attributes = self.symbol(&name, "external").to_vec();
+        attributes.extend([
+            ("function_type", TypeAttribute::new(ty).into()),
+            ("arg_attrs", parsed_attribute(context, &format!("[{}]", by_value.join(", ")))),
+            ("nvvm.kernel", Attribute::unit(context)),
+            ("nvvm.maxntid", builder.i32_array(&[function.limits.threads as i32])),
+        ]);
+        if function.limits.blocks > 1 {
+            attributes
+                .push(("nvvm.minctasm", integer_attribute(context, 32, function.limits.blocks)));
+        }
+        let sizes = builder.shared.take().1.into_iter().enumerate();
+        let shared = sizes.map(|(number, bytes)| self.shared(&shared_name(&name, number), bytes));
+        shared
+            .chain([operation(context, "llvm.func", &attributes).add_regions([builder.finish()])])
+            .collect()
+    }
+
+    fn shared(&self, name: &str, bytes: usize) -> OperationBuilder<'_> {
+        let context = &self.context;
+        let ty = llvm::r#type::array(mlir_type(context, scalar_type(DType::U8)), bytes as u32);
+        let mut attributes = self.symbol(name, "internal").to_vec();
+        attributes.extend([
+            ("global_type", TypeAttribute::new(ty).into()),
+            ("addr_space", integer_attribute(context, 32, SHARED_SPACE.into())),
+            ("alignment", integer_attribute(context, 64, 16)),
+        ]);
+        operation(context, "llvm.mlir.global", &attributes).add_regions([Region::new()])
+    }
+}
+
+impl<'c> Builder<'c> {
+    /// The plain address of a global that lies in `space`.
+    pub fn address_in(&self, space: u32, name: &str) -> Value<'c> {
+        let symbol = [("global_name", FlatSymbolRefAttribute::new(self.context, name).into())];
+        let own = self.raw(
+            "llvm.mlir.addressof",
+            &[],
+            &symbol,
+            llvm::r#type::pointer(self.context, space),
+        );
+        let raw = self.raw("llvm.addrspacecast", &[own], &[], self.ty(Type::Address));
+        Value { raw, ty: Type::Address, constant: None }
+    }
+
+    pub fn barrier(&self) {
+        self.effect("nvvm.barrier0", &[], &[]);
+    }
+
+    /// An instruction that gives a value of type `ty`.
+    pub fn gpu_op(&self, op: GpuOp, operands: &[Value<'c>], ty: Type) -> Value<'c> {
+        let number = |name, value| (name, integer_attribute(self.context, 64, value));
+        let register =
+            |name| self.cast(self.op_with(name, &[], &[], scalar_type(DType::U32)), DType::I64);
+        let word = |value: i64| self.constant(&[Scalar::from_int(DType::U32, value.into())]);
+        let modify = |code| {
+            let attributes =
+                [number("bin_op", code), number("ordering", MONOTONIC), self.device_scope()];
+            self.op_with("llvm.atomicrmw", operands, &attributes, ty)
+        };
+        match op {
+            GpuOp::Thread => register("nvvm.read.ptx.sreg.tid.x"),
+            GpuOp::Block => register("nvvm.read.ptx.sreg.ctaid.x"),
+            GpuOp::Shared(bytes) => {
+                let (function, sizes) = &mut *self.shared.borrow_mut();
+                sizes.push(bytes);
+                self.address_in(SHARED_SPACE, &shared_name(function, sizes.len() - 1))
+            }
+            GpuOp::Exchange => {
+                let kind = [("kind", parsed_attribute(self.context, "#nvvm<shfl_kind idx>"))];
+                self.op_with(
+                    "nvvm.shfl.sync",
+                    &[word(-1), operands[0], operands[1], word(WARP - 1)],
+                    &kind,
+                    ty,
+                )
+            }
+            GpuOp::Peek => self.op_with(
+                "llvm.load",
+                operands,
+                &[("volatile_", Attribute::unit(self.context))],
+                ty,
+            ),
+            GpuOp::Swap => modify(0),
+            GpuOp::Atomic(op) => modify(atomic_code(op, operands[1].dtype())),
+            GpuOp::CompareSwap => {
+                let attributes = [
+                    number("success_ordering", MONOTONIC),
+                    number("failure_ordering", MONOTONIC),
+                    self.device_scope(),
+                ];
+                self.first_of("llvm.cmpxchg", operands, &attributes, [ty, scalar_type(DType::Bool)])
+            }
+            GpuOp::Barrier => unreachable!("a barrier gives no value"),
+        }
+    }
+
+    fn device_scope(&self) -> (&'static str, Attribute<'c>) {
+        ("syncscope", parsed_attribute(self.context, "\"device\""))
+    }
+
+    /// The exact remainder of floats. LLVM's own rounds the quotient, and so is wrong for large ones.
+    pub fn remainder_by_halving(&self, a: Value<'c>, b: Value<'c>) -> Value<'c> {
+        (0..a.lanes()).fold(a, |result, lane| {
+            let lane = self.index(lane);
+            self.insert(
+                result,
+                lane,
+                self.scalar_remainder(self.extract(a, lane), self.extract(b, lane)),
+            )
+        })
+    }
+
+    /// Doubles the divisor as far as it fits, then takes it away wherever it does while halving it back.
+    fn scalar_remainder(&self, a: Value<'c>, b: Value<'c>) -> Value<'c> {
+        let [size, divisor] = [a, b].map(|x| self.unary(Unary::Abs, x));
+        let is_finite = self.compare(Compare::Lt, size, self.float(a, f64::INFINITY));
+        let is_defined = self.binary(
+            Binary::And,
+            is_finite,
+            self.compare(Compare::Gt, divisor, self.float(a, 0.0)),
+        );
+        let [doubling, halving, done] = [(); 3].map(|()| self.new_block());
+        self.branch(is_defined, (doubling, &[divisor]), (done, &[self.float(a, f64::NAN)]), false);
+
+        self.switch_to(doubling);
+        let multiple = self.add_parameter(doubling, a.ty);
+        let doubled = self.binary(Binary::Add, multiple, multiple);
+        self.branch(
+            self.compare(Compare::Le, doubled, size),
+            (doubling, &[doubled]),
+            (halving, &[size, multiple]),
+            false,
+        );
+
+        self.switch_to(halving);
+        let [left, multiple] = [(); 2].map(|()| self.add_parameter(halving, a.ty));
+        let left = self.select(
+            self.compare(Compare::Ge, left, multiple),
+            self.binary(Binary::Sub, left, multiple),
+            left,
+        );
+        let halved = self.binary(Binary::Mul, multiple, self.float(a, 0.5));
+        self.branch(
+            self.compare(Compare::Gt, multiple, divisor),
+            (halving, &[left, halved]),
+            (done, &[left]),
+            false,
+        );
+
+        self.switch_to(done);
+        self.binary(Binary::CopySign, self.add_parameter(done, a.ty), a)
+    }
+}
+
+/// The number of an operator in MLIR's `LLVM::AtomicBinOp`.
+fn atomic_code(op: Binary, dtype: DType) -> i64 {
+    match (op, dtype.is_signed()) {
+        (Binary::Add, _) if dtype.is_float() => 11,
+        (Binary::Add, _) => 1,
+        (Binary::And, _) => 3,
+        (Binary::Or, _) => 5,
+        (Binary::Xor, _) => 6,
+        (Binary::Max, true) => 7,
+        (Binary::Min, true) => 8,
+        (Binary::Max, false) => 9,
+        (Binary::Min, false) => 10,
+        _ => panic!("no atomic instruction does {op:?}"),
+    }
+}

@@ -1,0 +1,237 @@
+//! One call of a GPU kernel's host code, and the services that it calls back for.
+
+use std::ffi::CStr;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::{ptr, slice};
+
+use tensor_kernel_abi::{
+    Context, Entry, FailureKind, GpuHost, Host, Launch, LaunchHeader, Slot, Status,
+};
+
+use super::device::{Device, Loaded, Queue};
+use crate::call::{FAILED, SUCCEEDED};
+use crate::services::{HOST, no_room_for_scratch};
+use crate::{Arguments, Description, Error, print};
+
+/// The most blocks that a GPU takes in one launch.
+const MOST_BLOCKS: u64 = i32::MAX as u64;
+
+static SERVICES: GpuHost =
+    GpuHost { common: Host { scratch, result, fail, ..HOST }, launch, fetch };
+
+/// Tells one compiled kernel from every other, even one that later lies at its address.
+#[derive(Default)]
+pub struct Identity(OnceLock<u64>);
+
+impl Identity {
+    pub const fn new() -> Identity {
+        Identity(OnceLock::new())
+    }
+
+    fn number(&self) -> u64 {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        *self.0.get_or_init(|| NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
+/// What an `abi::Context` is the start of.
+#[repr(C)]
+struct State<'a> {
+    context: Context,
+    kernel: &'a Description<'a>,
+    device: &'a Device,
+    queue: &'a mut Queue,
+    header: LaunchHeader,
+    /// The results that the call has allocated.
+    results: Vec<u64>,
+    failure: Option<Error>,
+}
+
+impl Device {
+    /// Queues a kernel's launches. It waits for them only where the host needs a value that they compute.
+    ///
+    /// # Safety
+    /// `entry` is the GPU code of the kernel that `arguments` are for, and `identity` is its own. They
+    /// match its parameters and results in number and type, and their lists are alive. Their tensors
+    /// fill [`Memory`](super::Memory) of this device, and those that the kernel writes are all distinct.
+    pub unsafe fn call(
+        &self,
+        entry: Entry,
+        identity: &Identity,
+        arguments: &mut Arguments<'_>,
+    ) -> Result<(), Error> {
+        let queue = &mut *self.queue();
+        let (record, kernel, launch) = (self.record(), identity.number(), queue.launches + 1);
+        let mut state = State {
+            context: Context {
+                host: (&raw const SERVICES).cast(),
+                slots: ptr::null_mut(),
+                slot_count: 0,
+            },
+            kernel: arguments.kernel,
+            device: self,
+            queue,
+            header: LaunchHeader { record, launch, first_launch: launch, kernel, first_block: 0 },
+            results: Vec::new(),
+            failure: None,
+        };
+        state.show_slots();
+        // SAFETY: the caller vouches for the code and its arguments, and the state outlives the call.
+        unsafe { entry((&raw mut state).cast(), arguments.words.as_mut_ptr()) };
+        let Some(error) = state.failure else { return Ok(()) };
+        for address in state.results {
+            // SAFETY: the call allocated this result, and gives it to nobody.
+            unsafe { self.driver().free(address) };
+        }
+        Err(error)
+    }
+}
+
+impl State<'_> {
+    fn show_slots(&mut self) {
+        let slots = &mut self.queue.scratch;
+        (self.context.slots, self.context.slot_count) = (slots.as_mut_ptr(), slots.len() as u64);
+    }
+
+    fn error(&self, site: u64, (kind, message): (FailureKind, String)) -> Error {
+        Error::new(self.kernel, site as usize, kind, message)
+    }
+
+    fn allocate(&self, bytes: u64) -> Result<Option<u64>, Error> {
+        let bytes = isize::try_from(bytes).ok();
+        bytes.map_or(Ok(None), |bytes| self.device.driver().allocate(bytes as usize))
+    }
+
+    /// # Safety
+    /// `module` is this kernel's PTX.
+    unsafe fn function(&mut self, module: *const u8, number: usize) -> Result<u64, Error> {
+        let (driver, kernels) = (self.device.driver(), &mut self.queue.kernels);
+        let loaded = match kernels.get_mut(&self.header.kernel) {
+            Some(loaded) => loaded,
+            None => {
+                // SAFETY: the PTX ends with a zero byte.
+                let module = driver.load(unsafe { CStr::from_ptr(module.cast()) })?;
+                kernels.entry(self.header.kernel).or_insert(Loaded::new(module, self.kernel))
+            }
+        };
+        loaded.functions.resize(loaded.functions.len().max(number + 1), None);
+        if let Some(function) = loaded.functions[number] {
+            return Ok(function);
+        }
+        // SAFETY: the module came from this driver.
+        Ok(*loaded.functions[number].insert(unsafe { driver.function(loaded.module, number) }?))
+    }
+}
+
+/// # Safety
+/// `context` is the one that [`Device::call`] gave to the code that is now calling back.
+unsafe fn serve(
+    context: *mut Context,
+    work: impl FnOnce(&mut State) -> Result<(), Error>,
+) -> Status {
+    // SAFETY: the context is the state's first field, and was derived from the whole state.
+    let state = unsafe { &mut *context.cast::<State>() };
+    state.failure = work(state).err();
+    if state.failure.is_some() { FAILED } else { SUCCEEDED }
+}
+
+unsafe extern "C" fn scratch(context: *mut Context, slot: u64, bytes: u64, site: u64) -> Status {
+    const EMPTY: Slot = Slot { data: ptr::null_mut(), capacity: 0 };
+    let work = |state: &mut State| {
+        let (slots, slot) = (&mut state.queue.scratch, slot as usize);
+        slots.resize(slots.len().max(slot + 1), EMPTY);
+        let old = std::mem::replace(&mut slots[slot], EMPTY).data;
+        state.show_slots();
+        if !old.is_null() {
+            // SAFETY: the slot's contents are dead to every later launch.
+            unsafe { state.device.driver().free(old.addr() as u64) };
+        }
+        let address =
+            state.allocate(bytes)?.ok_or_else(|| state.error(site, no_room_for_scratch(bytes)))?;
+        state.queue.scratch[slot] =
+            Slot { data: ptr::without_provenance_mut(address as usize), capacity: bytes };
+        state.show_slots();
+        Ok(())
+    };
+    // SAFETY: compiled code passes the context that it was given.
+    unsafe { serve(context, work) }
+}
+
+unsafe extern "C" fn result(
+    context: *mut Context,
+    number: u64,
+    tensor: *mut u64,
+    sizes: *const u64,
+) -> Status {
+    let work = |state: &mut State| {
+        let output = &state.kernel.results[number as usize];
+        // SAFETY: these are the result's words, and apart from them a size for each of its axes.
+        let (words, sizes) = unsafe {
+            (
+                slice::from_raw_parts_mut(tensor, output.words()),
+                slice::from_raw_parts(sizes, output.rank),
+            )
+        };
+        let bytes =
+            output.lay_out(words, sizes).and_then(|count| count.checked_mul(output.dtype.bytes()));
+        let address = bytes.map_or(Ok(None), |bytes| state.allocate(bytes as u64))?;
+        words[0] = address.ok_or_else(|| state.error(0, output.refusal(words, sizes)))?;
+        state.results.push(words[0]);
+        Ok(())
+    };
+    // SAFETY: compiled code passes the context that it was given.
+    unsafe { serve(context, work) }
+}
+
+unsafe extern "C" fn fail(context: *mut Context, number: u64, values: *const u64) -> Status {
+    let work = |state: &mut State| {
+        let site = &state.kernel.sites[number as usize];
+        // SAFETY: `values` holds what the site's message shows, and a check shows only scalars.
+        let message = unsafe { print::message(site, values) };
+        Err(state.error(number, (site.kind.unwrap_or(FailureKind::Assertion), message)))
+    };
+    // SAFETY: compiled code passes the context that it was given.
+    unsafe { serve(context, work) }
+}
+
+unsafe extern "C" fn launch(context: *mut Context, launch: *const Launch) -> Status {
+    // SAFETY: compiled code passes a request that lasts for this call.
+    let Launch { module, function, blocks, threads, captures } = unsafe { launch.read() };
+    let work = |state: &mut State| {
+        for first_block in (0..blocks).step_by(MOST_BLOCKS as usize) {
+            state.queue.launches += 1;
+            let header = LaunchHeader { launch: state.queue.launches, first_block, ..state.header };
+            let blocks = MOST_BLOCKS.min(blocks - first_block) as u32;
+            // SAFETY: all of this comes from the kernel's own code.
+            unsafe {
+                let function = state.function(module, function as usize)?;
+                state.device.driver().launch(
+                    function,
+                    blocks,
+                    threads as u32,
+                    &header,
+                    captures,
+                )?;
+            }
+        }
+        Ok(())
+    };
+    // SAFETY: compiled code passes the context that it was given.
+    unsafe { serve(context, work) }
+}
+
+unsafe extern "C" fn fetch(context: *mut Context, to: *mut u8, from: u64, bytes: u64) -> Status {
+    let work = |state: &mut State| {
+        // After a failure the value may never have been written.
+        if state.queue.has_uninspected()
+            && state.device.inspect(state.queue)? >= state.header.first_launch
+        {
+            return state.queue.take_failure();
+        }
+        // SAFETY: compiled code names an element of one of its tensors, and a place for it.
+        unsafe { state.device.driver().read(to, from, bytes as usize) }
+    };
+    // SAFETY: compiled code passes the context that it was given.
+    unsafe { serve(context, work) }
+}

@@ -1,0 +1,200 @@
+//! Runs a chain of builds with each row held in the registers of a team.
+
+use rustc_hash::FxHashMap;
+use tensor_kernel_kir::{Index, Inst, Op, Value};
+
+use super::launch::BLOCK;
+use super::teams::{LARGEST_TEAM, Team};
+use crate::emit::Emitter;
+use crate::emit::region::Lifetimes;
+use crate::emit::wide::Wide;
+use crate::loops::gpu::{Limits, WARP};
+use crate::loops::{Compare, Var};
+use crate::schedule::Tile;
+use crate::schedule::gpu::Spread;
+use crate::schedule::gpu::rows::Rows;
+use crate::schedule::gpu::runs::Run;
+
+/// How much of a long row one thread holds, in bytes, and how many elements of a short one.
+const HELD_BYTES: usize = 64;
+const HELD_OF_SHORT: usize = 4;
+
+/// One thread's part of a row.
+struct Held<'a> {
+    run: &'a Run<'a>,
+    rows: &'a Rows,
+    team: Team,
+    /// Where the row lies.
+    row: Vec<Index>,
+    column: Spread,
+    /// The first column of each copy, and whether it is real, rather than the row's first again.
+    firsts: Vec<Var>,
+    are_real: Vec<Var>,
+    /// The elements of each member, and of each other tensor that has been read, by its indices.
+    members: FxHashMap<Value, Wide>,
+    loaded: FxHashMap<(Value, Vec<Index>), Wide>,
+}
+
+impl Emitter<'_> {
+    pub(super) fn sweep_rows(&mut self, run: &Run, rows: &Rows, lifetimes: &mut Lifetimes) {
+        self.report.gpu_rows(run);
+        run.kept.iter().for_each(|&result| drop(self.place(result, lifetimes)));
+        let held = HELD_BYTES / rows.widest;
+        let mut versions = vec![(Tile { copies: HELD_OF_SHORT, lanes: 1 }, WARP)];
+        if rows.lanes > 1 {
+            versions.push((Tile { copies: held / rows.lanes, lanes: rows.lanes }, LARGEST_TEAM));
+        }
+        versions.push((Tile { copies: held, lanes: 1 }, LARGEST_TEAM));
+        let skipped = self.scheduler.shuffle.pick(0, &[0, 1, 1, 2, 3]).min(versions.len());
+        self.first_that_holds_rows(run, rows, &versions[skipped..]);
+    }
+
+    /// Each version is a thread's tile, and the most threads in a team.
+    fn first_that_holds_rows(&mut self, run: &Run, rows: &Rows, versions: &[(Tile, i64)]) {
+        let Some(&(tile, most)) = versions.first() else { return self.one_by_one(run) };
+        let column = Spread { tile, ..Spread::new(self.fresh_value(), rows.length.clone()) };
+        let length = self.uniform(&rows.length);
+        let is_short = self.code.compare(Compare::Le, length, tile.size() * most);
+        let (is_some, is_whole) =
+            (self.code.compare(Compare::Gt, length, 0), self.is_whole_vectors(&column));
+        let applies = self.code.and(is_short, is_some);
+        let applies = self.code.and(applies, is_whole);
+        self.either(applies, |emitter, applies| {
+            match applies {
+                true => emitter.launch_rows(run, rows, &column, most),
+                false => emitter.first_that_holds_rows(run, rows, &versions[1..]),
+            }
+            Vec::new()
+        });
+    }
+
+    fn one_by_one(&mut self, run: &Run) {
+        let mut lifetimes = Lifetimes::default();
+        for inst in &run.insts {
+            let own = inst.results.iter().filter(|result| !run.kept.contains(result));
+            own.for_each(|&result| drop(self.place(result, &mut lifetimes)));
+            self.report.enter(inst);
+            let spans = self.wholes(&inst.op.nest().expect("it is a build").extents);
+            self.fill(inst, &spans);
+        }
+        self.release_all(lifetimes);
+    }
+
+    fn launch_rows(&mut self, run: &Run, rows: &Rows, column: &Spread, most: i64) {
+        let counters: Vec<Value> = rows.outer.iter().map(|_| self.fresh_value()).collect();
+        let outer = Spread::all(&counters, &rows.outer);
+        let (count, length) = (self.count_of(&outer), self.uniform(&rows.length));
+        let wanted = self.code.div_ceil(length, column.tile.size());
+        let teams = self.snug_teams_for(wanted, most);
+        let size = self.blocks_for(teams, count);
+        self.launch(size, Limits { threads: most.max(BLOCK), blocks: 1 }, |emitter, seat| {
+            let (number, team) = emitter.join_team(teams, seat, count);
+            emitter.bind_point(&outer, number);
+            let place = |copy: usize| {
+                let code = &mut emitter.code;
+                let skipped = code.mul(teams.size, copy as i64);
+                let vector = code.add(team.member, skipped);
+                let first = code.mul(vector, column.tile.lanes as i64);
+                let is_real = code.compare(Compare::Lt, first, length);
+                (code.select(is_real, first, 0), is_real)
+            };
+            let (firsts, are_real) = (0..column.tile.copies).map(place).unzip();
+            let row = counters.iter().map(|&counter| counter.into()).collect();
+            let (members, loaded, column) =
+                (FxHashMap::default(), FxHashMap::default(), column.clone());
+            let mut held = Held { run, rows, team, row, column, firsts, are_real, members, loaded };
+            run.insts.iter().for_each(|inst| emitter.row_member(&mut held, inst));
+        });
+    }
+
+    fn row_member(&mut self, held: &mut Held, member: &Inst) {
+        let nest = member.op.nest().expect("it is a build");
+        let (counters, region) = (&nest.region.params, &nest.region);
+        let (row, rest) = counters.split_at(held.row.len());
+        let place = held.row.iter().map(|index| self.index(index)).collect();
+        self.bind(row, place);
+        let finish = |emitter: &mut Self, held: &mut Held, writes: Wide| {
+            let point: Vec<Index> = counters.iter().map(|&counter| counter.into()).collect();
+            for (&tensor, &element) in member.results.iter().zip(&region.results) {
+                held.members.insert(tensor, emitter.scalar(element));
+                if held.run.kept.contains(&tensor) {
+                    let (buffer, element) =
+                        (emitter.buffers[&tensor].clone(), emitter.scalar(element));
+                    emitter.masked(writes.clone(), true, |emitter| {
+                        emitter.store(&buffer, &point, &element)
+                    });
+                }
+            }
+        };
+        if !held.rows.is_summary(nest) {
+            return self.along_row(held, rest[0], |emitter, held| {
+                region
+                    .body
+                    .iter()
+                    .for_each(|inst| emitter.held_inst(held, inst, row, Some(rest[0])));
+                finish(emitter, held, Wide { axes: 1, parts: held.are_real.clone() });
+            });
+        }
+        let zero = self.code.int(0);
+        self.bind(rest, vec![zero.into(); rest.len()]);
+        for inst in &region.body {
+            match inst.op {
+                Op::Reduce { .. } => self.fold_row(held, inst, row),
+                _ => self.held_inst(held, inst, row, None),
+            }
+        }
+        let is_leader = self.code.compare(Compare::Eq, held.team.member, 0);
+        finish(self, held, is_leader.into());
+    }
+
+    fn along_row<T>(
+        &mut self,
+        held: &mut Held,
+        counter: Value,
+        body: impl FnOnce(&mut Self, &mut Held) -> T,
+    ) -> T {
+        let (column, lanes) = (Spread { counter, ..held.column.clone() }, held.column.tile.lanes);
+        self.assume_whole_vectors(Some(&column).filter(|_| lanes > 1));
+        self.with_copies(counter, held.firsts.clone(), lanes, |emitter| body(emitter, held))
+    }
+
+    fn fold_row(&mut self, held: &mut Held, inst: &Inst, row: &[Value]) {
+        let reduction = self.reduction(inst);
+        let (fold, region) = (reduction.fold, &reduction.nest.region);
+        let counter = region.params[0];
+        let state = self.along_row(held, counter, |emitter, held| {
+            region.body.iter().for_each(|inst| emitter.held_inst(held, inst, row, Some(counter)));
+            let term = emitter.state_of(
+                fold,
+                emitter.scalars_of(&region.results),
+                &emitter.scalar(counter),
+            );
+            let lanes = held.column.tile.lanes;
+            let spread = |wide: &Wide| emitter.code.splat(wide.only(), lanes).into();
+            let empty: Vec<Wide> = reduction.empty.iter().map(spread).collect();
+            let copies = emitter.copies_of(&term).into_iter().zip(&held.are_real);
+            copies.fold(empty, |state, (term, &is_real)| {
+                let added = emitter.append(fold, &state, &term);
+                emitter.choose(&is_real.into(), &added, &state)
+            })
+        });
+        let state = self.merge_lanes(fold, state);
+        let state = self.merge_in_team(fold, state, held.team);
+        let results = self.results_of(fold, state);
+        self.bind(&inst.results, results);
+    }
+
+    /// Builds an instruction of a member whose counters are `row` and `column`, reading nothing twice.
+    fn held_inst(&mut self, held: &mut Held, inst: &Inst, row: &[Value], column: Option<Value>) {
+        let Op::Read { tensor, indices } = &inst.op else { return self.plain_insts([inst]) };
+        let shared_name = &mut |value: Value| match row.iter().position(|&own| own == value) {
+            Some(axis) => Some(held.row[axis].clone()),
+            None => (Some(value) == column).then(|| held.column.counter.into()),
+        };
+        let key = (*tensor, indices.iter().map(|index| index.substitute(shared_name)).collect());
+        let element = held.members.get(tensor).or(held.loaded.get(&key)).cloned();
+        let element = element.unwrap_or_else(|| self.load(&self.buffers[tensor].clone(), indices));
+        held.loaded.insert(key, element.clone());
+        self.bind(&inst.results, vec![element]);
+    }
+}

@@ -1,0 +1,170 @@
+//! Finds reductions of a broadcast: each term combines something of a row with something of a column,
+//! as in a matrix product, a convolution or a table of distances. A block stages both in shared memory,
+//! and each thread keeps a tile of results in registers.
+
+use rustc_hash::FxHashSet;
+use tensor_kernel_kir::{Combiner, DType, Inst, Kernel, Nest, Op, Value};
+
+use super::Spread;
+use crate::cost;
+use crate::schedule::survey::{Loops, Reduction, Survey};
+
+/// The most instructions that are copied for every element of a tile: for each term, and at the end.
+const LARGEST_TERM: usize = 32;
+const LARGEST_ENDING: usize = 160;
+/// The most bytes that are staged for one term of one row and one column.
+const MOST_STAGED_BYTES: usize = 16;
+
+/// The rows or the columns of a product.
+pub struct Side<'k> {
+    /// Its loops, which run as one.
+    pub loops: Vec<Spread>,
+    /// What to run for one of its points and one term, in order, to get `staged`.
+    pub insts: Vec<&'k Inst>,
+    pub staged: Vec<Value>,
+    /// Whether memory is contiguous along the terms, rather than along its own loops.
+    pub runs_along_terms: bool,
+}
+
+pub struct Product<'k> {
+    /// The loops on which both sides depend.
+    pub batch: Vec<Spread>,
+    pub sides: [Side<'k>; 2],
+    /// The reduction, and its loops, which run as one.
+    pub reduction: &'k Inst,
+    pub terms: Vec<Spread>,
+    /// What to run for each term, given the staged values.
+    pub combining: Vec<&'k Inst>,
+    /// The reduction over the columns that has the product inside it, if they are not the nest's own.
+    pub outer: Option<&'k Inst>,
+    /// Whether a thread has registers and code enough for the largest tile.
+    pub is_light: bool,
+}
+
+/// The instructions of `region` before and after `inst`.
+pub fn around<'k>(nest: &'k Nest, inst: &Inst) -> (&'k [Inst], &'k [Inst]) {
+    let body = &nest.region.body;
+    let position =
+        body.iter().position(|own| std::ptr::eq(own, inst)).expect("it is in the region");
+    (&body[..position], &body[position + 1..])
+}
+
+impl<'k> Product<'k> {
+    pub fn of(kernel: &'k Kernel, nest: &'k Nest) -> Option<Product<'k>> {
+        let survey = Survey::of(kernel, nest);
+        let (inner, outer) = match survey.reductions.as_slice() {
+            [only] if only.position.is_some() => (only, None),
+            [inner, outer] if outer.position.is_some() && outer.may_reorder() => {
+                let holds =
+                    outer.nest.region.body.iter().any(|inst| std::ptr::eq(inst, inner.inst));
+                (inner, Some((holds && outer.has_fixed_extents).then_some(outer)?))
+            }
+            _ => return None,
+        };
+        let mut before: Vec<&Inst> = around(nest, outer.unwrap_or(inner).inst).0.iter().collect();
+        before.extend(outer.into_iter().flat_map(|outer| around(outer.nest, inner.inst).0));
+        let can_fail = |inst: &Inst| inst.op.any(&mut |op| matches!(op, Op::Check { .. }));
+        let is_plain = matches!(inner.combiner, Combiner::Operator(_))
+            && inner.has_fixed_extents
+            && !nest.region.any(&mut |op| matches!(op, Op::Loop(_)))
+            && !before.iter().copied().chain([outer.unwrap_or(inner).inst]).any(can_fail);
+        let ending = cost::code_size(&nest.region) - cost::code_size(&inner.nest.region);
+        if !is_plain || ending > LARGEST_ENDING {
+            return None;
+        }
+        let mut axes = Spread::all(&nest.region.params, &nest.extents);
+        let own_axes = axes.len();
+        axes.extend(outer.iter().flat_map(|o| Spread::all(&o.nest.region.params, &o.nest.extents)));
+        let [batch, rows, columns] = partition(&survey, inner, axes, own_axes)?;
+        let terms = Spread::all(&inner.nest.region.params, &inner.nest.extents);
+        let [row_loops, column_loops, term_loops] =
+            [&rows, &columns, &terms].map(|spreads| loops_of(&survey, spreads));
+        // 0 for what is staged with the rows, 1 with the columns; anything else is left to the tile.
+        let side_of = |value: Value| {
+            let loops = survey.loops_of(value);
+            match [term_loops, row_loops, column_loops].map(|own| own & loops != 0) {
+                [false, ..] | [_, true, true] => None,
+                [.., is_column] => Some(usize::from(is_column)),
+            }
+        };
+        let body = &inner.nest.region.body;
+        let combining: Vec<&Inst> =
+            body.iter().filter(|inst| side_of(inst.results[0]).is_none()).collect();
+        let mut used: FxHashSet<Value> = inner.nest.region.results.iter().copied().collect();
+        combining.iter().for_each(|inst| inst.op.for_each_use(&mut |value| used.extend([value])));
+        let side = |number: usize, loops: Vec<Spread>, other: Loops| {
+            let is_own = |inst: &&Inst| survey.loops_of(inst.results[0]) & other == 0;
+            let results = body.iter().flat_map(|inst| &inst.results).copied();
+            let is_staged =
+                |&value: &Value| side_of(value) == Some(number) && used.contains(&value);
+            let runs_along_terms = survey.reads.iter().any(|read| {
+                side_of(read.value) == Some(number)
+                    && survey.stride(read, inner.last_counter()) == Some(1)
+                    && survey.stride(read, loops[loops.len() - 1].counter) != Some(1)
+            });
+            let insts = before.iter().copied().chain(body).filter(is_own).collect();
+            Side { insts, staged: results.filter(is_staged).collect(), runs_along_terms, loops }
+        };
+        let sides = [side(0, rows, column_loops), side(1, columns, row_loops)];
+        let staged = sides.iter().flat_map(|side| &side.staged).map(|&v| kernel.ty(v).dtype);
+        let staged: Vec<DType> = staged.collect();
+        let bytes: usize = staged.iter().map(|dtype| dtype.bytes()).sum();
+        let reads_terms = |inst: &&Inst| {
+            inst.op.any(&mut |op| matches!(op, Op::Read { .. }))
+                && survey.loops_of(inst.results[0]) & term_loops != 0
+        };
+        let is_worthwhile = sides.iter().all(|side| !side.staged.is_empty())
+            && bytes <= MOST_STAGED_BYTES
+            && !staged.contains(&DType::Bool)
+            && !terms.iter().any(|term| used.contains(&term.counter))
+            && combining.len() <= LARGEST_TERM
+            && !combining.iter().any(reads_terms);
+        let is_light = bytes <= 8
+            && kernel.ty(inner.inst.results[0]).dtype.bytes() <= 4
+            && combining.len() <= LARGEST_TERM / 4
+            && ending <= LARGEST_ENDING / 4;
+        let (reduction, outer) = (inner.inst, outer.map(|outer| outer.inst));
+        is_worthwhile.then_some(Product {
+            batch,
+            sides,
+            reduction,
+            terms,
+            combining,
+            outer,
+            is_light,
+        })
+    }
+}
+
+fn loops_of(survey: &Survey, spreads: &[Spread]) -> Loops {
+    spreads.iter().fold(0, |loops, spread| loops | survey.loops_of(spread.counter))
+}
+
+/// Sorts axes into batch, rows and columns by which of the reduction's reads move with them. The last
+/// axis is a column, as are all those after the first `own`.
+fn partition(
+    survey: &Survey,
+    reduction: &Reduction,
+    axes: Vec<Spread>,
+    own: usize,
+) -> Option<[Vec<Spread>; 3]> {
+    let terms = &reduction.nest.region.params;
+    let reads = survey.reads.iter();
+    let reads = reads.filter(|read| terms.iter().any(|&term| survey.moves_with(read, term)));
+    let (last, has_outer) = (axes.last()?.counter, axes.len() > own);
+    let (with_last, without): (Vec<_>, Vec<_>) =
+        reads.partition(|read| survey.moves_with(read, last));
+    let mut sorted: [Vec<Spread>; 3] = Default::default();
+    for (number, axis) in axes.into_iter().enumerate() {
+        let moves = [&without, &with_last]
+            .map(|reads| reads.iter().any(|read| survey.moves_with(read, axis.counter)));
+        let kind = match moves {
+            [true, false] if number < own => 1,
+            [false, true] if number >= own || !has_outer => 2,
+            _ if number < own => 0,
+            _ => return None,
+        };
+        sorted[kind].push(axis);
+    }
+    sorted[1..].iter().all(|side| !side.is_empty()).then_some(sorted)
+}
