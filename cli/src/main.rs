@@ -71,7 +71,7 @@ fn gpu_target(kernel: &tensor_kernel_kir::Kernel) -> anyhow::Result<Target> {
 
 /// The variant that was asked for, or else the one that a kernel would use on this machine.
 fn target(isa: Option<Isa>) -> Target {
-    let chosen = || tensor_kernel_host::InstructionSet::chosen() as usize;
+    let chosen = || tensor_kernel_host::InstructionSet::chosen().variant(true);
     tensor_kernel_compiler::TARGETS[isa.map_or_else(chosen, |isa| isa as usize)]
 }
 

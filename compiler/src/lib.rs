@@ -38,7 +38,7 @@ pub fn compile(
             return Err(Fault::new(reason));
         }
         match stage {
-            Stage::Fused => Ok(format!("{:#}", plan::fused(&kernel)).into_bytes()),
+            Stage::Fused => Ok(format!("{:#}", plan::fused(&kernel, target)).into_bytes()),
             Stage::Plan => Ok(plan::describe(&kernel, target, &options).to_string().into_bytes()),
             _ => pipeline::run(&plan::lower(&kernel, target, &options), target, stage),
         }

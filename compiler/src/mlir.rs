@@ -3,6 +3,7 @@
 mod arithmetic;
 mod builder;
 mod cast;
+mod dot;
 mod function;
 mod memory;
 mod nvvm;

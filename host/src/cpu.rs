@@ -11,6 +11,8 @@ pub enum InstructionSet {
     V3,
     /// x86-64-v4: AVX-512.
     V4,
+    /// The same, with the VNNI instructions.
+    V4Vnni,
 }
 
 impl InstructionSet {
@@ -25,7 +27,11 @@ impl InstructionSet {
                 && has!("avx" "avx2" "bmi1" "bmi2" "f16c" "fma" "lzcnt" "movbe" "xsave")
             {
                 let is_v4 = has!("avx512f" "avx512bw" "avx512cd" "avx512dq" "avx512vl");
-                return if is_v4 { Self::V4 } else { Self::V3 };
+                return match (is_v4, has!("avx512vnni")) {
+                    (true, true) => Self::V4Vnni,
+                    (true, false) => Self::V4,
+                    (false, _) => Self::V3,
+                };
             }
         }
         Self::Baseline
@@ -38,16 +44,25 @@ impl InstructionSet {
         *CHOSEN.get_or_init(|| Self::supported().min(Self::allowed()))
     }
 
+    /// Which of a kernel's three variants to run, given whether the last may use VNNI.
+    #[inline]
+    pub fn variant(self, may_use_vnni: bool) -> usize {
+        match self {
+            Self::V4 if may_use_vnni => Self::V3 as usize,
+            _ => self.min(Self::V4) as usize,
+        }
+    }
+
     fn allowed() -> Self {
         match &*std::env::var_os("TENSOR_KERNEL_ISA").unwrap_or_default().to_string_lossy() {
             "baseline" => Self::Baseline,
             "v3" => Self::V3,
-            "v4" | "" => Self::V4,
+            "v4" | "" => Self::V4Vnni,
             other => {
                 eprintln!(
                     "tensor-kernel: ignoring TENSOR_KERNEL_ISA={other}; use baseline, v3 or v4"
                 );
-                Self::V4
+                Self::V4Vnni
             }
         }
     }

@@ -23,7 +23,7 @@ pub use tensor_kernel_plan::Target;
 
 /// The targets that this processor can run, from the oldest.
 pub fn targets() -> &'static [Target] {
-    &tensor_kernel_compiler::TARGETS[..=InstructionSet::supported() as usize]
+    &tensor_kernel_compiler::TARGETS[..=InstructionSet::supported().variant(true)]
 }
 
 /// What is passed for one parameter.

@@ -51,6 +51,14 @@ impl Kernel {
         &self.types[value.0 as usize]
     }
 
+    /// Whether it has integers of under 32 bits and a sum, and so may have a use for [`Binary::DotBytes`]
+    /// and [`Binary::DotHalves`].
+    pub fn may_sum_narrow_products(&self) -> bool {
+        self.types.iter().any(|ty| ty.dtype.is_integer() && ty.dtype.bytes() < 4)
+            && self.types.iter().any(|ty| ty.dtype == DType::I32)
+            && self.body.any(&mut |op| matches!(op, Op::Reduce { .. } | Op::Loop(_)))
+    }
+
     /// The values that the kernel returns.
     pub fn results(&self) -> &[Value] {
         let mutable = self.params.iter().filter(|param| param.mutable).count();
@@ -217,11 +225,25 @@ pub enum Op {
 pub enum Combiner {
     /// One term, by `Add`, `Mul`, `Min`, `Max`, `And`, `Or` or `Xor`, from its identity.
     Operator(Binary),
+    /// Terms of one type, each folded as by its own `Operator`; for `Reduce` only. Either all are
+    /// float sums or none is.
+    Each(Vec<Binary>),
     /// One term over one extent, which is not zero; for `Reduce` only. It gives the `i64` position
     /// of the first `Min` or `Max` term, where NaN counts as the extreme.
     Position(Binary),
     /// An associative function of the earlier scalars, then the later ones.
     Custom { identity: Vec<Value>, function: Region },
+}
+
+impl Combiner {
+    /// The operator of each term, if that is how they fold.
+    pub fn operators(&self) -> Option<&[Binary]> {
+        match self {
+            Combiner::Operator(op) => Some(std::slice::from_ref(op)),
+            Combiner::Each(ops) => Some(ops),
+            Combiner::Position(_) | Combiner::Custom { .. } => None,
+        }
+    }
 }
 
 /// Writes one element for each point of a nest, which has no extents for a single element. The

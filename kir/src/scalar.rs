@@ -46,6 +46,10 @@ pub enum Binary {
     /// `a * 2^b`, rounded once. `b` holds an integer within ±240 for `f32` and ±2000 for `f64`, and
     /// `a * 2^(b / 2)` loses no digits. Anything else gives an unspecified value.
     Scale,
+    /// Of `i32`s: the sum of the products of the unsigned bytes of `a` with the signed bytes of `b`.
+    DotBytes,
+    /// Of `i32`s: the sum of the products of their signed halves.
+    DotHalves,
     /// A float `Add` that may fuse with a `Mul` that it takes.
     ContractedAdd,
     /// A float `Sub` that may fuse with a `Mul` that it takes.
@@ -133,6 +137,14 @@ impl Binary {
             Binary::Xor => a ^ b,
             Binary::Shl => a << count,
             Binary::Shr => a >> count,
+            Binary::DotBytes => [0, 8, 16, 24]
+                .map(|at| i128::from((a >> at) as u8) * i128::from((b >> at) as i8))
+                .iter()
+                .sum(),
+            Binary::DotHalves => [0, 16]
+                .map(|at| i128::from((a >> at) as i16) * i128::from((b >> at) as i16))
+                .iter()
+                .sum(),
             _ => unreachable!("{self:?} of integers"),
         };
         Scalar::from_bits(dtype, result as u64)

@@ -208,6 +208,7 @@ fn points(nest: &Nest) -> String {
 fn fold(combiner: &Combiner) -> String {
     match combiner {
         Combiner::Operator(op) => lowercase(op),
+        Combiner::Each(ops) => ops.iter().map(lowercase).collect::<Vec<_>>().join(", "),
         Combiner::Position(op) => format!("arg{}", lowercase(op)),
         Combiner::Custom { identity, .. } => format!("from ({})", list(identity)),
     }

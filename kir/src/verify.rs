@@ -68,6 +68,7 @@ fn binary_takes(op: Binary, dtype: DType) -> bool {
         Add | Sub | Mul | Div | Rem => dtype != DType::Bool,
         And | Or | Xor => !dtype.is_float(),
         Shl | Shr => dtype.is_integer(),
+        DotBytes | DotHalves => dtype == DType::I32,
         CopySign | Scale | ContractedAdd | ContractedSub => dtype.is_float(),
     }
 }
@@ -220,7 +221,8 @@ impl Verifier<'_> {
             Op::Reduce { nest, combiner } => self.fold(nest, combiner),
             Op::Scan { nest, axis, combiner } => {
                 require(*axis < nest.extents.len(), "the scan has no such axis")?;
-                require(!matches!(combiner, Combiner::Position(_)), "a scan of positions")?;
+                let is_for_reduce = matches!(combiner, Combiner::Position(_) | Combiner::Each(_));
+                require(!is_for_reduce, "a scan cannot fold so")?;
                 Ok(stacked(self.fold(nest, combiner)?, nest))
             }
             Op::Update(update) => {
@@ -292,6 +294,14 @@ impl Verifier<'_> {
         match (combiner, terms.as_slice()) {
             (&Combiner::Operator(op), &[(dtype, _)])
                 if binary_takes(op, dtype) && op.identity(dtype).is_some() =>
+            {
+                Ok(terms)
+            }
+            (Combiner::Each(ops), &[(dtype, _), ..])
+                if terms == vec![terms[0]; ops.len()]
+                    && ops
+                        .iter()
+                        .all(|&op| binary_takes(op, dtype) && op.identity(dtype).is_some()) =>
             {
                 Ok(terms)
             }

@@ -76,6 +76,7 @@ impl Expansion {
         });
         let externs = kernel.externs.iter().map(|name| self.extern_entry(name));
         let variants: Vec<_> = (0..code.len()).map(|n| format_ident!("variant_{n}")).collect();
+        let may_use_vnni = kernel.may_sum_narrow_products();
         let assembly = code.iter().map(|bytes| assembly(bytes));
         quote! {
             static #static_name: #glue::Kernel = {
@@ -97,6 +98,7 @@ impl Expansion {
                         print: &#glue::print_line,
                     },
                     variants: [#(#variants),*],
+                    may_use_vnni: #may_use_vnni,
                 }
             };
         }

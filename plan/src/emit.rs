@@ -16,8 +16,10 @@ mod fronts;
 mod gpu;
 mod groups;
 mod host;
+mod lookahead;
 mod panels;
 mod parallel_loop;
+mod records;
 mod reduce;
 mod region;
 mod rotation;
@@ -32,6 +34,7 @@ mod tasks;
 mod tiles;
 mod time_steps;
 mod transpose;
+mod unseen;
 mod wide;
 mod windows;
 
@@ -102,6 +105,10 @@ struct Emitter<'k> {
     has_aligned_rows: bool,
     /// A loop whose later rows the processor would not fetch in time, and how far ahead to ask for them.
     lookahead: Option<(Value, Index)>,
+    keys: lookahead::Keys<'k>,
+    unseen: unseen::Unseen,
+    /// The small matrix that fills the lanes, if one does.
+    record: Option<records::Record>,
     version: Rc<Version>,
     /// False inside a loop that has already been shared among threads.
     may_use_threads: bool,
@@ -142,6 +149,9 @@ pub fn emit(fused: &Fused, target: Target, options: &Options) -> (Program, Repor
         adjacent_rows: None,
         ends: rows::Ends::default(),
         has_aligned_rows: false,
+        keys: lookahead::keys(kernel),
+        unseen: unseen::unseen(kernel),
+        record: None,
         version: Rc::default(),
         may_use_threads: target != Target::Cuda,
         gpu: gpu::State::new(fused, target),

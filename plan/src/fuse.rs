@@ -4,6 +4,7 @@
 mod cells;
 mod checks;
 mod choose;
+mod dots;
 mod hazards;
 mod independence;
 mod invariants;
@@ -13,14 +14,17 @@ mod raise;
 mod reassociate;
 mod rebuild;
 mod rewrite;
+mod siblings;
 mod sink;
 mod small;
+mod terms;
 
 use rustc_hash::FxHashMap;
 use tensor_kernel_kir::dependence::Sharing;
 use tensor_kernel_kir::{Kernel, Value};
 
 use self::rewrite::Goal;
+use crate::Target;
 
 /// Each round can expose more: a loop becomes a nest only after the loop inside it has.
 const MOST_ROUNDS: usize = 12;
@@ -39,20 +43,20 @@ pub struct Fused {
     pub loops: LoopFacts,
 }
 
-pub fn fuse(kernel: &Kernel) -> Fused {
+pub fn fuse(kernel: &Kernel, target: Target) -> Fused {
     let mut fused = Fused { kernel: kernel.clone(), loops: LoopFacts::default() };
     prune::prune(&mut fused.kernel);
     for round in 0..MOST_ROUNDS {
         let inlined = choose::inlined_builds(&fused.kernel);
         let has_restructured;
-        (fused, has_restructured) = rewrite::rewrite(&fused, Goal::Inline(&inlined));
+        (fused, has_restructured) = rewrite::rewrite(&fused, Goal::Inline(&inlined), target);
         prune::prune(&mut fused.kernel);
         // The first round only finds out which loops are independent.
         if !has_restructured && (round > 0 || fused.loops.independent.is_empty()) {
             break;
         }
     }
-    (fused, _) = rewrite::rewrite(&fused, Goal::Settle);
+    (fused, _) = rewrite::rewrite(&fused, Goal::Settle, target);
     prune::prune(&mut fused.kernel);
     fused
 }

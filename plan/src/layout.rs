@@ -6,7 +6,7 @@ use tensor_kernel_kir::{Index, IndexOp, Kernel, Loop, Op, Type, Value};
 use crate::query;
 
 /// Literal trailing axes with at most this many elements are taken to lie together.
-const LARGEST_RECORD: i64 = 64;
+pub const LARGEST_RECORD: i64 = 64;
 
 /// How many trailing axes of an array are in standard layout. An array that differs is copied.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -17,13 +17,18 @@ pub struct Layout {
 impl Layout {
     /// Unit steps along the last axis, and between records such as the points of `f32[N, 3]`.
     pub fn usual(ty: &Type) -> Layout {
-        let mut elements = 1_i64;
-        let record = ty.shape.iter().rev().take_while(|size| {
-            elements = elements.saturating_mul(size.as_constant().unwrap_or(i64::MAX));
-            elements <= LARGEST_RECORD
-        });
-        Layout { dense_axes: (record.count() + 1).min(ty.rank()) }
+        Layout { dense_axes: (record_axes(&ty.shape) + 1).min(ty.rank()) }
     }
+}
+
+/// How many last axes make a record.
+pub fn record_axes(shape: &[Index]) -> usize {
+    let mut elements = 1_i64;
+    let fits = |size: &&Index| {
+        elements = elements.saturating_mul(size.as_constant().unwrap_or(i64::MAX));
+        elements <= LARGEST_RECORD
+    };
+    shape.iter().rev().take_while(fits).count()
 }
 
 /// The layout for each tensor that is read. One that is read only here and there takes any strides,

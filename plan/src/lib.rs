@@ -27,15 +27,15 @@ pub struct Options {
 
 /// The loops that compute `kernel` on `target`.
 pub fn lower(kernel: &Kernel, target: Target, options: &Options) -> loops::Program {
-    emit::emit(&fuse::fuse(kernel), target, options).0
+    emit::emit(&fuse::fuse(kernel, target), target, options).0
 }
 
 /// What [`lower`] decides.
 pub fn describe(kernel: &Kernel, target: Target, options: &Options) -> Report {
-    emit::emit(&fuse::fuse(kernel), target, options).1
+    emit::emit(&fuse::fuse(kernel, target), target, options).1
 }
 
 /// `kernel` after fusion, with only the tensors that are stored.
-pub fn fused(kernel: &Kernel) -> Kernel {
-    fuse::fuse(kernel).kernel
+pub fn fused(kernel: &Kernel, target: Target) -> Kernel {
+    fuse::fuse(kernel, target).kernel
 }

@@ -143,10 +143,12 @@ pub enum Pure {
     /// Some value of this type, which is never used to decide anything.
     Undefined(Type),
     Unary(Unary, Var),
-    /// Never `ContractedAdd` or `ContractedSub`.
+    /// Never `ContractedAdd`, `ContractedSub`, `DotBytes` or `DotHalves`.
     Binary(Binary, Var, Var),
     Compare(Compare, Var, Var),
     Fma(Var, Var, Var),
+    /// `DotBytes` or `DotHalves` of two vectors of four lanes or more, added to a third.
+    Dot(Binary, Var, Var, Var),
     /// The condition may be a scalar where the sides are vectors or addresses.
     Select(Var, Var, Var),
     Cast(DType, Var),

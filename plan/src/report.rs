@@ -191,6 +191,9 @@ impl Report {
             Tile { copies, lanes } => Some(format!("{name} in {copies} x {lanes} lanes")),
         });
         let mut choices: Vec<String> = tiled.collect();
+        choices.extend(version.record.map(|(axes, Tile { copies, lanes })| {
+            format!("the last {axes} axes in {copies} x {lanes} lanes")
+        }));
         if choices.is_empty() {
             choices.push("one point at a time".to_owned());
         }

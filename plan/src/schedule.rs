@@ -5,6 +5,7 @@ mod across;
 mod choose;
 mod estimate;
 pub mod gpu;
+mod records;
 mod slices;
 mod stencil;
 mod survey;
@@ -71,6 +72,8 @@ pub struct Pack {
 pub struct Join {
     pub loops: usize,
     pub tensors: Vec<Value>,
+    /// The reads that use those loops in other ways, and so must be packed.
+    pub packed: Vec<Value>,
 }
 
 impl Join {
@@ -145,8 +148,12 @@ pub struct Version {
     pub stencil: Option<Rc<Stencil>>,
     /// A loop each of whose rows is swept more than once, and so can fetch the next meanwhile.
     pub rereads: Option<Value>,
+    /// How many last axes, all short and literal, lie together in the lanes of this tile.
+    pub record: Option<(usize, Tile)>,
     /// Whether positions fit an `i32`.
     pub short_positions: bool,
+    /// Whether some points may take far longer than others.
+    pub is_uneven: bool,
     /// Whether points must run in order.
     pub is_ordered: bool,
     /// Whether each point makes whole tensors.
@@ -165,7 +172,13 @@ impl Version {
     /// About how many times less work it does than scalar code: lanes share instructions, and rows
     /// of a register tile share loads.
     pub fn speed_up(&self) -> f64 {
-        let lanes = self.tiles.values().map(|tile| tile.lanes).max().unwrap_or(1);
+        let lanes = self
+            .tiles
+            .values()
+            .chain(self.record.as_ref().map(|(_, tile)| tile))
+            .map(|tile| tile.lanes)
+            .max()
+            .unwrap_or(1);
         let has_rows = self.tiles.values().any(|tile| tile.lanes == 1 && tile.copies > 4);
         lanes as f64 * if has_rows { 3.0 } else { 1.0 }
     }

@@ -19,6 +19,7 @@ pub struct Kernel {
     pub description: Description<'static>,
     /// Its code for each `InstructionSet`.
     pub variants: [Entry; 3],
+    pub may_use_vnni: bool,
 }
 
 impl Kernel {
@@ -26,7 +27,7 @@ impl Kernel {
     /// The arguments are what the kernel takes, made from references that are still live.
     #[inline(always)]
     pub unsafe fn call(&self, arguments: &mut Arguments<'_>) -> Result<(), Error> {
-        let entry = self.variants[InstructionSet::chosen() as usize];
+        let entry = self.variants[InstructionSet::chosen().variant(self.may_use_vnni)];
         // SAFETY: the processor runs this variant, and Rust's borrows keep written tensors apart.
         unsafe { tensor_kernel_host::call(entry, arguments) }
     }

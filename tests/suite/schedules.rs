@@ -89,3 +89,8 @@ fn borders_apart() {
 fn steps_overlapped() {
     check("sweeps.tk", 3, Tolerance::Exact);
 }
+
+#[test]
+fn reductions_rearranged() {
+    check("reductions.tk", 1, Tolerance::Scaled(1e-5));
+}

@@ -196,6 +196,7 @@ impl<'c> Emitter<'c, '_> {
             Pure::Binary(op, a, b) => builder.binary(op, get(a), get(b)),
             Pure::Compare(order, a, b) => builder.compare(order, get(a), get(b)),
             Pure::Fma(a, b, c) => builder.fma([a, b, c].map(get)),
+            Pure::Dot(op, a, b, c) => builder.dot(op, [a, b, c].map(get)),
             Pure::Select(condition, a, b) => builder.select(get(condition), get(a), get(b)),
             Pure::Cast(dtype, x) => builder.cast(get(x), dtype),
             Pure::Bitcast(ty, x) => builder.bitcast(get(x), ty),

@@ -11,6 +11,7 @@ pub(super) enum Fold<'a> {
         dtype: DType,
     },
     Operator(Binary, Scalar),
+    Each(Vec<Fold<'a>>),
     Position {
         operator: Binary,
         best: Option<(Scalar, i64)>,
@@ -20,11 +21,20 @@ pub(super) enum Fold<'a> {
 }
 
 impl Fold<'_> {
+    pub fn by(operator: Binary, dtype: DType) -> Self {
+        match operator {
+            Binary::Add | Binary::ContractedAdd if dtype.is_float() => {
+                Fold::Sum { total: 0.0, lost: 0.0, dtype }
+            }
+            _ => Fold::Operator(operator, operator.identity(dtype).expect("verified to have one")),
+        }
+    }
+
     /// Takes in the next terms. `call` runs a region on some scalars.
     pub fn add<E>(
         &mut self,
         terms: &[Scalar],
-        call: impl FnOnce(&Region, &[Scalar]) -> Result<Vec<Scalar>, E>,
+        call: &mut dyn FnMut(&Region, &[Scalar]) -> Result<Vec<Scalar>, E>,
     ) -> Result<(), E> {
         let term = terms[0];
         match self {
@@ -38,6 +48,11 @@ impl Fold<'_> {
                 }
             }
             Fold::Operator(operator, state) => *state = operator.apply(*state, term),
+            Fold::Each(folds) => {
+                for (fold, &term) in folds.iter_mut().zip(terms) {
+                    fold.add(&[term], call)?;
+                }
+            }
             Fold::Position { operator, best, seen } => {
                 let is_nan = |x| Compare::Ne.apply(x, x);
                 let beats =
@@ -57,6 +72,7 @@ impl Fold<'_> {
         match self {
             Fold::Sum { total, lost, dtype } => Some(Scalar::from_float(*dtype, total + lost)),
             Fold::Operator(_, state) => Some(*state),
+            Fold::Each(folds) => folds[number].result(0),
             Fold::Position { best, .. } => best.map(|(_, position)| position.into()),
             Fold::Custom(_, state) => Some(state[number]),
         }

@@ -6,7 +6,7 @@ use super::fold::Fold;
 use super::lifetimes::Step;
 use super::machine::{Held, Machine, fault};
 use super::{Stop, Tensor};
-use crate::{Binary, Combiner, Nest, Scalar, SiteId, Update, Value};
+use crate::{Combiner, Nest, Scalar, SiteId, Update, Value};
 
 fn out_of_memory() -> Stop {
     Stop::Failure { site: SiteId(0), values: Vec::new() }
@@ -73,11 +73,9 @@ impl Machine<'_> {
     fn empty_fold<'k>(&self, nest: &Nest, combiner: &'k Combiner) -> Fold<'k> {
         let dtype = self.kernel.ty(nest.region.results[0]).dtype;
         match combiner {
-            Combiner::Operator(Binary::Add | Binary::ContractedAdd) if dtype.is_float() => {
-                Fold::Sum { total: 0.0, lost: 0.0, dtype }
-            }
-            &Combiner::Operator(operator) => {
-                Fold::Operator(operator, operator.identity(dtype).expect("verified to have one"))
+            &Combiner::Operator(operator) => Fold::by(operator, dtype),
+            Combiner::Each(operators) => {
+                Fold::Each(operators.iter().map(|&op| Fold::by(op, dtype)).collect())
             }
             &Combiner::Position(operator) => Fold::Position { operator, best: None, seen: 0 },
             Combiner::Custom { identity, function } => {
@@ -88,7 +86,7 @@ impl Machine<'_> {
 
     fn add_terms(&mut self, fold: &mut Fold, terms: &[Held], step: &Step) -> Result<(), Stop> {
         let scalars = |held: &[Held]| held.iter().map(Held::scalar).collect::<Vec<_>>();
-        fold.add(&scalars(terms), |function, operands| {
+        fold.add(&scalars(terms), &mut |function, operands| {
             let mut combined = Vec::new();
             self.set_all(&function.params, operands.iter().copied().map(Held::Scalar));
             self.region(function, &step.regions[1], &mut combined)?;

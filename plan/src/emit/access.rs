@@ -113,24 +113,12 @@ impl Emitter<'_> {
         self.code.pure(Pure::Shuffle(vector, vector, (0..self.code.lanes(vector)).rev().collect()))
     }
 
-    /// Asks for what a contiguous access will want further on, if there is a lookahead. Scratch is
-    /// taken to be in cache.
-    pub fn prefetch_ahead(&mut self, buffer: &Buffer, indices: &[Index]) {
-        let is_wanted =
-            buffer.slot.is_none() && !buffer.has_spare_lanes && self.target != crate::Target::Cuda;
-        let Some((counter, distance)) = &self.lookahead.clone().filter(|_| is_wanted) else {
-            return;
-        };
-        if !indices
-            .iter()
-            .any(|index| index.linear_in(*counter).is_some_and(|(slope, _)| slope != Index::ZERO))
+    /// Asks for the memory of an access, if it is contiguous.
+    pub fn prefetch(&mut self, buffer: &Buffer, indices: &[Index]) {
+        let access = self.access(buffer, indices);
+        if let Lanes::Stride(1) | Lanes::Likely { first: 1, .. } = access.lanes
+            && self.target != crate::Target::Cuda
         {
-            return;
-        }
-        let later: Vec<Index> =
-            indices.iter().map(|index| index.with(*counter, &(distance + *counter))).collect();
-        let access = self.access(buffer, &later);
-        if let Lanes::Stride(1) = access.lanes {
             access
                 .address
                 .parts

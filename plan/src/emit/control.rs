@@ -7,12 +7,17 @@ use super::region::Lifetimes;
 use super::wide::Wide;
 use super::{Emitter, Span};
 use crate::cost;
-use crate::loops::{Binary, Compare};
+use crate::loops::{Binary, Compare, Var};
 use crate::query;
+use crate::schedule::Tile;
 use crate::sweep::Sweep;
 
 /// A side with at most this many instructions runs under a mask without asking if any lane wants it.
 const SHORT_SIDE: usize = 16;
+
+/// A scalar loop with at most this many instructions has this many copies of its body.
+const SHORT_BODY: usize = 8;
+const UNROLLED: i64 = 4;
 
 /// Where an iteration leaves the next value of a carried tensor.
 #[derive(Clone)]
@@ -98,8 +103,14 @@ impl Emitter<'_> {
                 emitter.masked(active.clone(), false, |emitter| side(emitter, taken))
             })
         });
-        let values =
-            if_true.iter().zip(&if_false).map(|(a, b)| self.select(&condition, a, b)).collect();
+        let choose = |(&result, (a, b)): (&Value, (Wide, Wide))| match [true, false]
+            .map(|side| self.unseen.sides.contains(&(result, side)))
+        {
+            [true, _] => b,
+            [_, true] => a,
+            _ => self.select(&condition, &a, &b),
+        };
+        let values = results.iter().zip(if_true.into_iter().zip(if_false)).map(choose).collect();
         self.bind(&results, values);
     }
 
@@ -143,7 +154,7 @@ impl Emitter<'_> {
                     _ => self.iterations(repeat, span, homes, &initial),
                 }
             }
-            extent => self.until_done(repeat, extent, axes, homes, &initial),
+            extent => self.until_done(inst, repeat, extent, homes, &initial),
         };
         self.bind(&self.scalars_among(&inst.results), last);
     }
@@ -156,13 +167,34 @@ impl Emitter<'_> {
         homes: &[Buffer],
         initial: &[Wide],
     ) -> Vec<Wide> {
-        let last = self.carry(span, 1, initial, |emitter, counter, carried| {
+        let iterate = |emitter: &mut Self, counter: Var, carried| {
             let step = emitter.code.sub(counter, span.start);
             let (places, fates) = emitter.places_in(repeat, step, homes);
             emitter.iteration(repeat, counter.into(), &places, &fates, carried)
+        };
+        let span = Span { end: self.code.max(span.end, span.start), ..span };
+        // Counting and branching are a large part of a short scalar body.
+        let is_flat = !repeat.region.any(&mut |op| {
+            op.nest().map_or(!op.regions().is_empty(), |nest| !nest.extents.is_empty())
         });
-        let taken = self.length(span);
-        let taken = self.code.max(taken, 0);
+        let is_short = is_flat
+            && cost::code_size(&repeat.region) <= SHORT_BODY
+            && self.axes.is_empty()
+            && self.target.lanes(4) > 1;
+        let (last, rest) = if is_short {
+            let (whole, rest) =
+                self.whole_tiles(span, Tile { copies: UNROLLED as usize, lanes: 1 });
+            let last = self.carry(whole, UNROLLED, initial, |emitter, first, carried| {
+                (0..UNROLLED).fold(carried, |carried, copy| {
+                    let counter = emitter.code.add(first, copy);
+                    iterate(emitter, counter, carried)
+                })
+            });
+            (last, rest)
+        } else {
+            (initial.to_vec(), span)
+        };
+        let (last, taken) = (self.carry(rest, 1, &last, iterate), self.length(span));
         self.rotate_home(repeat, taken, homes);
         last
     }
@@ -212,12 +244,13 @@ impl Emitter<'_> {
     /// A loop that each point of the tile leaves in its own time.
     fn until_done(
         &mut self,
+        inst: &Inst,
         repeat: &Loop,
         extent: Option<Wide>,
-        axes: u32,
         homes: &[Buffer],
         initial: &[Wide],
     ) -> Vec<Wide> {
+        let (axes, results) = (self.axes_used_by(inst), self.scalars_among(&inst.results));
         let within = |emitter: &mut Self, counter: &Wide| match &extent {
             Some(extent) => emitter.compare(Compare::Lt, counter, extent),
             None => emitter.code.constant(true.into()).into(),
@@ -255,9 +288,11 @@ impl Emitter<'_> {
                     }
                     if axes != 0 {
                         goes_on = emitter.binary(Binary::And, &goes_on, active);
-                        next.iter_mut()
-                            .zip(carried)
-                            .for_each(|(next, old)| *next = emitter.select(active, next, old));
+                        for ((next, old), result) in next.iter_mut().zip(carried).zip(&results) {
+                            if !emitter.unseen.results.contains(result) {
+                                *next = emitter.select(active, next, old);
+                            }
+                        }
                     }
                     let again = emitter.any(&goes_on);
                     ([vec![counter, goes_on], next].concat(), again)

@@ -2,7 +2,7 @@
 
 use tensor_kernel_kir::{Combiner, Nest};
 
-use super::scalars::contracted;
+use super::scalars::{contracted, dot};
 use super::wide::Wide;
 use super::{Emitter, Span};
 use crate::loops::{Binary, Compare, DType, Pure, Scalar, Unary, Var};
@@ -22,7 +22,7 @@ pub struct Fold<'a> {
 
 impl Fold<'_> {
     pub fn is_float_sum(&self) -> bool {
-        *self.combiner == Combiner::Operator(Binary::Add) && self.dtype.is_float()
+        self.combiner.operators().is_some_and(|ops| ops[0] == Binary::Add) && self.dtype.is_float()
     }
 }
 
@@ -44,6 +44,7 @@ impl Emitter<'_> {
         let result = self.zip([&a, &b], |code, [a, b]| match op {
             Binary::ContractedAdd => contracted(code, fuses, Binary::Add, a, b),
             Binary::ContractedSub => contracted(code, fuses, Binary::Sub, a, b),
+            Binary::DotBytes | Binary::DotHalves => dot(code, op, a, b),
             op => code.binary(op, a, b),
         });
         self.cast(&result, dtype)
@@ -52,6 +53,7 @@ impl Emitter<'_> {
     pub fn empty_state(&mut self, fold: Fold) -> Vec<Wide> {
         match fold.combiner {
             Combiner::Operator(op) => vec![self.identity(*op, fold.dtype)],
+            Combiner::Each(ops) => ops.iter().map(|&op| self.identity(op, fold.dtype)).collect(),
             Combiner::Position(op) => {
                 vec![
                     self.identity(*op, fold.dtype),
@@ -73,11 +75,10 @@ impl Emitter<'_> {
     /// The state of the terms of `earlier`, then those of `later`.
     pub fn append(&mut self, fold: Fold, earlier: &[Wide], later: &[Wide]) -> Vec<Wide> {
         match fold.combiner {
-            Combiner::Operator(_) if fold.is_float_sum() => {
-                vec![self.combine(Binary::ContractedAdd, &earlier[0], &later[0])]
-            }
-            // With the running value second, `Min` and `Max` can update its register in place.
-            Combiner::Operator(op) => vec![self.binary(*op, &later[0], &earlier[0])],
+            Combiner::Operator(op) => vec![self.take_in(*op, &earlier[0], &later[0])],
+            Combiner::Each(ops) => (0..ops.len())
+                .map(|which| self.take_in(ops[which], &earlier[which], &later[which]))
+                .collect(),
             Combiner::Position(op) => {
                 let wins = self.beats(*op, &later[0], &earlier[0]);
                 self.choose(&wins, later, earlier)
@@ -86,6 +87,14 @@ impl Emitter<'_> {
                 self.bind(&function.params, [earlier, later].concat());
                 self.scalar_region(function)
             }
+        }
+    }
+
+    fn take_in(&mut self, op: Binary, total: &Wide, term: &Wide) -> Wide {
+        match op {
+            Binary::Add => self.combine(Binary::ContractedAdd, total, term),
+            // With the running value second, `Min` and `Max` can update its register in place.
+            op => self.binary(op, term, total),
         }
     }
 
@@ -125,27 +134,34 @@ impl Emitter<'_> {
 
     /// Merges the lanes of a state, halving them each time.
     pub fn merge_lanes(&mut self, fold: Fold, state: Vec<Wide>) -> Vec<Wide> {
-        let op = match *fold.combiner {
-            Combiner::Operator(op @ (Binary::Min | Binary::Max)) if fold.dtype.is_float() => op,
-            _ => return self.halve(state, |emitter, low, high| emitter.merge(fold, low, high)),
+        let Some(ops) = fold.combiner.operators() else {
+            return self.halve(state, |emitter, low, high| emitter.merge(fold, low, high));
         };
-        // Looking for NaN once is quicker than passing it on at each step.
-        let numbers = self.halve(state.clone(), |emitter, low, high| {
-            let pick = |(low, high)| {
-                let wins = emitter.compare(op.strict_order(), low, high);
-                emitter.select(&wins, low, high)
-            };
-            low.iter().zip(high).map(pick).collect()
+        ops.iter().zip(state).map(|(&op, lanes)| self.fold_lanes(op, lanes)).collect()
+    }
+
+    fn fold_lanes(&mut self, op: Binary, lanes: Wide) -> Wide {
+        let dtype = self.code.dtype(lanes.parts[0]);
+        let is_extreme = matches!(op, Binary::Min | Binary::Max) && dtype.is_float();
+        let folded = self.halve(vec![lanes.clone()], |emitter, low, high| {
+            if !is_extreme {
+                return vec![emitter.take_in(op, &low[0], &high[0])];
+            }
+            let wins = emitter.compare(op.strict_order(), &low[0], &high[0]);
+            emitter.choose(&wins, low, high)
         });
-        let nan = self.code.constant(Scalar::from_float(fold.dtype, f64::NAN));
-        let finish = |(lanes, number)| {
-            self.zip([lanes, number], |code, [lanes, number]| {
-                let is_nan = code.compare(Compare::Ne, lanes, lanes);
-                let has_nan = code.pure(Pure::Any(is_nan));
-                code.select(has_nan, nan, number)
-            })
-        };
-        state.iter().zip(&numbers).map(finish).collect()
+        // Looking for NaN once is quicker than passing it on at each step.
+        self.zip([&lanes, &folded[0]], |code, [lanes, folded]| {
+            if !is_extreme {
+                return folded;
+            }
+            let (is_nan, nan) = (
+                code.compare(Compare::Ne, lanes, lanes),
+                code.constant(Scalar::from_float(dtype, f64::NAN)),
+            );
+            let has_nan = code.pure(Pure::Any(is_nan));
+            code.select(has_nan, nan, folded)
+        })
     }
 
     fn halve(
@@ -201,12 +217,15 @@ impl Emitter<'_> {
             let running = emitter.carry(piece, step, lost, |emitter, at, running| {
                 body(emitter, at, running, totals)
             });
-            let (lost, totals): (Vec<_>, Vec<_>) = totals
-                .iter()
-                .zip(&running)
-                .map(|(total, running)| emitter.add_exactly(total, running))
-                .unzip();
-            [lost, totals].concat()
+            let goes_on = emitter.code.compare(Compare::Lt, piece.end, span.end);
+            emitter.unless_skipped(goes_on, &[&running, totals].concat(), |emitter| {
+                let (lost, totals): (Vec<_>, Vec<_>) = totals
+                    .iter()
+                    .zip(&running)
+                    .map(|(total, running)| emitter.add_exactly(total, running))
+                    .unzip();
+                [lost, totals].concat()
+            })
         });
         let (lost, totals) = sums.split_at(empty.len());
         totals.iter().zip(lost).map(|(total, lost)| self.binary(Binary::Add, total, lost)).collect()

@@ -1,6 +1,6 @@
 //! Packing: a block of an operand is copied into the order in which tiles will read it.
 
-use tensor_kernel_kir::{Index, Value};
+use tensor_kernel_kir::{Index, Nest, Value};
 
 use super::buffers::Buffer;
 
@@ -8,7 +8,7 @@ use super::stage::{Sink, Stage};
 use super::wide::Wide;
 use super::{Emitter, Span};
 
-use crate::loops::{Binary, Var};
+use crate::loops::{Binary, Compare, Var};
 use crate::schedule::{Pack, Tile};
 
 /// How many rows ahead of those being packed to prefetch.
@@ -34,7 +34,13 @@ fn column_stride(source: &Buffer, pack: &Pack, vector: Value) -> Option<Index> {
 
 impl Emitter<'_> {
     /// Packs the elements that lie in `columns` of the vector axis; `span_of` gives the other loops.
-    pub fn pack(&mut self, pack: &Pack, columns: Span, span_of: &dyn Fn(Value) -> Option<Span>) {
+    pub fn pack(
+        &mut self,
+        nest: &Nest,
+        pack: &Pack,
+        columns: Span,
+        span_of: &dyn Fn(Value) -> Option<Span>,
+    ) {
         let vector = self.version.vector.expect("only a vector axis is packed");
         let tile = self.version.tile(vector);
         let mut spans = |loops: &[(Value, Index)]| -> Vec<(Value, Span, Tile)> {
@@ -71,8 +77,27 @@ impl Emitter<'_> {
         let along = loops.iter().position(|&(counter, ..)| Some(counter) == pack.along);
         let turned = along.zip(column_stride(&source, pack, vector));
         self.when(is_read, |emitter| {
+            if emitter
+                .version
+                .joins
+                .get(&vector)
+                .is_some_and(|join| join.packed.contains(&pack.read))
+            {
+                return emitter.pieces(columns, width, |emitter, columns| {
+                    emitter.pack_rows(nest, pack, &panel, columns, &loops)
+                });
+            }
             if let Some((along, stride)) = &turned {
-                let (counter, rows, _) = loops.remove(*along);
+                let strides = loops
+                    .iter()
+                    .map(|&(counter, ..)| source.at(&pack.indices).offset.linear_in(counter));
+                let strides: Vec<_> =
+                    strides.map(|linear| linear.map(|(stride, _)| stride)).collect();
+                let (counter, rows, _) = loops[*along];
+                let length = match along + 1 == loops.len() {
+                    true => emitter.join_rows(&mut loops, &strides),
+                    false => emitter.length(loops.remove(*along).1),
+                };
                 return emitter.nested_tiles(&loops, &mut |emitter| {
                     emitter.pieces(columns, width, |emitter, columns| {
                         emitter.bind(
@@ -87,9 +112,11 @@ impl Emitter<'_> {
                             &corner,
                             &panel.buffer.strides[along + 1],
                         );
-                        let from = emitter.rows_at(&source, &pack.indices, stride);
-                        let sizes = [columns, rows].map(|span| emitter.length(span));
-                        emitter.transpose(to, from, sizes, source.dtype);
+                        let (from, count) = (
+                            emitter.rows_at(&source, &pack.indices, stride),
+                            emitter.length(columns),
+                        );
+                        emitter.transpose(to, from, [count, length], source.dtype);
                     })
                 });
             }
@@ -110,6 +137,63 @@ impl Emitter<'_> {
             });
         });
         self.panels.insert(pack.read, panel);
+    }
+
+    /// Packs one tile of an axis that runs through the nest's last two, a piece of a row at a time.
+    fn pack_rows(
+        &mut self,
+        nest: &Nest,
+        pack: &Pack,
+        panel: &Panel,
+        columns: Span,
+        loops: &[(Value, Span, Tile)],
+    ) {
+        let (&[.., row_counter, vector], [.., row]) =
+            (nest.region.params.as_slice(), nest.extents.as_slice())
+        else {
+            unreachable!("two loops are joined")
+        };
+        let (source, tile) =
+            (self.buffers[&pack.tensor].clone(), Tile { copies: 1, ..self.version.tile(vector) });
+        let (row, first_row, mut loops) =
+            (self.whole(row), self.scalar(row_counter), loops.to_vec());
+        if let Some((_, span, tile)) = loops.last_mut() {
+            let length = self.length(*span);
+            tile.copies =
+                self.code.as_int(length).filter(|length| (1..8).contains(length)).unwrap_or(1)
+                    as usize;
+        }
+        let rows = Span {
+            start: self.code.div(columns.start, row.end),
+            end: self.code.div_ceil(columns.end, row.end),
+        };
+        let corner = [vec![self.tile_number(panel, columns.start)], panel.loops.clone()].concat();
+        self.step_through(rows, 1, |emitter, number| {
+            let code = &mut emitter.code;
+            let (before, own_row) = (code.mul(number, row.end), code.add(first_row.only(), number));
+            let [start, end] = [columns.start, columns.end].map(|column| code.sub(column, before));
+            // Vectors are aligned in the panel, so the first of a row may start before it.
+            let skipped = code.sub(0, start);
+            let skipped = code.max(skipped, 0);
+            let skipped = code.and(skipped, -tile.size());
+            let piece = Span { start: code.add(start, skipped), end: code.min(end, row.end) };
+            emitter.bind(&[row_counter], vec![own_row.into()]);
+            let place = [corner.clone(), vec![Index::from(vector) - emitter.name(start)]].concat();
+            emitter.step_through(piece, tile.size(), |emitter, at| {
+                emitter.in_tile(vector, tile, at, Some(piece.end), |emitter| {
+                    let zero = emitter.code.int(0).into();
+                    let has_begun = emitter.compare(Compare::Ge, &emitter.scalar(vector), &zero);
+                    let active = emitter.where_active(&has_begun);
+                    emitter.masked(active, false, |emitter| {
+                        emitter.nested_tiles(&loops, &mut |emitter| {
+                            let elements = emitter.load(&source, &pack.indices);
+                            emitter.store(&panel.buffer, &place, &elements);
+                        })
+                    })
+                })
+            });
+        });
+        self.bind(&[row_counter], vec![first_row]);
     }
 
     pub fn release_panels(&mut self, packs: &[Pack]) {

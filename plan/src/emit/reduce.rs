@@ -5,8 +5,13 @@ use tensor_kernel_kir::{Combiner, Inst, Nest, Op};
 use super::fold::{Fold, PLAIN_STEPS};
 use super::wide::Wide;
 use super::{Emitter, Span};
+use crate::cost;
+use crate::layout::LARGEST_RECORD;
 use crate::loops::{Binary, Compare, DType, Var};
 use crate::schedule::Tile;
+
+/// How many states hide the latency of one addition.
+const TURNS: usize = 4;
 
 /// A reduction, with the values that its counters take.
 pub struct Reduction<'a> {
@@ -16,6 +21,8 @@ pub struct Reduction<'a> {
     /// The state of no terms, laid out for the tile.
     pub empty: Vec<Wide>,
     is_compensated: bool,
+    /// Whether its terms may be reordered, and take less time than folding them in order would.
+    is_light: bool,
 }
 
 impl Emitter<'_> {
@@ -26,7 +33,10 @@ impl Emitter<'_> {
         let empty = self.expand_all(&empty, self.axes_used_by(inst));
         let is_compensated =
             fold.is_float_sum() && !self.version.plain_sums.contains(&inst.results[0]);
-        Reduction { nest, fold, spans: self.wholes(&nest.extents), empty, is_compensated }
+        let is_light = combiner.operators().is_some_and(|ops| ops.len() <= 2)
+            && cost::code_size(&nest.region) <= 6
+            && !nest.region.any(&mut |op| !op.regions().is_empty());
+        Reduction { nest, fold, spans: self.wholes(&nest.extents), empty, is_compensated, is_light }
     }
 
     /// The type of each part of a reduction's state.
@@ -63,15 +73,32 @@ impl Emitter<'_> {
             return if level == 0 { row } else { self.append(reduction.fold, &state, &row) };
         }
         let (length, is_innermost) = (self.length(span), level + 1 == reduction.spans.len());
-        if let Some(length @ 1..=3) =
-            self.code.as_int(length).filter(|_| is_innermost && level > 0 && tile == Tile::SINGLE)
-        {
+        let most_unrolled = if self.record.is_some() {
+            LARGEST_RECORD
+        } else if level > 0 {
+            3
+        } else {
+            0
+        };
+        if let Some(length) = self.code.as_int(length).filter(|length| {
+            (1..=most_unrolled).contains(length) && is_innermost && tile == Tile::SINGLE
+        }) {
             return (0..length).fold(state, |state, at| {
                 let at = self.code.add(span.start, at);
                 self.in_tile(counter, tile, at, None, |emitter| {
                     emitter.fold_from(reduction, level + 1, state)
                 })
             });
+        }
+        let is_long = self.code.as_int(length).is_none_or(|length| length > PLAIN_STEPS);
+        let is_lone = state.iter().all(|wide| wide.parts.len() == 1) && self.abreast.is_none();
+        if is_long
+            && is_lone
+            && reduction.is_light
+            && reduction.spans.len() == 1
+            && tile == Tile::SINGLE
+        {
+            return self.fold_interleaved(reduction, span);
         }
         let limit = self.limit_of(span, tile);
         self.fold_loop(reduction, span, tile.size(), state, level == 0, |emitter, at, state| {
@@ -86,6 +113,39 @@ impl Emitter<'_> {
         let region = &reduction.nest.region;
         let terms = self.scalar_region(region);
         self.state_of(reduction.fold, terms, &self.scalar(region.params[0]))
+    }
+
+    /// The state of one loop whose terms take turns at several states, so that none waits for the last.
+    fn fold_interleaved(&mut self, reduction: &Reduction, span: Span) -> Vec<Wide> {
+        let (fold, counter, empty) =
+            (reduction.fold, reduction.nest.region.params[0], &reduction.empty);
+        let add_term = |emitter: &mut Self, at: Var, state: &[Wide]| {
+            emitter.bind(&[counter], vec![at.into()]);
+            let term = emitter.term(reduction);
+            emitter.append(fold, state, &term)
+        };
+        let (whole, rest) = self.whole_tiles(span, Tile { copies: TURNS, lanes: 1 });
+        let states = vec![empty.clone(); TURNS].concat();
+        let states =
+            self.fold_loop(reduction, whole, TURNS as i64, states, true, |emitter, at, states| {
+                let take_turn = |(state, turn): (&[Wide], i64)| {
+                    let at = emitter.code.add(at, turn);
+                    add_term(emitter, at, state)
+                };
+                states.chunks(empty.len()).zip(0..).flat_map(take_turn).collect()
+            });
+        let state = self.merge_all(fold, &states, empty.len());
+        self.carry(rest, 1, &state, |emitter, at, state| add_term(emitter, at, &state))
+    }
+
+    /// Merges states of `size` values each, in pairs.
+    fn merge_all(&mut self, fold: Fold, states: &[Wide], size: usize) -> Vec<Wide> {
+        if states.len() == size {
+            return states.to_vec();
+        }
+        let (first, second) = states.split_at(states.len() / size / 2 * size);
+        let [first, second] = [first, second].map(|half| self.merge_all(fold, half, size));
+        self.merge(fold, &first, &second)
     }
 
     /// Carries a state through `span`; a long sum starts afresh, and is added to `state` afterwards.
@@ -118,10 +178,9 @@ impl Emitter<'_> {
         mut state: Vec<Wide>,
     ) -> Vec<Wide> {
         let term = self.term(reduction);
-        let repeats_count = matches!(
-            reduction.fold.combiner,
-            Combiner::Operator(Binary::Add | Binary::Mul | Binary::Xor)
-        );
+        let ops = reduction.fold.combiner.operators().unwrap_or_default();
+        let repeats_count =
+            ops.iter().any(|op| matches!(op, Binary::Add | Binary::Mul | Binary::Xor));
         for (copy, mut term) in self.copies_of(&term).into_iter().enumerate() {
             if let Some(limit) = limit.filter(|_| repeats_count && copy > 0) {
                 let position = self.code.add(at, copy as i64);
@@ -176,16 +235,7 @@ impl Emitter<'_> {
             let states = vec![empty.clone(); tile.copies].concat();
             let body = |emitter: &mut Self, at, states| add_tile(emitter, tile, at, None, states);
             let states = emitter.fold_loop(reduction, whole, tile.size(), states, true, body);
-            let mut copies: Vec<Vec<Wide>> =
-                states.chunks(empty.len()).map(<[Wide]>::to_vec).collect();
-            while copies.len() > 1 {
-                let pairs = copies.chunks(2).map(|pair| match pair {
-                    [a, b] => emitter.merge(fold, a, b),
-                    odd => odd[0].clone(),
-                });
-                copies = pairs.collect();
-            }
-            copies.remove(0)
+            emitter.merge_all(fold, &states, empty.len())
         });
         let limit = self.limit_of(rest, single);
         let state = self.carry(rest, single.size(), &state, |emitter, at, state| {

@@ -192,11 +192,15 @@ impl Emitter<'_> {
                 self.write_literal(&buffer, results[0], elements);
             }
             Op::Read { tensor, indices } => {
-                let element = self.load_packed(results[0]).unwrap_or_else(|| {
-                    let buffer =
-                        self.windows.get(&results[0]).unwrap_or(&self.buffers[tensor]).clone();
-                    self.load(&buffer, indices)
-                });
+                let element = self
+                    .load_packed(results[0])
+                    .or_else(|| self.load_from_record(*tensor, indices))
+                    .unwrap_or_else(|| {
+                        let buffer =
+                            self.windows.get(&results[0]).unwrap_or(&self.buffers[tensor]).clone();
+                        self.prefetch_later_row(&buffer, indices);
+                        self.load(&buffer, indices)
+                    });
                 self.bind(results, vec![element]);
             }
             Op::Build(nest) | Op::Scan { nest, .. } => {

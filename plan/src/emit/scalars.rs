@@ -4,7 +4,7 @@ use tensor_kernel_kir::{Atom, Condition, Index, IndexOp, MAX_SIZE, Op, SiteId, V
 
 use super::wide::Wide;
 use super::{Emitter, Span};
-use crate::loops::{self, Binary, Code, Compare, DType, Pure, Type, Unary, Var};
+use crate::loops::{self, Binary, Code, Compare, DType, Pure, Scalar, Type, Unary, Var};
 
 /// `a + b` or `a - b`, taking in the multiplication that gave either one where the target can.
 pub fn contracted(code: &mut Code, fuses: bool, op: Binary, a: Var, b: Var) -> Var {
@@ -16,6 +16,12 @@ pub fn contracted(code: &mut Code, fuses: bool, op: Binary, a: Var, b: Var) -> V
         _ => None,
     };
     let (left, right) = (factors(a), factors(b));
+    if let Some(&Pure::Dot(dot, x, y, sum)) = code.definition(b) {
+        let zero = code.constant(Scalar::from_int(DType::I32, 0));
+        if op == Binary::Add && sum == code.splat(zero, code.lanes(sum)) {
+            return code.pure(Pure::Dot(dot, x, y, a));
+        }
+    }
     let mut signed = |var| {
         if op == Binary::Sub { code.pure(Pure::Unary(Unary::Neg, var)) } else { var }
     };
@@ -25,6 +31,22 @@ pub fn contracted(code: &mut Code, fuses: bool, op: Binary, a: Var, b: Var) -> V
         _ => Pure::Binary(op, a, b),
     };
     code.pure(fused)
+}
+
+/// `DotBytes` or `DotHalves`, for which only vectors have instructions.
+pub fn dot(code: &mut Code, op: Binary, a: Var, b: Var) -> Var {
+    let (lanes, zero) =
+        (code.lanes(a).max(code.lanes(b)), code.constant(Scalar::from_int(DType::I32, 0)));
+    let [a, b, zero] = [a, b, zero].map(|var| match code.lanes(var) {
+        2 => code.pure(Pure::Shuffle(var, var, vec![0, 1, 2, 3])),
+        _ => code.splat(var, lanes.max(4)),
+    });
+    let sums = code.pure(Pure::Dot(op, a, b, zero));
+    match lanes {
+        1 => code.lane(sums, 0),
+        2 => code.pure(Pure::Shuffle(sums, sums, vec![0, 1])),
+        _ => sums,
+    }
 }
 
 impl Emitter<'_> {

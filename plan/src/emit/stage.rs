@@ -288,7 +288,7 @@ impl Emitter<'_> {
         for pack in &version.packs {
             let columns =
                 version.vector.and_then(span_of).expect("packs lie along an axis of the stage");
-            self.pack(pack, columns, &span_of);
+            self.pack(stage.nest, pack, columns, &span_of);
         }
         let loops = self.loops(stage, &version.inner, spans);
         let lookahead = self.lookahead.clone();
@@ -328,6 +328,9 @@ impl Emitter<'_> {
     }
 
     pub fn whole_tile(&mut self, stage: &Stage, spans: &[Span]) {
+        if let Some((axes, tile)) = self.version.record {
+            return self.whole_record(stage, axes, tile);
+        }
         let region = &stage.nest.region;
         let mut lifetimes = Lifetimes::default();
         let mut homes = Vec::new();

@@ -16,6 +16,7 @@ pub const SHARED_WORK: f64 = 30_000.0;
 const CHUNK_WORK: f64 = 10_000.0;
 /// More chunks than threads let those that finish early help the rest.
 const CHUNKS_PER_THREAD: i64 = 4;
+const UNEVEN_CHUNKS_PER_THREAD: i64 = 32;
 /// How many times a loop runs if even the call does not say.
 const UNKNOWN_TRIPS: f64 = 32.0;
 
@@ -146,7 +147,10 @@ impl Emitter<'_> {
     fn cut(&mut self, axes: &[(Span, i64)], work: Var, threads: Var) -> Vec<Var> {
         let affordable = self.code.mul(work, 1.0 / CHUNK_WORK);
         let affordable = self.code.cast(affordable, DType::I64);
-        let most = self.code.mul(threads, CHUNKS_PER_THREAD);
+        let most = self.code.mul(
+            threads,
+            if self.version.is_uneven { UNEVEN_CHUNKS_PER_THREAD } else { CHUNKS_PER_THREAD },
+        );
         let mut wanted = self.code.clamp(affordable, 1, most);
         let mut cuts = Vec::new();
         for &(span, multiple) in axes {

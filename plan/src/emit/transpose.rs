@@ -1,6 +1,6 @@
 //! Turns a matrix over. One function of the program does it for each size of element.
 
-use tensor_kernel_kir::Index;
+use tensor_kernel_kir::{Index, Value};
 
 use super::buffers::Buffer;
 use super::host::STATUS;
@@ -243,5 +243,32 @@ impl Emitter<'_> {
         let offset = self.uniform(&buffer.at(indices).offset);
         let address = self.code.offset(buffer.base, offset, buffer.dtype.bytes());
         Rows { address, stride: self.uniform(stride) }
+    }
+
+    /// Takes the last of `loops`, which runs along a row, and gives its length. Those before it run on
+    /// with it, and then run once, as far as their `strides` put the rows end to end.
+    pub fn join_rows(
+        &mut self,
+        loops: &mut Vec<(Value, Span, Tile)>,
+        strides: &[Option<Index>],
+    ) -> Var {
+        let counters: Vec<Value> = loops.iter().map(|&(counter, ..)| counter).collect();
+        let (_, row, _) = loops.pop().expect("one loop runs along the row");
+        let (mut length, mut joins) = (self.length(row), self.code.constant(true.into()));
+        for ((_, span, _), stride) in loops.iter_mut().zip(strides).rev() {
+            let is_fixed =
+                |stride: &&Index| !stride.any_value(&mut |value| counters.contains(&value));
+            let Some(stride) = stride.as_ref().filter(is_fixed) else { break };
+            let (stride, count) = (self.uniform(stride), self.length(*span));
+            let follows = self.code.compare(Compare::Eq, stride, length);
+            joins = self.code.and(joins, follows);
+            let (all, one) = (self.code.mul(length, count), self.code.int(1));
+            let first = self.part_of(*span, span.start, one);
+            (length, span.end) = (
+                self.code.select(joins, all, length),
+                self.code.select(joins, first.end, span.end),
+            );
+        }
+        length
     }
 }

@@ -4,7 +4,7 @@ use tensor_kernel_kir::{Index, Value};
 
 use super::buffers::Buffer;
 use super::{Emitter, Span};
-use crate::loops::{Compare, Var};
+use crate::loops::Var;
 use crate::schedule::{Reach, Slice, Tile};
 
 /// The slices of a tensor that a block of iterations reaches.
@@ -44,14 +44,15 @@ impl Emitter<'_> {
     /// only what lies inside the tensor is touched.
     pub fn exchange(&mut self, block: Block, home: &Buffer, window: &Buffer, fills: bool) {
         let shape = &self.kernel.ty(block.tensor).shape;
-        let (mut corner, mut loops) = (Vec::new(), Vec::new());
+        let (mut corner, mut loops, mut strides) = (Vec::new(), Vec::new(), Vec::new());
         let (mut own, mut reached) = ((0, block.iterations), Vec::new());
         for (axis, (reach, size)) in block.slice.0.iter().zip(shape).enumerate() {
             let whole = self.whole(size);
             let (first, count) = match reach {
                 Reach::Whole => {
                     let counter = self.fresh_value();
-                    loops.push((axis, counter, whole));
+                    loops.push((counter, whole, Tile::SINGLE));
+                    strides.push(Some(home.strides[axis].clone()));
                     corner.push(counter.into());
                     continue;
                 }
@@ -68,21 +69,8 @@ impl Emitter<'_> {
             corner.push(self.name(inside.start));
             reached.push(inside);
         }
-        let (last, counter, row) = loops.pop().expect("the slice has rows");
-        self.bind(&[counter], vec![row.start.into()]);
-        let mut length = row.end;
-        // Rows that lie end to end are taken as one.
-        let mut joins = self.code.constant(true.into());
-        for (axis, _, span) in loops.iter_mut().rev() {
-            let stride = self.uniform(&home.strides[*axis]);
-            let follows = self.code.compare(Compare::Eq, stride, length);
-            joins = self.code.and(joins, follows);
-            let (all, one) = (self.code.mul(length, span.end), self.code.min(span.end, 1));
-            (length, span.end) =
-                (self.code.select(joins, all, length), self.code.select(joins, one, span.end));
-        }
-        let loops: Vec<_> =
-            loops.into_iter().map(|(_, counter, span)| (counter, span, Tile::SINGLE)).collect();
+        let (last, length) = (shape.len() - 1, self.join_rows(&mut loops, &strides));
+        corner[last] = Index::ZERO;
         let (count, is_reached) = (self.length(own.1), self.are_occupied(&reached));
         self.when(is_reached, |emitter| {
             emitter.nested_tiles(&loops, &mut |emitter| {

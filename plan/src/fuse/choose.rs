@@ -11,6 +11,8 @@ use crate::{interior, query};
 
 /// Work of at most this many instructions is repeated rather than stored.
 const CHEAP: f64 = 4.0;
+/// Work of more than this many instructions should not lose its lanes to a reduction.
+const COSTLY: f64 = 16.0;
 /// How many inlined tensors may nest, which bounds both recursion and the size of one loop body.
 const DEEPEST: usize = 96;
 /// An index is followed only while it stays this simple, since a polynomial can double at each step.
@@ -101,6 +103,8 @@ struct Place {
     loops: Vec<(Value, Option<i64>, bool)>,
     /// How many inlined tensors enclose it.
     depth: usize,
+    /// What is computed from a value there, in instructions.
+    work: f64,
 }
 
 struct Chooser<'k> {
@@ -140,7 +144,11 @@ impl Chooser<'_> {
                         points.extend(nest.region.params.iter().copied().zip(indices));
                         self.region(
                             &nest.region,
-                            &Place { depth: reader.depth + 1, ..reader },
+                            &Place {
+                                depth: reader.depth + 1,
+                                work: reader.work + own_work(nest),
+                                ..reader
+                            },
                             &points,
                         );
                     }
@@ -149,6 +157,7 @@ impl Chooser<'_> {
                     let mut inner = place.clone();
                     if let Some(nest) = op.nest() {
                         inner.position = place.position.or(own);
+                        inner.work = own_work(nest);
                         let loops = nest.region.params.iter().zip(&nest.extents);
                         inner.loops.extend(
                             loops.map(|(&counter, extent)| (counter, extent.as_constant(), true)),
@@ -230,7 +239,9 @@ impl Chooser<'_> {
             };
             let only_sequential =
                 reader.loops.len() > outer && reader.loops.iter().all(|&(.., parallel)| !parallel);
-            (is_long && at.iter().any(divides)) || (only_sequential && own_cost > CHEAP)
+            (is_long && at.iter().any(divides))
+                || (reader.work > COSTLY && reader.loops.len() > outer && reduces_rows(nest))
+                || (only_sequential && own_cost > CHEAP)
         };
         if reads.iter().any(spoils_vectors) {
             return false;
@@ -301,4 +312,31 @@ fn repeats(loops: &[(Value, Option<i64>, bool)], indices: &[Index]) -> f64 {
         }
     }
     repeats
+}
+
+/// What a nest does for each point, outside its inner loops.
+fn own_work(nest: &Nest) -> f64 {
+    nest.region.body.iter().map(|inst| cost::of_step(&inst.op)).sum()
+}
+
+/// Whether each point of a nest folds a row of its own, so that lanes will run along that row.
+fn reduces_rows(nest: &Nest) -> bool {
+    let counters = nest.region.params.iter().zip(&nest.extents);
+    let counters: Vec<Value> = counters
+        .filter(|(_, extent)| extent.as_constant() != Some(1))
+        .map(|(&counter, _)| counter)
+        .collect();
+    let reductions =
+        nest.region.body.iter().map(|inst| &inst.op).filter(|op| cost::is_long_reduction(op));
+    reductions.filter_map(Op::nest).any(|Nest { region, .. }| {
+        region.any(&mut |op| {
+            let Op::Read { indices, .. } = op else { return false };
+            let has = |&counter: &Value| indices.iter().any(|index| index.mentions(counter));
+            counters.iter().all(has)
+                && indices
+                    .last()
+                    .zip(region.params.last())
+                    .is_some_and(|(index, &term)| index.mentions(term))
+        })
+    })
 }

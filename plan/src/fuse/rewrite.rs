@@ -7,9 +7,9 @@ use tensor_kernel_kir::{
 };
 
 use super::small::MOST_SCALARS;
-use super::{Fused, LoopFacts, checks, hazards, invariants, reassociate, rebuild};
-use crate::cost;
+use super::{Fused, LoopFacts, checks, dots, hazards, invariants, reassociate, rebuild};
 use crate::query::{self, literal_count};
+use crate::{Target, cost};
 
 /// What a value of the old kernel has become.
 #[derive(Clone, Copy)]
@@ -35,6 +35,7 @@ pub struct Rewriter<'k> {
     pub new: Builder,
     pub new_loops: LoopFacts,
     pub goal: Goal<'k>,
+    pub target: Target,
     /// Whether another round might find more to do.
     pub has_restructured: bool,
     /// The new tensors that a `Build` makes.
@@ -57,13 +58,14 @@ pub enum Goal<'k> {
 }
 
 /// The kernel, simplified, and whether its structure changed.
-pub fn rewrite(old: &Fused, goal: Goal) -> (Fused, bool) {
+pub fn rewrite(old: &Fused, goal: Goal, target: Target) -> (Fused, bool) {
     let mut rewriter = Rewriter {
         old: &old.kernel,
         old_loops: &old.loops,
         new: Builder::rebuilding(&old.kernel),
         new_loops: LoopFacts::default(),
         goal,
+        target,
         has_restructured: false,
         built: FxHashSet::default(),
         wasteful_updates: rebuild::wasteful_updates(&old.kernel),
@@ -131,7 +133,7 @@ impl<'k> Rewriter<'k> {
     /// Adds the instructions of `region` to the open one, and returns what it yields.
     pub fn splice(&mut self, region: &'k Region, arguments: &[Value]) -> Vec<Value> {
         self.bind(&region.params, arguments);
-        region.body.iter().for_each(|inst| self.inst(inst));
+        self.with_siblings(region);
         self.values(&region.results)
     }
 
@@ -335,6 +337,11 @@ impl<'k> Rewriter<'k> {
         {
             return Some(self.regrouped(nest, &chain));
         }
+        let dot =
+            nest.region.body.iter().find_map(|inst| dots::dot(self.old, self.target, nest, inst));
+        if let Some(dot) = dot.filter(|_| !self.is_in_nest()) {
+            return Some(self.with_words(nest, &dot));
+        }
         // Inside another nest, a stored tensor would cost that nest its lanes.
         let invariant = invariants::invariant(self.old, nest).filter(|_| !self.is_in_nest())?;
         Some(self.with_invariant_stored(nest, &invariant))
@@ -396,6 +403,9 @@ impl<'k> Rewriter<'k> {
                 total = Some(total.map_or(term, |total| self.new.binary(op, total, term)));
             }
             return total.into_iter().collect();
+        }
+        if let Some(results) = self.reduce_in_blocks(nest, combiner) {
+            return results;
         }
         // A loop of one iteration would hide what the others' indices are.
         let is_loop = |axis: &usize| {

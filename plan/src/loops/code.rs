@@ -120,6 +120,7 @@ impl Code {
             Pure::Unary(_, a)
             | Pure::Binary(_, a, _)
             | Pure::Fma(a, ..)
+            | Pure::Dot(_, a, ..)
             | Pure::Select(_, a, _)
             | Pure::Insert(a, ..) => self.ty(a),
             Pure::Compare(_, a, _) => data(DType::Bool, self.lanes(a)),

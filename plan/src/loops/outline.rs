@@ -214,7 +214,10 @@ fn parts(op: &mut Op) -> (Vec<&mut Var>, Vec<&mut Block>) {
             | Pure::Shuffle(a, b, _)
             | Pure::Extract(a, b)
             | Pure::Offset(a, b, _) => vec![a, b],
-            Pure::Fma(a, b, c) | Pure::Select(a, b, c) | Pure::Insert(a, b, c) => vec![a, b, c],
+            Pure::Fma(a, b, c)
+            | Pure::Dot(_, a, b, c)
+            | Pure::Select(a, b, c)
+            | Pure::Insert(a, b, c) => vec![a, b, c],
         },
     };
     (operands, Vec::new())

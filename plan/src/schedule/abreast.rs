@@ -81,6 +81,7 @@ impl Scheduler<'_> {
         let (counters, last) = (&nest.region.params, nest.extents.len().checked_sub(1)?);
         let mut axis = match (usual.vector, kind) {
             (_, Kind::Update(_)) => return None,
+            _ if usual.record.is_some() => return None,
             (_, Kind::Scan(scanned, _)) if scanned == last => last.checked_sub(1)?,
             (_, Kind::Scan(..)) => return None,
             (None, _) => last,
@@ -112,6 +113,14 @@ impl Scheduler<'_> {
             (runners[0].counters(), Contents::default(), Vec::new());
         let (&lane, made) = (leaders.last()?, runners.iter().flat_map(|runner| runner.results));
         let made: Vec<Value> = made.copied().collect();
+        // Chains of products are rarely so small, and would take long to compile again.
+        let product_axes = |runner: &Runner| {
+            let reduces = runner.nest.region.any(&mut |op| cost::is_long_reduction(op));
+            (runner.nest.extents.len() - runner.axes.len()) * usize::from(reduces)
+        };
+        if runners.len() > 1 && runners.iter().map(product_axes).sum::<usize>() > 1 {
+            return None;
+        }
         for runner in runners {
             let (region, counters) = (&runner.nest.region, runner.counters());
             let as_leader = |index: &Index| {

@@ -4,7 +4,7 @@ use tensor_kernel_kir::{Binary, Combiner, Index, Op, Value};
 
 use super::choose::{Chooser, HEAVY_BODY, LIGHT_BODY, LONGEST_PLAIN_SUM, MEDIUM_BODY};
 use super::survey::Access;
-use super::{Guard, Kind, Pack, Version};
+use super::{Guard, Kind, Pack, Tile, Version};
 use crate::cost::LONGEST_SHUFFLED_STRIDE;
 use crate::query::literal_count;
 
@@ -35,6 +35,7 @@ impl Chooser<'_> {
         version.band = band.map(|band| (band, self.shuffle.pick(BAND_ROWS, &[5, BAND_ROWS])));
         version.packs = packed.iter().map(|read| self.pack(read, vector, &inside)).collect();
         self.shape_rows(axis, &mut version);
+        self.join_terms(&mut version);
 
         let walks_rows = |read: &&Access| {
             survey.moves_with(read, vector)
@@ -109,8 +110,13 @@ impl Chooser<'_> {
                 (1, 4)
             }
             0..=MEDIUM_BODY => (2, if is_roomy || reuse.is_none() { 2 } else { 1 }),
-            0..=HEAVY_BODY if is_roomy => (1, 2),
+            0..=HEAVY_BODY if is_roomy || !self.has_chain() => (1, 2),
             _ => (1, 1),
+        };
+        let columns = if self.states() * columns > self.target.registers() / 2 {
+            columns.div_ceil(2)
+        } else {
+            columns
         };
         version.tiles.insert(vector, self.tile(extent, columns, self.lanes(vector, extent)));
         if let Some(reuse) = reuse {
@@ -140,7 +146,13 @@ impl Chooser<'_> {
     /// Decides how the vector loop begins and ends: what joins it, where it aligns, and its edges.
     fn shape_rows(&self, axis: usize, version: &mut Version) {
         let (vector, rank) = (self.counter(axis), self.nest.extents.len());
-        let join = self.join.clone().filter(|_| axis + 1 == rank);
+        let is_packed = |&read: &Value| version.packs.iter().any(|pack| pack.read == read);
+        let join =
+            self.join.clone().filter(|join| axis + 1 == rank && join.packed.iter().all(is_packed));
+        // The outer of the joined loops must stand outside the packing.
+        let join = join.filter(|join| {
+            join.packed.is_empty() || version.tile(self.counter(rank - 2)) == Tile::SINGLE
+        });
         // Aligning pays on one long row whose time goes on memory, and not on many short ones.
         let pays = join.as_ref().map_or(1, |join| join.loops) == rank
             && self.body_size() <= 2 * LIGHT_BODY;
@@ -154,9 +166,34 @@ impl Chooser<'_> {
         version.joins.extend(join.map(|join| (vector, join)));
     }
 
+    /// Runs the loops of each reduction as one, as far as its operands are packed or lie end to end.
+    fn join_terms(&self, version: &mut Version) {
+        let is_packed = |read: &Access, joined: &[Value]| {
+            let pack = version.packs.iter().find(|pack| pack.read == read.value);
+            pack.is_some_and(|pack| {
+                pack.loops.iter().map(|&(counter, _)| counter).collect::<Vec<_>>().ends_with(joined)
+            })
+        };
+        let joins =
+            self.survey.reductions.iter().filter(|reduction| reduction.may_reorder()).filter_map(
+                |reduction| {
+                    Some((
+                        reduction.last_counter(),
+                        self.survey.joinable(reduction.nest, None, &is_packed)?,
+                    ))
+                },
+            );
+        let joins: Vec<_> =
+            joins.filter(|(counter, _)| version.tile(*counter) == Tile::SINGLE).collect();
+        version.joins.extend(joins);
+    }
+
     /// Whether a read that several tiles share is scattered, or too large to stay in cache as it lies.
     fn gains_from_packing(&self, read: &Access, vector: Value, reuse: Option<usize>) -> bool {
         let rows = reuse.filter(|&reuse| !self.is_record(reuse));
+        if self.reuses(read, vector).is_none() && self.lies_along_terms(read, vector) {
+            return true;
+        }
         if self.reuses(read, vector).is_none()
             || rows.is_some_and(|rows| self.survey.moves_with(read, self.counter(rows)))
         {
@@ -180,10 +217,11 @@ impl Chooser<'_> {
         loops.extend(axes.filter(|&(counter, _)| self.survey.moves_with(read, counter)));
         let is_along = |(counter, extent): &&(Value, Index)| {
             self.survey.stride(read, *counter) == Some(1)
-                && extent.as_constant().is_none_or(|extent| extent > 4)
+                && (loops.len() > 1 || extent.as_constant().is_none_or(|extent| extent > 4))
         };
         let along = loops
             .iter()
+            .rev()
             .find(is_along)
             .map(|&(counter, _)| counter)
             .filter(|_| !self.is_contiguous(read, vector));
@@ -195,6 +233,21 @@ impl Chooser<'_> {
             along,
             other_loops,
         }
+    }
+
+    /// Whether a read is far apart along `vector`, but adjacent along a reduction, and could be packed.
+    pub fn lies_along_terms(&self, read: &Access, vector: Value) -> bool {
+        let is_far = self
+            .survey
+            .stride(read, vector)
+            .is_none_or(|stride| stride.abs() > LONGEST_SHUFFLED_STRIDE);
+        let moves = |&axis: &usize| self.survey.moves_with(read, self.counter(axis));
+        is_far
+            && read.can_be_early
+            && self.axes.iter().all(moves)
+            && self.axes.iter().all(|&axis| !self.is_record(axis))
+            && !matches!(self.kind, Kind::Scan(..))
+            && read.within.iter().any(|&(counter, _)| self.survey.stride(read, counter) == Some(1))
     }
 
     /// The axis along which a read is adjacent, if it is better turned over than gathered along `vector`.
@@ -241,7 +294,7 @@ impl Chooser<'_> {
             self.survey.reductions.iter().filter(|reduction| reduction.has_fixed_extents)
         {
             let (result, extents) = (reduction.inst.results[0], &reduction.nest.extents);
-            if *reduction.combiner != Combiner::Operator(Binary::Add)
+            if reduction.combiner.operators().is_none_or(|ops| ops[0] != Binary::Add)
                 || !self.survey.kernel.ty(result).dtype.is_float()
             {
                 continue;

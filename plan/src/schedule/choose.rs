@@ -47,7 +47,23 @@ impl<'k> Scheduler<'k> {
             }
             _ => None,
         };
-        let join = survey.joinable(nest, write.as_ref()).filter(|_| scanned.is_none());
+        // A sliding window that another axis shares is packed anyway, and its rows can be joined then.
+        let is_window = |read: &Access, joined: &[Value]| {
+            let moves = |&counter: &Value| survey.moves_with(read, counter);
+            let is_plain = read
+                .indices
+                .iter()
+                .rev()
+                .zip(joined.iter().rev())
+                .all(|(index, &own)| index.as_value() == Some(own));
+            joined.len() == 2
+                && !is_plain
+                && read.can_be_early
+                && !read.within.is_empty()
+                && joined.iter().all(moves)
+                && !nest.region.params.iter().all(moves)
+        };
+        let join = survey.joinable(nest, write.as_ref(), &is_window).filter(|_| scanned.is_none());
         let mut extents = nest.extents.clone();
         if let Some((join, last)) = join.as_ref().zip(extents.last_mut()) {
             *last = join.extent(nest);
@@ -120,6 +136,11 @@ impl Chooser<'_> {
             shared: self.axes.clone(),
             inner: self.axes.clone(),
             is_ordered,
+            is_uneven: self.survey.reductions.iter().any(|reduction| !reduction.has_fixed_extents)
+                || region.any(&mut |op| {
+                    matches!(op, Op::Loop(repeat) if repeat.exits)
+                        || (matches!(op, Op::If { .. }) && cost::of_op(op) > HEAVY_BODY as f64)
+                }),
             ..Version::default()
         };
         let yields_tensors = region.results.iter().any(|&value| !kernel.ty(value).is_scalar());
@@ -155,6 +176,9 @@ impl Chooser<'_> {
                 .filter(is_short)
                 .map(|reduction| reduction.inst.results[0]),
         );
+        if let Some(version) = self.by_records(&base) {
+            return vec![version];
+        }
         let Some(axis) = self.vector_axis().filter(|_| !is_ordered) else {
             return vec![self.along_reductions(base)];
         };
@@ -249,6 +273,16 @@ impl Chooser<'_> {
         largest.unwrap_or_else(|| cost::code_size(&self.nest.region))
     }
 
+    /// The most running results that one reduction keeps.
+    pub fn states(&self) -> usize {
+        self.survey
+            .reductions
+            .iter()
+            .map(|reduction| reduction.inst.results.len())
+            .max()
+            .unwrap_or(0)
+    }
+
     /// A tile of `wanted` copies, or fewer if a literal extent would leave them idle.
     pub fn tile(&self, extent: &Index, wanted: usize, lanes: usize) -> Tile {
         let wanted = self.shuffle.pick(wanted, if lanes > 1 { &[1, 2, 4] } else { &[1, 2, 3, 6] });
@@ -316,8 +350,9 @@ impl Chooser<'_> {
             if self.shuffle.pick(in_lanes < serial, &[true, false]) {
                 reuse = reuse.or(self.reuse_axis(counter).filter(|_| !version.is_ordered));
                 let copies = match cost::code_size(&reduction.nest.region) {
-                    0..=LIGHT_BODY if reuse.is_none() => 4,
+                    0..=LIGHT_BODY if reuse.is_none() && self.states() <= 2 => 4,
                     0..=MEDIUM_BODY => 2,
+                    0..=HEAVY_BODY if self.target.registers() >= 32 => 2,
                     _ => 1,
                 };
                 version

@@ -3,7 +3,7 @@
 use tensor_kernel_kir::{Combiner, Index, Inst, Op, Region, Value};
 
 use super::Kind;
-use super::choose::Chooser;
+use super::choose::{Chooser, LIGHT_BODY};
 use super::survey::{Access, Reduction};
 use crate::cost::{self, LONGEST_SHUFFLED_STRIDE};
 use crate::query::literal_count;
@@ -46,7 +46,7 @@ impl Chooser<'_> {
         let store = match stride {
             Some(1 | -1) => 1.0,
             Some(stride @ 2..=LONGEST_SHUFFLED_STRIDE) if self.write.is_none() => stride as f64,
-            _ => 3.0 * lanes as f64,
+            _ => 6.0 * lanes as f64,
         };
         let cost = store + self.region_cost(&self.nest.region, Some((counter, lanes)));
         cost * self.vectors(counter, extent) / cost::typical_extent(extent).max(1.0)
@@ -64,6 +64,9 @@ impl Chooser<'_> {
                     .expect("it was surveyed");
                 match (self.survey.stride(read, counter), self.reuses(read, counter)) {
                     (Some(-1..=1), _) => 1.0,
+                    (Some(stride @ 2..=LONGEST_SHUFFLED_STRIDE), Some(reuses)) => {
+                        1.0 + 2.0 * stride as f64 / reuses
+                    }
                     (_, Some(reuses)) => 1.0 + 1.5 * lanes as f64 / reuses,
                     (Some(stride @ 2..=LONGEST_SHUFFLED_STRIDE), _) => 2.0 * stride as f64,
                     _ if self.turning_axis(read, counter).is_some() => 6.0,
@@ -94,12 +97,17 @@ impl Chooser<'_> {
         let (counter, region) = (reduction.last_counter(), &reduction.nest.region);
         let (extent, trips) = (&reduction.row, cost::typical_trips(&reduction.inst.op));
         let lanes = self.lanes(counter, extent);
-        let in_lanes = (lanes > 1 && reduction.may_reorder() && !reduction.has_inner_reduction)
-            .then(|| {
-                let row = self.vectors(counter, extent)
-                    * (1.0 + self.region_cost(region, Some((counter, lanes))));
-                (row + MERGE_COST) * trips / cost::typical_extent(extent).max(1.0)
-            });
+        // A ragged row is usually short, and a gather and a merge take longer than its terms one by one.
+        let is_sparse = !reduction.has_fixed_extents
+            && cost::code_size(region) <= LIGHT_BODY
+            && self.survey.reads.iter().any(|read| self.survey.is_looked_up(read, counter));
+        let in_lanes =
+            (lanes > 1 && reduction.may_reorder() && !reduction.has_inner_reduction && !is_sparse)
+                .then(|| {
+                    let row = self.vectors(counter, extent)
+                        * (1.0 + self.region_cost(region, Some((counter, lanes))));
+                    (row + MERGE_COST) * trips / cost::typical_extent(extent).max(1.0)
+                });
         (trips * (3.0 + self.region_cost(region, None)), in_lanes)
     }
 

@@ -178,7 +178,7 @@ impl<'a> Survey<'a> {
                     let own = nest.region.params.iter().copied().zip(nest.extents.iter().cloned());
                     let within: Vec<_> = within.iter().cloned().chain(own).collect();
                     self.region(&nest.region, &within, false, always_runs && has_fixed_extents);
-                    let join = self.joinable(nest, None);
+                    let join = self.joinable(nest, None, &|_, _| false);
                     let row = join.as_ref().map_or_else(
                         || nest.extents[nest.extents.len() - 1].clone(),
                         |join| join.extent(nest),
@@ -244,6 +244,13 @@ impl<'a> Survey<'a> {
         access.depends & self.loops_of(counter) != 0
     }
 
+    /// Whether something computed along `counter` says where an access lies.
+    pub fn is_looked_up(&self, access: &Access, counter: Value) -> bool {
+        access.offset.any_value(&mut |value| {
+            value != counter && self.loops_of(value) & self.loops_of(counter) != 0
+        })
+    }
+
     /// How many elements an access moves for each step of `counter`, if that is a constant.
     pub fn stride(&self, access: &Access, counter: Value) -> Option<i64> {
         let unclamped = query::unclamped(&access.offset, counter).map(|clamped| clamped.inner);
@@ -252,12 +259,18 @@ impl<'a> Survey<'a> {
     }
 
     /// The loops of `nest` that can run as one with its last: those whose counters only ever index
-    /// together, and last. `write` is where the nest writes, if that is not simply its point.
-    pub fn joinable(&self, nest: &Nest, write: Option<&Access>) -> Option<Join> {
+    /// together, and last. `write` is where the nest writes, if that is not simply its point. A read for which
+    /// `is_packed` holds, given the counters, may use them in any way.
+    pub fn joinable(
+        &self,
+        nest: &Nest,
+        write: Option<&Access>,
+        is_packed: &dyn Fn(&Access, &[Value]) -> bool,
+    ) -> Option<Join> {
         let counters = &nest.region.params;
         let join_from = |first: usize| {
-            let point: Vec<Index> =
-                counters[first..].iter().map(|&counter| counter.into()).collect();
+            let (joined, mut uses) = (&counters[first..], 0);
+            let point: Vec<Index> = joined.iter().map(|&counter| counter.into()).collect();
             // The first of them may start anywhere, as in a window over pixels of several channels.
             let ends_with_point = |access: &Access| {
                 let Some(start) = access.indices.len().checked_sub(point.len()) else {
@@ -267,17 +280,24 @@ impl<'a> Survey<'a> {
                 access.indices[start + 1..] == point[1..]
                     && !offset.any_value(&mut |value| counters[first..].contains(&value))
             };
-            let fitting: Vec<&Access> =
-                self.reads.iter().chain(write).filter(|access| ends_with_point(access)).collect();
-            let mut uses = 0;
-            nest.region
-                .for_each_use(&mut |value| uses += usize::from(counters[first..].contains(&value)));
+            let (fitting, others): (Vec<&Access>, Vec<&Access>) = self
+                .reads
+                .iter()
+                .chain(write)
+                .partition(|access| ends_with_point(access) && !is_packed(access, joined));
+            nest.region.for_each_use(&mut |value| uses += usize::from(joined.contains(&value)));
+            let packed: Vec<&Access> =
+                others.into_iter().filter(|read| is_packed(read, joined)).collect();
+            for index in packed.iter().flat_map(|read| &read.indices) {
+                index.for_each_value(&mut |value| uses -= usize::from(joined.contains(&value)));
+            }
             let fits = uses == fitting.len() * point.len()
                 && write.is_none_or(ends_with_point)
                 && fitting.iter().all(|access| access.tensor < self.first_inside);
             fits.then(|| Join {
                 loops: point.len(),
                 tensors: fitting.iter().map(|access| access.tensor).collect(),
+                packed: packed.iter().map(|read| read.value).collect(),
             })
         };
         (0..counters.len().saturating_sub(1)).rev().map_while(join_from).last()

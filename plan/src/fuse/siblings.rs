@@ -1,0 +1,159 @@
+//! Does reductions that sweep the same elements in one sweep.
+
+use tensor_kernel_kir::{Binary, Combiner, Index, Inst, Kernel, Nest, Op, Region, Value};
+
+use super::rewrite::{Goal, Rewriter};
+use crate::{cost, query};
+
+/// How far apart two siblings may stand, in instructions, and how many results they may have in all.
+const REACH: usize = 64;
+const MOST_RESULTS: usize = 6;
+
+/// The reads directly inside a reduction that move with it.
+fn swept(nest: &Nest) -> Vec<(Value, &[Index])> {
+    let moves = |index: &Index| nest.region.params.iter().any(|&counter| index.mentions(counter));
+    let mut reads = Vec::new();
+    nest.region.walk(&mut |inst| match &inst.op {
+        Op::Read { tensor, indices } if indices.iter().any(moves) => {
+            reads.push((*tensor, indices.as_slice()))
+        }
+        _ => {}
+    });
+    reads
+}
+
+/// Whether two of its operands each move with a loop that the other ignores. Such a reduction needs
+/// every register for itself.
+fn is_product(nest: &Nest) -> bool {
+    let has_more = |a: &[Index], b: &[Index]| {
+        let is_own = &mut |value: Value| {
+            value < nest.region.params[0] && !b.iter().any(|index| index.mentions(value))
+        };
+        a.iter().any(|index| index.any_value(is_own))
+    };
+    let reads = swept(nest);
+    reads.iter().any(|(_, a)| reads.iter().any(|(_, b)| has_more(a, b) && has_more(b, a)))
+}
+
+fn are_siblings(kernel: &Kernel, a: &Inst, b: &Inst) -> bool {
+    match (&a.op, &b.op) {
+        (
+            Op::Reduce { nest: first, combiner: one },
+            Op::Reduce { nest: second, combiner: other },
+        ) => {
+            let kind = |inst: &Inst, combiner: &Combiner| {
+                let dtype = kernel.ty(inst.results[0]).dtype;
+                Some((dtype, dtype.is_float() && combiner.operators()?[0] == Binary::Add))
+                    .filter(|_| combiner.operators().is_some())
+            };
+            let (own, others) = (swept(first), swept(second));
+            first.extents == second.extents
+                && cost::is_long_reduction(&a.op)
+                && kind(a, one).is_some_and(|kind_of_a| Some(kind_of_a) == kind(b, other))
+                && own.iter().any(|(tensor, at)| {
+                    others.iter().any(|(other, there)| {
+                        tensor == other && walk_alike((first, at), (second, there))
+                    })
+                })
+                && !is_product(first)
+                && !is_product(second)
+                && !query::makes_tensors(kernel, a)
+                && !query::makes_tensors(kernel, b)
+        }
+        (Op::Build(first), Op::Build(second)) => {
+            let is_flat = |nest: &Nest| {
+                !nest.region.body.iter().any(|inst| query::makes_tensors(kernel, inst))
+                    && nest.region.results.iter().all(|&value| kernel.ty(value).is_scalar())
+            };
+            first.extents == second.extents
+                && first.region.body.iter().any(|a| {
+                    matches!(a.op, Op::Reduce { .. })
+                        && second.region.body.iter().any(|b| are_siblings(kernel, a, b))
+                })
+                && is_flat(first)
+                && is_flat(second)
+        }
+        _ => false,
+    }
+}
+
+/// Whether two reductions run along the same axes of a tensor.
+fn walk_alike(a: (&Nest, &[Index]), b: (&Nest, &[Index])) -> bool {
+    let axes = |(nest, indices): (&Nest, &[Index])| -> Vec<Option<usize>> {
+        nest.region
+            .params
+            .iter()
+            .map(|&counter| indices.iter().position(|index| index.mentions(counter)))
+            .collect()
+    };
+    axes(a) == axes(b)
+}
+
+impl<'k> Rewriter<'k> {
+    /// Adds the instructions of a region, each that has a later sibling together with that.
+    pub fn with_siblings(&mut self, region: &'k Region) {
+        let mut waiting: Vec<(usize, &'k Inst)> = Vec::new();
+        for (position, inst) in region.body.iter().enumerate() {
+            if let Some(&(_, earlier)) = waiting.iter().find(|&&(later, _)| later == position) {
+                self.merge_siblings([earlier, inst]);
+            } else if let Some(later) = self
+                .sibling_of(region, position)
+                .filter(|later| waiting.iter().all(|(taken, _)| taken != later))
+            {
+                waiting.push((later, inst));
+            } else {
+                self.inst(inst);
+            }
+        }
+    }
+
+    /// The position of a sibling that comes before any use of this instruction, or any write.
+    fn sibling_of(&self, region: &Region, position: usize) -> Option<usize> {
+        let (Goal::Inline(inlined), inst) = (self.goal, &region.body[position]) else {
+            return None;
+        };
+        let may_move = |inst: &Inst| {
+            matches!(inst.op, Op::Reduce { .. } | Op::Build(_))
+                && !inlined.contains(&inst.results[0])
+                && !query::has_effects(self.old, &inst.op)
+        };
+        if self.target.vector_bytes() == 0 || !may_move(inst) {
+            return None;
+        }
+        for (later, other) in region.body.iter().enumerate().skip(position + 1).take(REACH) {
+            let mut is_used =
+                other.op.any(&mut |op| matches!(op, Op::Update(_) | Op::Print { .. }));
+            other.op.for_each_use(&mut |value| is_used |= inst.results.contains(&value));
+            if is_used || matches!(other.op, Op::Loop(_)) {
+                return None;
+            }
+            if inst.results.len() + other.results.len() <= MOST_RESULTS
+                && may_move(other)
+                && are_siblings(self.old, inst, other)
+            {
+                return Some(later);
+            }
+        }
+        None
+    }
+
+    fn merge_siblings(&mut self, pair: [&'k Inst; 2]) {
+        let nests = pair.map(|inst| inst.op.nest().expect("siblings are nests"));
+        self.new.line = pair[1].line;
+        let Nest { extents, region } =
+            self.nest(self.indices(&nests[0].extents), |rewriter, point| {
+                nests.iter().flat_map(|nest| rewriter.splice_at(nest, point)).collect()
+            });
+        let operators = pair.iter().filter_map(|inst| match &inst.op {
+            Op::Reduce { combiner, .. } => combiner.operators(),
+            _ => None,
+        });
+        let operators: Vec<Binary> = operators.flatten().copied().collect();
+        let results = match operators.is_empty() {
+            true => self.new.build(extents, region),
+            false => self.new.reduce(extents, region, Combiner::Each(operators)),
+        };
+        self.bind(&[pair[0].results.as_slice(), &pair[1].results].concat(), &results);
+        self.has_restructured = true;
+    }
+}
