@@ -48,6 +48,7 @@ fn independent_iterations_are_accepted() {
         "cube[i / (k * width), i / width % k, i % width] = 1;",
         "cube[i / (k * width), i % (k * width) / width, i % width] = 1;",
         "x[(i + k) % N] = y[i];",
+        "a[i >> 3, i & 7] = x[i << 1]; x[(i << 1) + 1] = 0;",
         "x[i * width..minimum((i + 1) * width, L)] = y[i];",
         "for j in i * width..minimum(i * width + width, L) { x[j] *= x[j]; }",
         "x[i * L / N..(i + 1) * L / N] = y[i];",

@@ -1,7 +1,7 @@
 tensor_kernel::tensor_kernel! {
     struct Dense[K, N] { w: f32[K, N] }
     fn f(layer: Dense[N]) {}
-    fn g(layer: Dense[K, N]) -> Dense[K, N] { layer }
+    pub fn g(layer: Dense[K, N]) -> Dense[K, N] { layer }
     fn h(x: [f32; 3]) {}
 }
 

@@ -234,9 +234,10 @@ impl<'a> Checker<'a> {
                 Ok(value)
             }
             Value::List(group)
-                if group.items.iter().any(
-                    |item| matches!(item, &Value::Tensor(tensor) if self.rank(tensor) > 0),
-                ) =>
+                if group.items.iter().any(|item| match item {
+                    &Value::Tensor(tensor) => self.rank(tensor) > 0,
+                    item => matches!(item, Value::Struct(..) | Value::Tuple(_)),
+                }) =>
             {
                 Ok(value)
             }

@@ -178,8 +178,9 @@ impl<'a> Describer<'a> {
             }
             (_, program::Type::Struct(_) | program::Type::List(_)) => {
                 self.diagnostics.push(
-                    Diagnostic::error(ty.span, "a kernel cannot return a struct")
-                        .help("return a tuple of its tensors"),
+                    Diagnostic::error(ty.span, "a kernel cannot return a struct").help(
+                        "return a tuple of its tensors, or drop the `pub` to make it a helper",
+                    ),
                 );
             }
             _ if !ty.is_complete() => {
@@ -194,6 +195,20 @@ impl<'a> Describer<'a> {
         program::Type::Unknown
     }
 
+    /// Whether `function` is private and gives or changes a struct, as only a helper can.
+    fn is_inner(&self, function: &Function) -> bool {
+        fn has_struct(ty: &program::Type) -> bool {
+            match ty {
+                program::Type::Tuple(items) => items.iter().any(has_struct),
+                ty => matches!(ty, program::Type::Struct(_) | program::Type::List(_)),
+            }
+        }
+        let lent = function.params.iter().filter(|param| param.passing == Passing::Lent);
+        let mut outputs = lent.flat_map(|param| &param.ty).chain(&function.result);
+        function.header.visibility.is_empty()
+            && outputs.any(|ty| has_struct(&self.rust_type(ty, &function.generics)))
+    }
+
     fn function(&mut self, function: &'a Function, usable: bool) -> Option<program::Kernel> {
         self.diagnostics.extend(lint::unused_variables(function));
         let reported = self.diagnostics.len();
@@ -201,7 +216,7 @@ impl<'a> Describer<'a> {
         self.refuse_repeats(function.generics.iter().map(|generic| &generic.name));
         let generics: Vec<_> =
             function.generics.iter().map(|generic| self.generic(generic)).collect();
-        if !function.is_kernel() {
+        if !function.is_kernel() || self.is_inner(function) {
             return None;
         }
         let param = |param: &Param| program::Param {

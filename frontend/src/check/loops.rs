@@ -275,7 +275,9 @@ impl<'a> Checker<'a> {
             "the step is {}, but must be positive",
             &[stride],
         )?;
-        self.keep_exact(stride);
+        if self.surroundings.exacting_from.is_some() {
+            self.require_exact(&(stride - 1));
+        }
         let count = self.index_operation(Binary::Max, count, &Index::ZERO)?;
         let facts = self.builder.facts();
         if facts.is_small(&count) && facts.is_small(stride) {

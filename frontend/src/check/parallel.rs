@@ -10,7 +10,7 @@ use crate::diagnostic::Diagnostic;
 use crate::syntax::ast::*;
 
 impl<'a> Checker<'a> {
-    fn require_exact(&mut self, index: &Index) {
+    pub fn require_exact(&mut self, index: &Index) {
         let message = "index arithmetic in a `#[parallel]` loop is negative or has overflowed";
         self.require(Condition::Size(index.clone()), FailureKind::Index, message, &[]);
     }

@@ -148,7 +148,10 @@ impl<'a> Checker<'a> {
         let size = size.map_atoms(&mut |atom| {
             solved(atom).map_or_else(|| atom.clone().into(), |(_, size)| size.clone())
         });
-        size.display(&|value| names.values.get(&value).copied().unwrap_or("_").to_owned())
+        let text =
+            size.display(&|value| names.values.get(&value).copied().unwrap_or("_").to_owned());
+        let bare = size.as_atom().and_then(|_| text.strip_prefix('(')?.strip_suffix(')'));
+        bare.unwrap_or(&text).to_owned()
     }
 
     pub fn shape_text(&self, shape: &[Index]) -> String {

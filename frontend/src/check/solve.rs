@@ -199,6 +199,10 @@ impl<'a> Checker<'a> {
                 if slope.as_constant().is_some_and(|slope| slope < 0) {
                     (slope, excess) = (-&slope, -&excess);
                 }
+                // Where `M` is 0, any `N` makes `M * N` so, and 0 is taken.
+                if slope.as_constant().is_none() && self.builder.facts().is_exact(&slope) {
+                    slope = self.builder.facts().operation(IndexOp::Max, slope, 1.into());
+                }
                 let message = format!(
                     "no `{}` makes `{}` equal to {{}}",
                     unknowns.names[position].name,

@@ -96,11 +96,29 @@ impl Builder {
             Binary::Rem => IndexOp::Rem,
             Binary::Min => IndexOp::Min,
             Binary::Max => IndexOp::Max,
+            Binary::Shl | Binary::Shr | Binary::And => return self.bits_as_index(op, a, &b),
             _ => return None,
         };
         let in_domain = matches!(op, IndexOp::Min | IndexOp::Max)
             || (facts.is_non_negative(&a) && facts.is_at_most(&1.into(), &b));
         (in_domain && facts.is_exact(&a) && facts.is_exact(&b)).then(|| facts.operation(op, a, b))
+    }
+
+    /// A shift or a mask of something like a counter, as arithmetic by a power of two.
+    fn bits_as_index(&self, op: Binary, a: Index, b: &Index) -> Option<Index> {
+        let constant = b.as_constant().filter(|constant| (0..1 << 16).contains(constant))?;
+        let power = match op {
+            Binary::And => Some(constant + 1).filter(|power| power.count_ones() == 1)?,
+            _ => 1 << Some(constant).filter(|&count| count <= 16)?,
+        };
+        let is_data = a.any_value(&mut |value| {
+            !matches!(self.definition(value), None | Some(Op::ArgumentSize { .. }))
+        });
+        (!is_data && self.facts.is_non_negative(&a) && self.facts.is_small(&a)).then(|| match op {
+            Binary::Shl => a * power,
+            Binary::Shr => self.facts.operation(IndexOp::Div, a, power.into()),
+            _ => self.facts.operation(IndexOp::Rem, a, power.into()),
+        })
     }
 
     pub fn compare(&mut self, op: Compare, a: Value, b: Value) -> Value {

@@ -44,6 +44,8 @@ pub struct Generator<'a> {
     pub locals: Vec<Variable>,
     /// Whether the code being written never runs.
     pub is_dead: bool,
+    /// Whether it is in a `#[parallel]` loop, where an index may not wrap.
+    pub is_parallel: bool,
     is_careless: bool,
     /// The loop and index variables in scope, each of which lies below a size.
     pub counters: Vec<(String, Size)>,
@@ -78,6 +80,7 @@ impl Program {
             narrow_params: Vec::new(),
             locals: Vec::new(),
             is_dead: false,
+            is_parallel: false,
             counters: Vec::new(),
             allowance,
             names: 0,
@@ -247,12 +250,12 @@ impl Generator<'_> {
             9..=13 if self.is_careless => {
                 format!("{index} {}", self.choices.pick(&["+ two", "+ 1 - two", "+ far"]))
             }
-            15 => self.wrapped(&index, &counter),
+            15 if !self.is_parallel => self.wrapped(&index, &counter),
             _ => index,
         })
     }
 
-    pub fn index_within(&mut self, size: Size) -> Option<String> {
+    fn index_within(&mut self, size: Size) -> Option<String> {
         let (length, name) = (self.lengths[size], self.sizes[size].clone());
         let own = self.counters.iter().rev().filter(|counter| counter.1 == size);
         let own = self.choices.pick_any(own.map(|counter| counter.0.clone()));
@@ -261,9 +264,12 @@ impl Generator<'_> {
             (0..=3, Some(i), _) => i,
             (4, Some(i), _) => format!("{name} - 1 - {i}"),
             (5, Some(i), _) => format!("minimum({i} + 1, {name} - 1)"),
-            (6, Some(i), _) => {
-                self.choices.pick(&[format!("maximum({i} - 1, 0)"), format!("{i} / 2")])
-            }
+            (6, Some(i), _) => self.choices.pick(&[
+                format!("maximum({i} - 1, 0)"),
+                format!("{i} / 2"),
+                format!("({i} >> 2 << 1)"),
+                format!("({i} & 3)"),
+            ]),
             _ if length == 0 => return None,
             (7, _, Some((i, _))) => format!("(3 * {i} + 1) % {name}"),
             (8, _, Some((i, other))) => format!("keys{other}[{i}] % {name}"),

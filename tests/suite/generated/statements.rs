@@ -118,15 +118,17 @@ impl Generator<'_> {
     fn parallel_loop(&mut self) -> Option<String> {
         let (size, bins) = (self.extra_size(&[])?, self.extra_size(&[])?);
         let (name, count) = (self.name("v"), self.lengths[size] as f64);
+        self.is_parallel = true;
         let (shape, repeat) = self.repeated(&[size], |this, names| {
             let value = this.summable(&[], 2, count).text;
-            let (shape, write) = match (this.choices.below(3), this.index_within(bins)) {
+            let (shape, write) = match (this.choices.below(3), this.index(bins)) {
                 (1, Some(at)) => (bins, format!("{name}[{at}] += {value}")),
                 (2, Some(at)) => (bins, format!("{name}[{at}] = maximum({name}[{at}], {value})")),
                 _ => (size, format!("{name}[{}] = {value}", names[0])),
             };
             (vec![shape], format!("for {} in 0..{} {{ {write}; }}", names[0], this.sizes[size]))
         });
+        self.is_parallel = false;
         let text = format!(
             "let mut {name}: {} = zeros({});\n#[parallel]\n{repeat}\n",
             self.ty(&shape),
