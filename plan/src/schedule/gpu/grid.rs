@@ -91,7 +91,8 @@ impl Chooser<'_> {
             position: reduction.position.expect("it is at the top"),
             loops: self.spreads(reduction.nest, reduction.join.clone()),
         };
-        let mut points = self.spreads(self.nest, survey.joinable(self.nest, self.write.as_ref()));
+        let mut points =
+            self.spreads(self.nest, survey.joinable(self.nest, self.write.as_ref(), &|_, _| false));
         // An axis that one thread takes whole is not spread at all.
         let is_whole = |spread: &Spread| {
             let most = if main.is_some() && survey.may_tile(spread.counter) { RECORD } else { 1 };
