@@ -86,10 +86,16 @@ impl Emitter<'_> {
             let wanted = if taken { condition.clone() } else { self.not(&condition) };
             let active = self.where_active(&wanted);
             let needs_a_lane = region.any(&mut |op| {
-                matches!(
-                    op,
-                    Op::Loop(_) | Op::Reduce { .. } | Op::Argument { .. } | Op::ArgumentSize { .. }
-                )
+                // A load that no lane wants is very slow if it lies in no page, as the far part of
+                // a `concat` may. Asking is cheap where the answer follows from the counters.
+                (matches!(op, Op::Read { .. }) && self.code.compares_formulas(condition.parts[0]))
+                    || matches!(
+                        op,
+                        Op::Loop(_)
+                            | Op::Reduce { .. }
+                            | Op::Argument { .. }
+                            | Op::ArgumentSize { .. }
+                    )
             });
             if cost::code_size(region) <= SHORT_SIDE && !needs_a_lane {
                 return self.masked(active, true, |emitter| side(emitter, taken));

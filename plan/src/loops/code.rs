@@ -69,6 +69,12 @@ impl Code {
         }
     }
 
+    /// Whether `var` puts two formulas in order, and so seldom changes along a loop.
+    pub fn compares_formulas(&self, var: Var) -> bool {
+        matches!(self.definition(var), Some(&Pure::Compare(Compare::Lt, a, b))
+            if self.is_formula(a, 4) && self.is_formula(b, 4))
+    }
+
     pub(super) fn new_var(&mut self, ty: Type) -> Var {
         self.types.push(ty);
         self.definitions.push(None);
