@@ -16,6 +16,7 @@ use inkwell::passes::PassBuilderOptions;
 use inkwell::targets::{
     self, CodeModel, FileType, InitializationConfig, RelocMode, TargetMachine, TargetTriple,
 };
+use inkwell::values::{FunctionValue, InstructionOpcode};
 use tensor_kernel_plan::Target;
 
 use crate::Fault;
@@ -117,6 +118,7 @@ pub(crate) fn initialise() {
 pub(crate) struct Machine {
     machine: TargetMachine,
     passes: &'static str,
+    level: OptimizationLevel,
 }
 
 impl Machine {
@@ -136,7 +138,7 @@ impl Machine {
             .map_err(Fault::new)?
             .create_target_machine(&triple, cpu, features, level, RelocMode::PIC, CodeModel::Small)
             .ok_or_else(|| Fault::new(format_args!("LLVM does not know {cpu}")))?;
-        Ok(Self { machine, passes })
+        Ok(Self { machine, passes, level })
     }
 
     pub fn optimise(&self, module: &Module<'_>) -> Result<(), Fault> {
@@ -150,6 +152,9 @@ impl Machine {
             for (name, value) in FUNCTION_ATTRIBUTES {
                 add(context.create_string_attribute(name, value));
             }
+            if self.level == OptimizationLevel::None {
+                keep_float_loads_apart(function)?;
+            }
         }
         module.verify().map_err(|error| Fault::new(error.to_string()))?;
         let passes = module.run_passes(self.passes, &self.machine, PassBuilderOptions::create());
@@ -160,6 +165,17 @@ impl Machine {
         let buffer = self.machine.write_to_memory_buffer(module, kind).map_err(Fault::new)?;
         Ok(buffer.as_slice().to_vec())
     }
+}
+
+/// Unoptimised, LLVM folds the load of one float into a `vblendvps`, which reads four. It leaves a
+/// volatile load alone.
+fn keep_float_loads_apart(function: FunctionValue<'_>) -> Result<(), Fault> {
+    let instructions = function.get_basic_block_iter().flat_map(|block| block.get_instructions());
+    instructions
+        .filter(|load| {
+            load.get_opcode() == InstructionOpcode::Load && load.get_type().is_float_type()
+        })
+        .try_for_each(|load| load.set_volatile(true).map_err(Fault::new))
 }
 
 #[cfg(test)]

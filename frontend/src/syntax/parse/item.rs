@@ -8,12 +8,13 @@ use crate::syntax::token::{Delimiter, Token, TokenKind};
 const ITEM_WORDS: [&str; 7] = ["pub", "fn", "func", "const", "struct", "extern", "use"];
 
 /// Attributes that mean nothing here, and are handed on to rustc.
-const RUST_ATTRIBUTES: [&str; 10] = [
+const RUST_ATTRIBUTES: [&str; 11] = [
     "allow",
     "cfg",
     "cfg_attr",
     "deny",
     "deprecated",
+    "derive",
     "doc",
     "expect",
     "inline",
