@@ -1,7 +1,7 @@
 //! What operations cost.
 
 use tensor_kernel_abi::SCRATCH_ALIGNMENT;
-use tensor_kernel_kir::{Binary, DType, Index, Op, Region, Unary};
+use tensor_kernel_kir::{Atom, Binary, DType, Index, Nest, Op, Region, Unary, Value};
 
 use crate::query::literal_count;
 
@@ -13,6 +13,9 @@ pub const LONGEST_SHUFFLED_STRIDE: i64 = 4;
 
 /// The most rows or columns of a tensor that count as its border.
 pub const WIDEST_BORDER: i64 = 16;
+
+/// The most elements across a window that is written out term by term.
+pub const WIDEST_WINDOW: i64 = 17;
 
 /// A tensor of at most this many elements costs next to nothing to copy.
 pub const FEW_ELEMENTS: i64 = 256;
@@ -26,10 +29,38 @@ pub fn typical_extent(extent: &Index) -> f64 {
     extent.as_constant().map_or(TYPICAL_EXTENT, |extent| extent.max(0) as f64)
 }
 
+/// Whether a loop moves a window: some index steps along with it and with a loop further out.
+pub fn slides(region: &Region, counter: Value) -> bool {
+    let is_sum = |index: &Index| {
+        let mut values = Vec::new();
+        for (atoms, coefficient) in index.terms() {
+            values.extend(
+                atoms[0].as_value().filter(|_| atoms.len() == 1 && coefficient.unsigned_abs() <= 2),
+            );
+        }
+        values.contains(&counter) && values.iter().any(|&other| other < counter)
+    };
+    fn anywhere(index: &Index, test: &dyn Fn(&Index) -> bool) -> bool {
+        test(index)
+            || index
+                .atoms()
+                .filter_map(Atom::as_operation)
+                .any(|(_, a, b)| anywhere(a, test) || anywhere(b, test))
+    }
+    region.any(&mut |op| matches!(op, Op::Read { indices, .. } if indices.iter().any(|index| anywhere(index, &is_sum))))
+}
+
 /// How many terms a reduction may have to be written out term by term. A long row is better left to
 /// vectors, but a window has no long row.
-pub fn most_unrolled_terms(extents: &[Index]) -> i64 {
-    if extents.iter().all(|extent| extent.as_constant().is_some_and(|extent| extent < 8)) {
+pub fn most_unrolled_terms(nest: &Nest, extents: &[Index]) -> i64 {
+    let are_below = |limit: i64| {
+        extents.iter().all(|extent| extent.as_constant().is_some_and(|extent| extent < limit))
+    };
+    if are_below(WIDEST_WINDOW + 1)
+        && nest.region.params.iter().all(|&own| slides(&nest.region, own))
+    {
+        169
+    } else if are_below(8) {
         64
     } else {
         1
@@ -39,7 +70,7 @@ pub fn most_unrolled_terms(extents: &[Index]) -> i64 {
 /// Whether this is a reduction that stays a loop.
 pub fn is_long_reduction(op: &Op) -> bool {
     matches!(op, Op::Reduce { nest, .. }
-        if literal_count(&nest.extents).is_none_or(|count| count > most_unrolled_terms(&nest.extents)))
+        if literal_count(&nest.extents).is_none_or(|count| count > most_unrolled_terms(nest, &nest.extents)))
 }
 
 /// Roughly how many instructions `op` takes, leaving out its regions and memory accesses.

@@ -26,6 +26,7 @@ mod rotation;
 mod rows;
 mod scalars;
 mod scan;
+mod shuffled;
 mod split;
 mod stage;
 mod stencils;
@@ -101,14 +102,18 @@ struct Emitter<'k> {
     adjacent_rows: Option<(Value, Index)>,
     ends: rows::Ends,
 
-    /// Whether all rows of the tensors that are being made start on cache lines.
-    has_aligned_rows: bool,
+    /// What other reads of the current tile show to lie before and after each.
+    slack: FxHashMap<Value, [i64; 2]>,
+    /// The buffers whose long rows all start on cache lines, and that have a spare line at each end.
+    aligned_bases: Vec<Var>,
     /// A loop whose later rows the processor would not fetch in time, and how far ahead to ask for them.
     lookahead: Option<(Value, Index)>,
     keys: lookahead::Keys<'k>,
     unseen: unseen::Unseen,
     /// The small matrix that fills the lanes, if one does.
     record: Option<records::Record>,
+    /// The buffers for which the current tile of a stencil has done that.
+    prefetched: Vec<Var>,
     version: Rc<Version>,
     /// False inside a loop that has already been shared among threads.
     may_use_threads: bool,
@@ -146,12 +151,14 @@ pub fn emit(fused: &Fused, target: Target, options: &Options) -> (Program, Repor
         mask: None,
 
         lookahead: None,
+        prefetched: Vec::new(),
         adjacent_rows: None,
         ends: rows::Ends::default(),
-        has_aligned_rows: false,
         keys: lookahead::keys(kernel),
         unseen: unseen::unseen(kernel),
         record: None,
+        slack: FxHashMap::default(),
+        aligned_bases: Vec::new(),
         version: Rc::default(),
         may_use_threads: target != Target::Cuda,
         gpu: gpu::State::new(fused, target),

@@ -17,6 +17,7 @@ mod rewrite;
 mod siblings;
 mod sink;
 mod small;
+mod stencils;
 mod terms;
 
 use rustc_hash::FxHashMap;
@@ -47,7 +48,7 @@ pub fn fuse(kernel: &Kernel, target: Target) -> Fused {
     let mut fused = Fused { kernel: kernel.clone(), loops: LoopFacts::default() };
     prune::prune(&mut fused.kernel);
     for round in 0..MOST_ROUNDS {
-        let inlined = choose::inlined_builds(&fused.kernel);
+        let inlined = choose::inlined_builds(&fused.kernel, target);
         let has_restructured;
         (fused, has_restructured) = rewrite::rewrite(&fused, Goal::Inline(&inlined), target);
         prune::prune(&mut fused.kernel);

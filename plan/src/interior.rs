@@ -12,6 +12,7 @@ use crate::query::Definitions;
 
 /// What sizes are taken to be when guessing which outcome of a test is the usual one.
 const LARGE_SIZE: i64 = 1 << 12;
+const WINDOW_SIZE: i64 = 7;
 const SHORTEST_AXIS: i64 = 8;
 /// The most that an index may move with each step of a loop.
 const STEEPEST: u64 = 64;
@@ -56,7 +57,8 @@ impl Interior {
             magnitudes: Vec::new(),
             widths: vec![0; nest.extents.len()],
         };
-        let region = search.region(&nest.region);
+        let mut region = search.region(&nest.region);
+        drop_unused(&mut region, &mut FxHashSet::default());
         let Search { bounds, magnitudes, widths, .. } = search;
         Interior {
             nest: Nest { extents: nest.extents.clone(), region },
@@ -65,6 +67,24 @@ impl Interior {
             widths,
         }
     }
+}
+
+/// Removes the scalar work that only borders need.
+fn drop_unused(region: &mut Region, used: &mut FxHashSet<Value>) {
+    used.extend(&region.results);
+    for mut inst in std::mem::take(&mut region.body).into_iter().rev() {
+        let is_needed = inst.results.iter().any(|result| used.contains(result))
+            || inst.op.any(&mut |op| {
+                op.nest().is_some()
+                    || matches!(op, Op::Check { .. } | Op::Extern { .. } | Op::Print { .. })
+            });
+        if is_needed {
+            inst.op.for_each_operand(&mut |value| used.extend([value]));
+            inst.op.regions_mut().into_iter().for_each(|inner| drop_unused(inner, used));
+            region.body.push(inst);
+        }
+    }
+    region.body.reverse();
 }
 
 /// Whether `nest` only chooses, by position, where each element comes from.
@@ -98,8 +118,8 @@ struct Search<'a> {
     /// What the nest's own values are in the interior, where that is known.
     indices: FxHashMap<Value, Index>,
     truths: FxHashMap<Value, bool>,
-    /// The counter and last value of each short loop around the current instruction.
-    windows: Vec<(Value, i64)>,
+    /// The counter and last value of each reduction loop around the current instruction.
+    windows: Vec<(Value, Index)>,
     bounds: Vec<Bound>,
     magnitudes: Vec<Index>,
     widths: Vec<i64>,
@@ -145,10 +165,8 @@ impl Search<'_> {
             }
             Op::Reduce { nest, .. } => {
                 let outer = self.windows.len();
-                for (&counter, extent) in nest.region.params.iter().zip(&nest.extents) {
-                    let last = extent.as_constant().filter(|n| (1..=4 * WIDEST_BORDER).contains(n));
-                    self.windows.extend(last.map(|extent| (counter, extent - 1)));
-                }
+                let loops = nest.region.params.iter().zip(&nest.extents);
+                self.windows.extend(loops.map(|(&counter, extent)| (counter, extent - 1)));
                 nest.region = self.region(&nest.region);
                 self.windows.truncate(outer);
             }
@@ -261,7 +279,17 @@ impl Search<'_> {
         let counter = counters[axis];
         let (slope, least) = self.least(&gap, counter).filter(|&(slope, _)| slope != 0)?;
         let rests = [self.least(sides[0], counter)?.1, self.least(sides[1], counter)?.1];
-        let typical = |index: &Index| index.evaluate(&|_| LARGE_SIZE);
+        let is_window = |value: Value| {
+            self.windows.iter().any(|(own, last)| gap.mentions(*own) && last.mentions(value))
+        };
+        let is_known =
+            |value: Value| value < counters[0] && (self.sizes.contains(&value) || is_window(value));
+        if rests.iter().chain([&least]).any(|rest| rest.any_value(&mut |value| !is_known(value))) {
+            return None;
+        }
+        let typical = |index: &Index| {
+            index.evaluate(&|value| if is_window(value) { WINDOW_SIZE } else { LARGE_SIZE })
+        };
         let (extent, at_start) = (typical(&self.nest.extents[axis]), typical(&least));
         let spare = if slope > 0 {
             at_start
@@ -274,18 +302,17 @@ impl Search<'_> {
         is_border.then_some((axis, Bound { counter, slope, rest: least }, width as i64, rests))
     }
 
-    /// The slope of `index` along `counter`, and the least that the rest is anywhere in the windows, if
-    /// that depends on sizes alone.
+    /// The slope of `index` along `counter`, and the least that the rest is anywhere in the windows.
     fn least(&self, index: &Index, counter: Value) -> Option<(i64, Index)> {
         let take = |index: &Index, counter: Value| {
             let (slope, rest) = index.linear_in(counter)?;
             Some((slope.as_constant().filter(|slope| slope.unsigned_abs() <= STEEPEST)?, rest))
         };
         let (slope, mut rest) = take(index, counter)?;
-        for &(window, last) in &self.windows {
-            let (step, others) = take(&rest, window)?;
-            rest = others + step.min(0) * last;
+        for (window, last) in self.windows.iter().rev() {
+            let (step, others) = take(&rest, *window)?;
+            rest = others + last * step.min(0);
         }
-        (!rest.any_value(&mut |value| !self.sizes.contains(&value))).then_some((slope, rest))
+        Some((slope, rest))
     }
 }

@@ -104,10 +104,14 @@ pub struct Stencil {
     pub middle: Interior,
     /// The nest away from the ends of the loop that has lanes, in any row.
     pub columns: Nest,
-    /// The loop just outside that one, unless the version has a tile for it.
+    /// The nest away from the ends of every other loop, in any column.
+    pub sides: Nest,
+    /// The loop over rows, unless the version has a tile for it.
     pub rows: Option<Value>,
-    /// How many rows of the interior are computed at once, to share their loads.
+    /// How many rows of the interior are computed at once, to share their loads and hide latency.
     pub copies: usize,
+    /// How the loop over pixels joins that over their channels, which has the lanes, in the interior.
+    pub channels: Option<Join>,
     /// The lanes in which the ends of rows are computed.
     pub edge_lanes: usize,
 }

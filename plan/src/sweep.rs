@@ -203,8 +203,10 @@ fn is_local(kernel: &Kernel, inst: &Inst) -> bool {
         && region.results.iter().all(|&value| kernel.ty(value).is_scalar())
         && !region.body.iter().any(|inst| query::makes_tensors(kernel, inst))
         && !region.any(&mut |op| {
-            cost::is_long_reduction(op)
-                || matches!(op, Op::Check { .. } | Op::Extern { .. } | Op::Print { .. })
+            matches!(
+                op,
+                Op::Reduce { .. } | Op::Check { .. } | Op::Extern { .. } | Op::Print { .. }
+            )
         })
 }
 

@@ -134,9 +134,10 @@ impl Emitter<'_> {
         let access = self.access(buffer, indices);
         let mask = self.mask_of(buffer, &access);
         let dtype = if buffer.dtype == DType::Bool { DType::U8 } else { buffer.dtype };
+        let slack = if buffer.strides.last() == Some(&1.into()) { buffer.slack } else { [0, 0] };
         let (axes, parts) =
             self.each([&access.address, &access.spread, &mask], |emitter, operands| {
-                let loaded = emitter.load_part(access.lanes, dtype, operands);
+                let loaded = emitter.load_part(access.lanes, dtype, slack, operands);
                 if dtype == buffer.dtype {
                     return loaded;
                 }
@@ -146,7 +147,13 @@ impl Emitter<'_> {
         Wide { axes, parts }
     }
 
-    fn load_part(&mut self, kind: Lanes, dtype: DType, [address, spread, active]: [Var; 3]) -> Var {
+    fn load_part(
+        &mut self,
+        kind: Lanes,
+        dtype: DType,
+        slack: [i64; 2],
+        [address, spread, active]: [Var; 3],
+    ) -> Var {
         let lanes = self.vector_axis().map_or(1, |axis| axis.lanes);
         let (ty, mask) = (Type::Data { dtype, lanes }, self.lane_mask(active, lanes));
         let may_shuffle = mask.is_none() || self.target.masks_are_free();
@@ -166,7 +173,7 @@ impl Emitter<'_> {
                 return self.reversed(backwards);
             }
             Lanes::Stride(stride @ 2..=LONGEST_SHUFFLED_STRIDE) if may_shuffle => {
-                return self.load_every(stride as usize, address, ty, mask);
+                return self.load_every(stride as usize, slack, address, ty, mask);
             }
             Lanes::Likely { first, last } if first <= last && (first == 1 || may_shuffle) => {
                 let matches = self.code.compare(Compare::Eq, spread, first);
@@ -176,7 +183,7 @@ impl Emitter<'_> {
                     } else {
                         Lanes::Likely { first: first + 1, last }
                     };
-                    vec![emitter.load_part(kind, dtype, [address, spread, active])]
+                    vec![emitter.load_part(kind, dtype, slack, [address, spread, active])]
                 })[0];
             }
             Lanes::Stride(_) | Lanes::Likely { .. } | Lanes::Apart => {
@@ -203,40 +210,6 @@ impl Emitter<'_> {
             Lanes::Scattered => Op::Gather { base: address, offsets: spread, mask },
         };
         self.code.push(op, &[ty])[0]
-    }
-
-    /// Every `stride`th element, from whole vectors that end at the last one wanted.
-    fn load_every(&mut self, stride: usize, address: Var, ty: Type, mask: Option<Var>) -> Var {
-        let Type::Data { dtype, lanes } = ty else {
-            unreachable!("addresses are not loaded in lanes")
-        };
-        let mut picked = None;
-        for vector in 0..stride {
-            let start = (vector * lanes).min((lanes - 1) * (stride - 1));
-            let at = self.code.offset(address, start as i64, dtype.bytes());
-            let mask = mask.map(|mask| {
-                let off = self.code.pure(Pure::Const(vec![false.into(); lanes]));
-                let wanted_by = |element: usize| {
-                    if element.is_multiple_of(stride) { element / stride } else { lanes }
-                };
-                self.code.pure(Pure::Shuffle(
-                    mask,
-                    off,
-                    (start..start + lanes).map(wanted_by).collect(),
-                ))
-            });
-            let loaded = self.code.push(Op::Load { address: at, mask }, &[ty])[0];
-            let source = |lane: usize| match (lane * stride).checked_sub(start) {
-                Some(within) if within < lanes => lanes + within,
-                _ => lane,
-            };
-            picked = Some(self.code.pure(Pure::Shuffle(
-                picked.unwrap_or(loaded),
-                loaded,
-                (0..lanes).map(source).collect(),
-            )));
-        }
-        picked.expect("the stride is positive")
     }
 
     pub fn store(&mut self, buffer: &Buffer, indices: &[Index], value: &Wide) {

@@ -21,13 +21,23 @@ pub struct Buffer {
     pub dtype: DType,
     /// The scratch slot to give back when the tensor dies.
     pub slot: Option<usize>,
+    /// How many elements before and after those that are read are known to be there too.
+    pub slack: [i64; 2],
     /// Whether the lanes past the end of the vector axis have memory too.
     pub has_spare_lanes: bool,
 }
 
 impl Buffer {
     pub fn new(base: Var, strides: Vec<Index>, dtype: DType) -> Buffer {
-        Buffer { base, offset: Index::ZERO, strides, dtype, slot: None, has_spare_lanes: false }
+        Buffer {
+            base,
+            offset: Index::ZERO,
+            strides,
+            dtype,
+            slot: None,
+            has_spare_lanes: false,
+            slack: [0, 0],
+        }
     }
 
     /// The same memory, for use by something that does not own it.
@@ -67,7 +77,7 @@ impl Emitter<'_> {
         self.allocate_after(0, dtype, shape)
     }
 
-    /// A buffer that starts `gap` elements into its memory.
+    /// A buffer that starts `gap` elements into its memory, and has as many after it.
     pub fn allocate_after(&mut self, gap: i64, dtype: DType, shape: &[Index]) -> Buffer {
         let always = self.code.constant(true.into());
         self.reserve(always, gap, dtype, shape)
@@ -88,7 +98,7 @@ impl Emitter<'_> {
             (bytes, estimate) = (self.code.mul(bytes, size), self.code.mul(estimate, real));
         }
         let fits = self.code.compare(Compare::Lt, estimate, 2_f64.powi(59));
-        let bytes = self.code.add(bytes, gap * dtype.bytes() as i64);
+        let bytes = self.code.add(bytes, 2 * gap * dtype.bytes() as i64);
         let bytes = self.code.select(fits, bytes, -1);
         let (base, slot) = match self.code.as_int(bytes) {
             Some(bytes @ 0..=LARGEST_ON_STACK)
@@ -126,7 +136,7 @@ impl Emitter<'_> {
             let length = self.length(*row);
             let (padded, is_long) = (
                 self.code.round_up(length, line),
-                self.code.compare(Compare::Gt, length, 4 * line),
+                self.code.compare(Compare::Gt, length, 2 * line),
             );
             let length = self.code.select(is_long, padded, length);
             row.end = self.code.add(row.start, length);

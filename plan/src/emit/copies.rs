@@ -104,20 +104,36 @@ impl Emitter<'_> {
         self.in_blocks(&spans, 1.0, &mut |emitter, block| emitter.copy_block(&to, &from, block));
     }
 
+    /// Copies in lanes if the rows turn out to be contiguous on both sides.
+    fn copy_straight(&mut self, to: &Buffer, from: &Buffer, counters: &[Value], block: &[Span]) {
+        let (mut to, mut from, last) = (to.clone(), from.clone(), block.len() - 1);
+        let [writes_along, reads_along] = [&to, &from].map(|buffer| self.is_unit(buffer, last));
+        let is_contiguous = self.code.and(writes_along, reads_along);
+        let strides = [&to, &from].map(|buffer| buffer.strides[last].clone());
+        self.either(is_contiguous, |emitter, is_contiguous| {
+            [to.strides[last], from.strides[last]] =
+                if is_contiguous { [1.into(), 1.into()] } else { strides.clone() };
+            let lanes = if is_contiguous { emitter.target.lanes(to.dtype.bytes()) } else { 1 };
+            emitter.copy_rows(&to, &from, counters, block, lanes);
+            Vec::new()
+        });
+    }
+
+    fn is_unit(&mut self, buffer: &Buffer, axis: usize) -> Var {
+        let stride = self.uniform(&buffer.strides[axis]);
+        self.code.compare(Compare::Eq, stride, 1)
+    }
+
     /// Turns tiles over if the source is adjacent along its first or last axis but one, as an array in
     /// Fortran order or a transposed view is.
     fn copy_block(&mut self, to: &Buffer, from: &Buffer, block: &[Span]) {
         let last = block.len() - 1;
         let counters: Vec<Value> = block.iter().map(|_| self.fresh_value()).collect();
-        let is_unit = |emitter: &mut Self, buffer: &Buffer, axis: usize| {
-            let stride = emitter.uniform(&buffer.strides[axis]);
-            emitter.code.compare(Compare::Eq, stride, 1)
-        };
         let (mut block, mut turned) = (block.to_vec(), [to.clone(), from.clone()]);
         let mut may_turn = self.code.constant(false.into());
         if last > 0 && self.can_turn() {
             // The first axis changes places with the last but one if that is how the source runs.
-            let swaps = is_unit(self, from, 0);
+            let swaps = self.is_unit(from, 0);
             for buffer in &mut turned {
                 let mut swapped = buffer.clone();
                 swapped.strides.swap(0, last - 1);
@@ -130,7 +146,7 @@ impl Emitter<'_> {
                 block[axis] = Span { start, end };
             }
             let (reads_along, writes_across) =
-                (is_unit(self, &turned[1], last - 1), is_unit(self, to, last));
+                (self.is_unit(&turned[1], last - 1), self.is_unit(to, last));
             may_turn = self.code.and(reads_along, writes_across);
         }
         let ([to, from], length) = (turned, self.length(block[last]));
@@ -147,7 +163,7 @@ impl Emitter<'_> {
             emitter.either(may_turn, |emitter, turns| {
                 match turns {
                     true => emitter.copy_turning(&to, &from, &counters, &block),
-                    false => emitter.copy_rows(&to, &from, &counters, &block, 1),
+                    false => emitter.copy_straight(&to, &from, &counters, &block),
                 }
                 Vec::new()
             });

@@ -24,8 +24,18 @@ impl Emitter<'_> {
     }
 
     pub fn load(&mut self, buffer: &Buffer, indices: &[Index]) -> Wide {
-        self.prefetch_ahead(buffer, indices);
-        if let Some(loaded) = self.load_by_rows(buffer, indices) {
+        // One read of a stencil sweeps the same rows as the others.
+        if self.version.stencil.is_none() || !self.prefetched.contains(&buffer.base) {
+            self.prefetched.extend(self.version.stencil.as_ref().map(|_| buffer.base));
+            self.prefetch_ahead(buffer, indices);
+        }
+        self.load_by_rows(buffer, indices).unwrap_or_else(|| self.load_row(buffer, indices))
+    }
+
+    pub fn load_row(&mut self, buffer: &Buffer, indices: &[Index]) -> Wide {
+        if let Some(loaded) =
+            self.load_shifted(buffer, indices).or_else(|| self.load_repeated(buffer, indices))
+        {
             return loaded;
         }
         let counter = self.vector_axis().map(|axis| axis.counter);

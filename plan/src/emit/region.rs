@@ -199,7 +199,8 @@ impl Emitter<'_> {
                         let buffer =
                             self.windows.get(&results[0]).unwrap_or(&self.buffers[tensor]).clone();
                         self.prefetch_later_row(&buffer, indices);
-                        self.load(&buffer, indices)
+                        let slack = self.slack.get(&results[0]).copied().unwrap_or_default();
+                        self.load(&Buffer { slack, ..buffer }, indices)
                     });
                 self.bind(results, vec![element]);
             }

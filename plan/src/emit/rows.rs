@@ -5,7 +5,7 @@ use tensor_kernel_kir::{Index, Nest, Value};
 use super::buffers::Buffer;
 use super::{Emitter, Span};
 use crate::loops::{Binary, Compare, DType, Pure, Var};
-use crate::schedule::Tile;
+use crate::schedule::{Join, Tile};
 
 /// The fewest vectors in a row for which aligning them is worth one more.
 const SHORTEST_ALIGNED: i64 = 8;
@@ -108,11 +108,9 @@ impl Emitter<'_> {
         let (buffer, indices) = self.ends.aligns.clone().filter(|_| self.axes.is_empty())?;
         let offset = buffer.at(&indices).offset;
         let (length, bytes) = (self.length(span), buffer.dtype.bytes());
+        let vectors = if self.aligned_bases.contains(&buffer.base) { 2 } else { SHORTEST_ALIGNED };
         if offset.linear_in(counter)?.0 != 1.into()
-            || self
-                .code
-                .as_int(length)
-                .is_some_and(|length| length < SHORTEST_ALIGNED * tile.lanes as i64)
+            || self.code.as_int(length).is_some_and(|length| length < vectors * tile.lanes as i64)
         {
             return None;
         }
@@ -126,7 +124,7 @@ impl Emitter<'_> {
         let ahead = code.sub(0, element);
         let (head, is_long) = (
             code.and(ahead, tile.lanes as i64 - 1),
-            code.compare(Compare::Ge, length, SHORTEST_ALIGNED * tile.lanes as i64),
+            code.compare(Compare::Ge, length, vectors * tile.lanes as i64),
         );
         Some(code.select(is_long, head, 0))
     }
@@ -144,12 +142,14 @@ impl Emitter<'_> {
     /// The spans of a nest, with the last running on through each that lies end to end with it, in
     /// what the nest reads and in `written`.
     pub fn joined(&mut self, nest: &Nest, spans: &[Span], written: &[Buffer]) -> Vec<Span> {
+        match nest.region.params.last().and_then(|last| self.version.joins.get(last)).cloned() {
+            Some(join) => self.joined_by(&join, spans, written),
+            None => spans.to_vec(),
+        }
+    }
+
+    pub fn joined_by(&mut self, join: &Join, spans: &[Span], written: &[Buffer]) -> Vec<Span> {
         let mut spans = spans.to_vec();
-        let Some(join) =
-            nest.region.params.last().and_then(|last| self.version.joins.get(last)).cloned()
-        else {
-            return spans;
-        };
         let buffers: Vec<Buffer> = join
             .tensors
             .iter()

@@ -1,6 +1,6 @@
 //! A long reduction, cut into parts for threads and into passes for the cache.
 
-use tensor_kernel_kir::{Index, Inst, Value};
+use tensor_kernel_kir::{Index, Inst, Nest, Value};
 
 use super::buffers::Buffer;
 use super::reduce::Reduction;
@@ -25,6 +25,7 @@ const CACHED_ELEMENTS: i64 = 200_000;
 
 /// A reduction whose outermost loop is cut into parts, which threads may share, and each part into
 /// passes over a block of results. The cuts depend on sizes alone, and so then does rounding.
+#[derive(Clone)]
 pub struct Split<'a> {
     before: &'a [Inst],
     reduce: &'a Inst,
@@ -35,6 +36,22 @@ pub struct Split<'a> {
     pub pass_length: Var,
     /// The state of each part for each result, unless one pass does everything.
     pub states: Vec<Buffer>,
+}
+
+impl<'a> Split<'a> {
+    /// The same cuts of the same reduction, in a nest that stands for its own.
+    pub fn within(&self, nest: &'a Nest) -> Split<'a> {
+        let body = &nest.region.body;
+        let at =
+            body.iter().position(|inst| inst.results == self.reduce.results).expect("it is kept");
+        Split { before: &body[..at], reduce: &body[at], after: &body[at + 1..], ..self.clone() }
+    }
+}
+
+impl<'a> Pass<'a> {
+    pub fn of(self, split: &'a Split<'a>) -> Pass<'a> {
+        Pass { split, ..self }
+    }
 }
 
 /// One pass of a split reduction.

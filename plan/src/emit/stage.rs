@@ -7,6 +7,7 @@ use tensor_kernel_kir::{Combiner, Index, Inst, Nest, Op, Update, Value};
 use super::buffers::Buffer;
 use super::region::Lifetimes;
 use super::rows::Ends;
+use super::shuffled;
 use super::split::{Pass, Split};
 use super::{Emitter, Span};
 use crate::loops::{Compare, Var};
@@ -43,6 +44,13 @@ impl Stage<'_> {
 
     pub fn point(&self) -> Vec<Index> {
         self.nest.region.params.iter().map(|&counter| counter.into()).collect()
+    }
+
+    pub fn written(&self) -> &[Buffer] {
+        match &self.sink {
+            Sink::Store(buffers) | Sink::Scan { buffers, .. } => buffers,
+            Sink::Update(buffer, _) => std::slice::from_ref(buffer),
+        }
     }
 
     /// The first place that each point writes, if the point alone says where.
@@ -151,11 +159,7 @@ impl Emitter<'_> {
 
     fn run_version(&mut self, stage: &Stage, version: &Rc<Version>) {
         self.version = version.clone();
-        let written = match &stage.sink {
-            Sink::Store(buffers) | Sink::Scan { buffers, .. } => buffers.as_slice(),
-            Sink::Update(buffer, _) => std::slice::from_ref(buffer),
-        };
-        let spans = self.joined(stage.nest, stage.spans, written);
+        let spans = self.joined(stage.nest, stage.spans, stage.written());
         let stage = &Stage { nest: stage.nest, spans: &spans, sink: stage.sink.clone() };
         let region = &stage.nest.region;
         let each = self.work_of(region, query::first_value_of(region));
@@ -294,13 +298,16 @@ impl Emitter<'_> {
         let lookahead = self.lookahead.clone();
         self.lookahead = lookahead.clone().or(version.rereads.map(|rows| (rows, 1.into())));
         self.ends = Ends {
-            aligns: stage.store().filter(|_| {
-                version.aligns_stores || (self.has_aligned_rows && version.packs.is_empty())
+            aligns: stage.store().filter(|(buffer, _)| {
+                version.aligns_stores
+                    || (self.aligned_bases.contains(&buffer.base) && version.packs.is_empty())
             }),
             overlap: version.overlaps && !self.reads_what_it_writes(stage),
         };
         match &version.stencil {
-            Some(stencil) => self.stencil_tiles(&Stage { spans, ..stage.clone() }, stencil, &loops),
+            Some(stencil) => {
+                self.stencil_tiles(&Stage { spans, ..stage.clone() }, stencil, pass, &loops)
+            }
             None => self.nested_tiles(&loops, &mut |emitter| match pass {
                 Some(pass) => emitter.tile_of_pass(stage, pass),
                 None => emitter.whole_tile(stage, spans),
@@ -349,7 +356,9 @@ impl Emitter<'_> {
             }
             Sink::Update(..) => {}
         }
+        let outer = std::mem::replace(&mut self.slack, shuffled::slack_of_reads(region));
         self.region(region, lifetimes, &homes);
+        self.slack = outer;
         self.sink(stage);
     }
 

@@ -3,6 +3,7 @@
 use tensor_kernel_kir::{Index, Nest, Value};
 
 use super::buffers::Buffer;
+use super::split::Pass;
 use super::stage::Stage;
 use super::wide::Wide;
 use super::{Emitter, Span};
@@ -13,13 +14,22 @@ use crate::schedule::{Stencil, Tile};
 /// How many rows are computed before their ends are, while those are still in cache.
 const ROWS_AT_A_TIME: i64 = 48;
 
-/// The loop that has lanes, and the part of it that lies in the interior.
+type Loop = (Value, Span, Tile);
+
+/// A stage, and the row of its interior that the loop with lanes runs through.
 #[derive(Clone, Copy)]
-struct Row {
+struct Row<'a> {
+    stage: &'a Stage<'a>,
+    stencil: &'a Stencil,
+    pass: Option<Pass<'a>>,
     counter: Value,
-    whole: Span,
     inside: Span,
     tile: Tile,
+    /// The loop over pixels, if their channels have the lanes.
+    pixels: &'a [Loop],
+    /// All the loops along a row, and the parts of the first that lie outside the interior.
+    along: &'a [Loop],
+    ends: [Span; 2],
 }
 
 impl Emitter<'_> {
@@ -28,29 +38,33 @@ impl Emitter<'_> {
         &mut self,
         stage: &Stage,
         stencil: &Stencil,
-        loops: &[(Value, Span, Tile)],
+        pass: Option<Pass>,
+        loops: &[Loop],
     ) {
-        let (&(counter, whole, tile), outer) = loops.split_last().expect("a stencil has lanes");
-        let row =
-            Row { counter, whole, inside: self.inside(&stencil.middle, counter, whole), tile };
-        let Some(&(rows, span, _)) = outer.last().filter(|_| stencil.rows.is_some()) else {
-            return self.nested_tiles(outer, &mut |emitter| {
-                emitter.lone_row(stage, stencil, row);
-                emitter.row_ends(stage, stencil, row, None);
-            });
+        let (outer, along) =
+            loops.split_at(loops.len() - 1 - usize::from(stencil.channels.is_some()));
+        let ((columns, whole, _), (counter, _, tile)) = (along[0], along[along.len() - 1]);
+        let inside = self.inside(&stencil.middle, columns, whole);
+        let ends = [Span { end: inside.start, ..whole }, Span { start: inside.end, ..whole }];
+        let (inside, pixels) = match &stencil.channels {
+            Some(join) => {
+                let spans = self.joined_by(join, &[inside, along[1].1], stage.written());
+                (spans[1], vec![(columns, spans[0], Tile::SINGLE)])
+            }
+            None => (inside, Vec::new()),
         };
-        let (inside, most) =
-            (self.inside(&stencil.middle, rows, span), self.code.int(ROWS_AT_A_TIME));
+        let row = Row { stage, stencil, pass, counter, inside, tile, pixels: &pixels, along, ends };
+        let Some(&(rows, span, _)) = outer.last().filter(|_| stencil.rows.is_some()) else {
+            return self.nested_tiles(outer, &mut |emitter| emitter.lone_rows(row, None, true));
+        };
+        let inside = self.inside(&stencil.middle, rows, span);
         self.nested_tiles(&outer[..outer.len() - 1], &mut |emitter| {
+            if stencil.copies > 1 && emitter.ends.overlap {
+                return emitter.tall_tiles(row, rows, span, inside);
+            }
+            let most = emitter.code.int(ROWS_AT_A_TIME);
             emitter.pieces(span, most, |emitter, piece| {
-                if stencil.copies > 1 && emitter.ends.overlap {
-                    emitter.sharing_rows(stage, stencil, row, rows, piece, inside);
-                } else {
-                    emitter.nested_tiles(&[(rows, piece, Tile::SINGLE)], &mut |emitter| {
-                        emitter.lone_row(stage, stencil, row)
-                    });
-                }
-                emitter.row_ends(stage, stencil, row, Some((rows, piece, Tile::SINGLE)));
+                emitter.lone_rows(row, Some((rows, piece, Tile::SINGLE)), true)
             });
         });
     }
@@ -68,20 +82,31 @@ impl Emitter<'_> {
                 false => end = self.code.min(end, limit),
             }
         }
-        for magnitude in &interior.magnitudes {
-            let magnitude = self.uniform(magnitude);
-            let held = self.code.clamp(magnitude, -LARGEST_MAGNITUDE, LARGEST_MAGNITUDE);
-            let is_exact = self.code.compare(Compare::Eq, held, magnitude);
+        let is_bounded = interior.bounds.iter().any(|bound| bound.counter == counter);
+        if is_bounded {
+            let is_exact = self.is_exact(interior);
             end = self.code.select(is_exact, end, span.start);
         }
         let start = self.code.min(start, span.end);
         Span { start, end: self.code.max(end, start) }
     }
 
+    /// Whether sizes are small enough for the bounds to mean what they say.
+    fn is_exact(&mut self, interior: &Interior) -> Var {
+        interior.magnitudes.iter().fold(self.code.constant(true.into()), |all, magnitude| {
+            let magnitude = self.uniform(magnitude);
+            let held = self.code.clamp(magnitude, -LARGEST_MAGNITUDE, LARGEST_MAGNITUDE);
+            let is_exact = self.code.compare(Compare::Eq, held, magnitude);
+            self.code.and(all, is_exact)
+        })
+    }
+
     /// Whether the tile lies in the interior along every loop but `others`.
     fn is_inside(&mut self, interior: &Interior, others: &[Value]) -> Var {
         let mut is_inside = self.code.constant(true.into());
         for bound in interior.bounds.iter().filter(|bound| !others.contains(&bound.counter)) {
+            let is_exact = self.is_exact(interior);
+            is_inside = self.code.and(is_inside, is_exact);
             let spare = self.index(&(Index::from(bound.counter) * bound.slope + &bound.rest));
             for part in spare.parts {
                 let holds = self.code.compare(Compare::Ge, part, 0);
@@ -92,51 +117,53 @@ impl Emitter<'_> {
     }
 
     /// Computes the current tile by `nest`, which stands for that of the stage.
-    fn tile_by(&mut self, stage: &Stage, nest: &Nest) {
-        self.whole_tile(&Stage { nest, ..stage.clone() }, stage.spans);
-    }
-
-    fn lone_row(&mut self, stage: &Stage, stencil: &Stencil, row: Row) {
-        let is_inside = self.is_inside(&stencil.middle, &[row.counter]);
-        self.either(is_inside, |emitter, is_inside| {
-            match is_inside {
-                true => emitter
-                    .nested_tiles(&[(row.counter, row.inside, row.tile)], &mut |emitter| {
-                        emitter.tile_by(stage, &stencil.middle.nest)
-                    }),
-                false => emitter.outer_row(stage, stencil, row),
-            }
-            Vec::new()
-        });
-    }
-
-    /// A row that may lie in the border, but for its ends.
-    fn outer_row(&mut self, stage: &Stage, stencil: &Stencil, row: Row) {
-        let aligns = self.ends.aligns.take();
-        let along = (row.counter, row.inside, Tile { copies: 1, ..row.tile });
-        self.nested_tiles(&[along], &mut |emitter| emitter.tile_by(stage, &stencil.columns));
-        self.ends.aligns = aligns;
-    }
-
-    /// The points at either end of the current row, or of each of `rows`.
-    fn row_ends(
-        &mut self,
-        stage: &Stage,
-        stencil: &Stencil,
-        row: Row,
-        rows: Option<(Value, Span, Tile)>,
-    ) {
-        let ends = std::mem::take(&mut self.ends);
-        let before = Span { end: row.inside.start, ..row.whole };
-        let after = Span { start: row.inside.end, ..row.whole };
-        if !stencil.middle.bounds.is_empty() {
-            self.both(before, after, |emitter, part| {
-                let across = (row.counter, part, Tile { copies: 1, lanes: stencil.edge_lanes });
-                let loops: Vec<_> = [across].into_iter().chain(rows).collect();
-                emitter.nested_tiles(&loops, &mut |emitter| emitter.tile_by(stage, stage.nest));
-            });
+    fn tile_by(&mut self, row: Row, nest: &Nest) {
+        let stage = &Stage { nest, ..row.stage.clone() };
+        self.prefetched.clear();
+        match row.pass {
+            Some(pass) => self.tile_of_pass(stage, pass.of(&pass.split.within(nest))),
+            None => self.whole_tile(stage, stage.spans),
         }
-        self.ends = ends;
+    }
+
+    /// The current row, or each of `rows`. Only if many `are_inside` does the interior get its own code.
+    fn lone_rows(&mut self, row: Row, rows: Option<Loop>, are_inside: bool) {
+        let stencil = row.stencil;
+        self.nested_tiles(&[rows.as_slice(), row.pixels].concat(), &mut |emitter| {
+            let is_inside = match are_inside {
+                true => emitter.is_inside(&stencil.middle, &[row.counter, row.along[0].0]),
+                false => emitter.code.constant(false.into()),
+            };
+            emitter.either(is_inside, |emitter, is_inside| {
+                let aligns = emitter.ends.aligns.take_if(|_| !is_inside);
+                let (nest, copies) = if is_inside {
+                    (&stencil.middle.nest, row.tile.copies)
+                } else {
+                    (&stencil.columns, 1)
+                };
+                let along = (row.counter, row.inside, Tile { copies, ..row.tile });
+                emitter.nested_tiles(&[along], &mut |emitter| emitter.tile_by(row, nest));
+                emitter.ends.aligns = emitter.ends.aligns.take().or(aligns);
+                Vec::new()
+            });
+        });
+        self.row_ends(row, rows, &mut |emitter| emitter.tile_by(row, row.stage.nest));
+    }
+
+    /// Runs `body` on the points at the ends of the current row, or of each of `rows`.
+    fn row_ends(&mut self, row: Row, rows: Option<Loop>, body: &mut dyn FnMut(&mut Self)) {
+        if !row.stencil.middle.bounds.iter().any(|bound| bound.counter == row.along[0].0) {
+            return;
+        }
+        let (outer, mut loops) = (std::mem::take(&mut self.ends), row.along.to_vec());
+        let lookahead = self.lookahead.take();
+        loops[row.along.len() - 1].2 = Tile { copies: 1, lanes: row.stencil.edge_lanes };
+        loops.splice(1..1, rows);
+        self.both(row.ends[0], row.ends[1], |emitter, part| {
+            loops[0].1 = part;
+            emitter.nested_tiles(&loops, body);
+        });
+        (self.ends, self.lookahead) = (outer, lookahead);
     }
 
     /// Runs one copy of `body` on each of two spans.
@@ -156,18 +183,11 @@ impl Emitter<'_> {
 
     /// Covers `piece` with tiles of several whole rows and vectors. Those at the ends overlap the
     /// others, so that none needs a mask.
-    fn sharing_rows(
-        &mut self,
-        stage: &Stage,
-        stencil: &Stencil,
-        row: Row,
-        rows: Value,
-        piece: Span,
-        inside: Span,
-    ) {
+    fn tall_tiles(&mut self, row: Row, rows: Value, piece: Span, inside: Span) {
+        let stencil = row.stencil;
         let tall = Tile { copies: stencil.copies, lanes: 1 };
         let wide = Tile { copies: 1, ..row.tile };
-        let is_inside = self.is_inside(&stencil.middle, &[row.counter, rows]);
+        let is_inside = self.is_inside(&stencil.middle, &[row.counter, row.along[0].0, rows]);
         let code = &mut self.code;
         let start = code.clamp(inside.start, piece.start, piece.end);
         let end = code.min(inside.end, piece.end);
@@ -183,28 +203,31 @@ impl Emitter<'_> {
         let end = code.select(fits, end, start);
         self.step_through(Span { start, end }, tall.size(), |emitter, top| {
             let top = emitter.code.min(top, last_row);
-            emitter.bind(&[rows], vec![top.into()]);
-            let mut columns = row.inside;
-            if let Some(head) = emitter.head_before_alignment(row.counter, row.inside, wide) {
-                let early = emitter.code.sub(0, head);
-                let early = emitter.code.and(early, wide.size() - 1);
-                columns.start = emitter.code.sub(columns.start, early);
-            }
             emitter.adjacent_rows = Some((rows, emitter.name(top)));
-            emitter.step_through(columns, wide.size(), |emitter, at| {
-                let at = emitter.code.clamp(at, row.inside.start, last_column);
-                emitter.in_tile(rows, tall, top, None, |emitter| {
-                    emitter.in_tile(row.counter, wide, at, None, |emitter| {
-                        emitter.tile_by(stage, &stencil.middle.nest)
-                    })
+            emitter.nested_tiles(row.pixels, &mut |emitter| {
+                emitter.bind(&[rows], vec![top.into()]);
+                let mut columns = row.inside;
+                if let Some(head) = emitter.head_before_alignment(row.counter, row.inside, wide) {
+                    let early = emitter.code.sub(0, head);
+                    let early = emitter.code.and(early, wide.size() - 1);
+                    columns.start = emitter.code.sub(columns.start, early);
+                }
+                emitter.step_through(columns, wide.size(), |emitter, at| {
+                    let at = emitter.code.clamp(at, row.inside.start, last_column);
+                    emitter.in_tile(rows, tall, top, None, |emitter| {
+                        emitter.in_tile(row.counter, wide, at, None, |emitter| {
+                            emitter.tile_by(row, &stencil.middle.nest)
+                        })
+                    });
                 });
+            });
+            emitter.in_tile(rows, tall, top, None, |emitter| {
+                emitter.row_ends(row, None, &mut |emitter| emitter.tile_by(row, &stencil.sides))
             });
             emitter.adjacent_rows = None;
         });
         self.both(Span { end: start, ..piece }, Span { start: end, ..piece }, |emitter, others| {
-            emitter.nested_tiles(&[(rows, others, Tile::SINGLE)], &mut |emitter| {
-                emitter.outer_row(stage, stencil, row)
-            });
+            emitter.lone_rows(row, Some((rows, others, Tile::SINGLE)), false)
         });
     }
 
@@ -216,6 +239,7 @@ impl Emitter<'_> {
         // Parts can be laid end to end only if nothing else varies along this axis or an outer one.
         let varies = |value: Value| value != rows && self.scalars[&value].axes & (2 * bit - 1) != 0;
         if !indices.iter().any(|index| index.mentions(rows))
+            || self.mask.as_ref().is_some_and(|mask| mask.active.axes & (2 * bit - 1) != 0)
             || indices.iter().any(|index| index.any_value(&mut |value| varies(value)))
         {
             return None;
@@ -224,7 +248,7 @@ impl Emitter<'_> {
         for copy in 0..copies {
             let own: Vec<Index> =
                 indices.iter().map(|index| index.with(rows, &(&top + copy))).collect();
-            let row = self.load_plainly(buffer, &own);
+            let row = self.load_row(buffer, &own);
             loaded.axes |= row.axes;
             loaded.parts.extend(row.parts);
         }

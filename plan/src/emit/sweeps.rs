@@ -15,7 +15,7 @@ use crate::sweep::{Pass, Position, Sweep};
 /// Rows, or buffers, that lie a multiple of this many lines apart compete for the same sets of a cache.
 const CLASHING_LINES: i64 = 16;
 /// How many lines further into its memory each buffer starts than the one before.
-const STAGGER: i64 = 13;
+const STAGGER: i64 = 27;
 
 /// A sweep, with its memory.
 struct Run<'a> {
@@ -56,7 +56,6 @@ impl Emitter<'_> {
             self.code.mul(work, 1.0 / self.target.lanes(run.buffers[0].dtype.bytes()) as f64);
         let cuts = self.cuts(sweep, count, work);
         let initial = self.scalars_of(&self.scalars_among(&repeat.initial));
-        let was_aligned = std::mem::replace(&mut self.has_aligned_rows, true);
         let last = self.carry(all, cuts.steps, &initial, |emitter, first, carried| {
             let batch = emitter.part_of(all, first, cuts.steps);
             emitter.fronts(sweep, cuts, &mut |emitter, front| {
@@ -64,7 +63,7 @@ impl Emitter<'_> {
             });
             emitter.batch(&run, batch, None, &carried)
         });
-        self.has_aligned_rows = was_aligned;
+        self.aligned_bases.clear();
         self.bind(&self.scalars_among(&inst.results), last);
         run.buffers.into_iter().for_each(|buffer| self.release(buffer));
     }
@@ -81,7 +80,7 @@ impl Emitter<'_> {
             row.end = self.code.select(clashes, longer, row.end);
         }
         let shape: Vec<Index> = spans.iter().map(|span| self.name(span.end)).collect();
-        self.allocate_after(number * STAGGER * line, ty.dtype, &shape)
+        self.allocate_after((1 + number * STAGGER) * line, ty.dtype, &shape)
     }
 
     /// Takes the steps in `batch` on `front`, or with none does only their scalar work.
@@ -115,6 +114,7 @@ impl Emitter<'_> {
                 let placed =
                     sweep.buffer_of.iter().map(|(&tensor, &at)| (tensor, places[at].clone()));
                 emitter.buffers.extend(placed);
+                emitter.aligned_bases = places.iter().map(|place| place.base).collect();
                 if let Some(front) = front {
                     sweep.passes.iter().for_each(|pass| emitter.pass(pass, front, &lags));
                 }

@@ -6,8 +6,9 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use tensor_kernel_kir::{Index, IndexOp, Inst, Kernel, Nest, Op, Region, Value};
 
+use super::stencils;
 use crate::cost;
-use crate::{interior, query};
+use crate::{Target, interior, query};
 
 /// Work of at most this many instructions is repeated rather than stored.
 const CHEAP: f64 = 4.0;
@@ -21,12 +22,13 @@ const HEAVIEST_FOLLOWED: usize = 24;
 const MOST_PLACES: usize = 1024;
 
 /// The most places at which a padded tensor is read without being stored.
-const MOST_PADDED_READS: i64 = 49;
+const MOST_PADDED_READS: i64 = 9;
 
 /// The first result of each `Build` that is better not stored.
-pub fn inlined_builds(kernel: &Kernel) -> FxHashSet<Value> {
+pub fn inlined_builds(kernel: &Kernel, target: Target) -> FxHashSet<Value> {
     let mut chooser = Chooser {
         kernel,
+        target,
         survey: Survey { used_whole: query::used_whole(kernel), ..Survey::default() },
         reads: FxHashMap::default(),
         choices: FxHashMap::default(),
@@ -47,6 +49,8 @@ struct Survey {
     used_whole: FxHashSet<Value>,
     /// For each `Build`, the cost of an element with the cheap tensors that it reads.
     costs: FxHashMap<Value, f64>,
+    /// For each result of a `Build`, its first.
+    builds: FxHashMap<Value, Value>,
     /// For each `Build`, the tensors that it reads.
     sources: FxHashMap<Value, FxHashSet<Value>>,
 }
@@ -77,6 +81,7 @@ impl Survey {
                     .filter_map(|source| self.costs.get(source))
                     .filter(|&&cost| cost <= CHEAP);
                 let cost = cost::of_region(&nest.region) + cheap.sum::<f64>();
+                self.builds.extend(inst.results.iter().map(|&result| (result, inst.results[0])));
                 self.costs.insert(inst.results[0], cost);
                 self.sources.insert(inst.results[0], sources);
             }
@@ -109,6 +114,7 @@ struct Place {
 
 struct Chooser<'k> {
     kernel: &'k Kernel,
+    target: Target,
     survey: Survey,
     /// The distinct places and indices at which each tensor is read.
     reads: FxHashMap<Value, Vec<(Place, Vec<Index>)>>,
@@ -121,7 +127,7 @@ impl Chooser<'_> {
         for inst in region.body.iter().rev() {
             let own = inst.results.first().map(|result| self.survey.positions[result]);
             match &inst.op {
-                Op::Read { tensor, indices } if self.survey.costs.contains_key(tensor) => {
+                Op::Read { tensor, indices } if self.survey.builds.contains_key(tensor) => {
                     let indices = indices.iter().map(|index| {
                         let substituted =
                             index.substitute(&mut |value| points.get(&value).cloned());
@@ -135,7 +141,7 @@ impl Chooser<'_> {
                         Place { position: place.position.or(own), ..place.clone() },
                         indices.collect(),
                     );
-                    self.record(*tensor, read);
+                    self.record(self.survey.builds[tensor], read);
                 }
                 Op::Build(nest) if self.choose(inst, nest, place) => {
                     for (reader, indices) in self.reads.remove(&inst.results[0]).unwrap_or_default()
@@ -192,18 +198,31 @@ impl Chooser<'_> {
         }
         let (kernel, survey) = (self.kernel, &self.survey);
         let reads = self.reads.get(&build).map_or(&[][..], Vec::as_slice);
-        let possible = inst.results.len() == 1
-            && kernel.ty(nest.region.results[0]).is_scalar()
-            && !survey.used_whole.contains(&build)
+        let possible = nest.region.results.iter().all(|&element| kernel.ty(element).is_scalar())
+            && !inst.results.iter().any(|result| survey.used_whole.contains(result))
             && !query::has_effects(kernel, &inst.op)
             && reads.len() <= MOST_PLACES
             && reads.iter().all(|(reader, _)| {
                 reader.depth < DEEPEST
                     && !reader.position.is_some_and(|at| survey.is_stale_at(build, at))
             });
-        let choice = possible && self.is_worthwhile(inst, nest, place, reads);
+        let choice = possible
+            && (self.is_shared_by_rows(nest, place, reads)
+                || (inst.results.len() == 1 && self.is_worthwhile(inst, nest, place, reads)));
         self.choices.insert(build, choice);
         choice
+    }
+
+    /// Whether one nest reads a tensor only down its columns. The rows of a tile then share the work.
+    fn is_shared_by_rows(&self, nest: &Nest, place: &Place, reads: &[(Place, Vec<Index>)]) -> bool {
+        let is_alike = |(reader, at): &(Place, Vec<Index>)| {
+            let first = &reads[0].0;
+            (reader.position, &reader.loops) == (first.position, &first.loops)
+                && is_around_point(reader, place.loops.len(), at)
+        };
+        self.target.vector_bytes() > 0
+            && reads.iter().all(is_alike)
+            && stencils::is_read_down_columns(nest, reads.iter().map(|(_, at)| at.as_slice()))
     }
 
     fn is_worthwhile(
@@ -291,6 +310,8 @@ fn repeats(loops: &[(Value, Option<i64>, bool)], indices: &[Index]) -> f64 {
             })
         };
         let slides = |index: &Index| {
+            let unclamped = query::unclamped(index, counter).map(|clamped| clamped.inner);
+            let index = unclamped.as_ref().unwrap_or(index);
             let step = |counter| {
                 index
                     .linear_in(counter)

@@ -1,5 +1,6 @@
 //! Rebuilds loops, and finds out what the emitter may do with them.
 
+use rustc_hash::FxHashMap;
 use tensor_kernel_kir::{Index, Loop, Op, Type, Update, Value};
 
 use super::rewrite::{Goal, Rewriter};
@@ -19,6 +20,8 @@ impl<'k> Rewriter<'k> {
         }
         if let Some(count) = extent.as_ref().and_then(|extent| self.few_iterations(repeat, extent))
         {
+            // The loop around this one may be next.
+            self.has_restructured = true;
             return (0..count).fold(initial, |carried, counter| {
                 let counter = self.new.index(&counter.into());
                 self.splice(&repeat.region, &[vec![counter], carried].concat())
@@ -31,6 +34,19 @@ impl<'k> Rewriter<'k> {
             return results;
         }
         self.read_ahead(repeat);
+        // Values that start alike and are replaced alike are carried as one.
+        let (mut numbers, mut kept) = (FxHashMap::default(), Vec::new());
+        let number = |(which, fate)| {
+            *numbers.entry(fate).or_insert_with(|| {
+                kept.push(which);
+                kept.len() - 1
+            })
+        };
+        let twins: Vec<usize> =
+            repeat.initial.iter().zip(&repeat.region.results).enumerate().map(number).collect();
+        let initial: Vec<Value> = kept.iter().map(|&which| initial[which]).collect();
+        kept.extend(repeat.exits.then_some(twins.len()));
+        self.has_restructured |= initial.len() < twins.len();
         let types: Vec<Type> = initial.iter().map(|&value| self.new.ty(value).clone()).collect();
         let initial = self.spread(&initial, &types);
         let spread = self.new_loop(
@@ -39,25 +55,31 @@ impl<'k> Rewriter<'k> {
             repeat.exits,
             repeat.parallel,
             |rewriter, counter, carried| {
-                let params =
-                    [vec![rewriter.new.index(&counter)], rewriter.gather(&carried, &types)]
-                        .concat();
+                let carried = rewriter.gather(&carried, &types);
+                let merged = twins.iter().map(|&twin| carried[twin]);
+                let params = [rewriter.new.index(&counter)].into_iter().chain(merged).collect();
                 let next = rewriter.iteration(repeat, params);
+                let next: Vec<Value> = kept.iter().map(|&which| next[which]).collect();
                 rewriter.spread(&next, &types)
             },
         );
-        self.gather(&spread, &types)
+        let last = self.gather(&spread, &types);
+        twins.iter().map(|&twin| last[twin]).collect()
     }
 
     /// How many times a loop runs, if it is so short and small that each iteration can have its own copy.
     fn few_iterations(&self, repeat: &Loop, extent: &Index) -> Option<i64> {
-        let count = extent.as_constant().filter(|count| (0..=4).contains(count))?;
+        let (region, size) = (&repeat.region, cost::code_size(&repeat.region));
+        let is_window = cost::slides(region, region.params[0])
+            && repeat.initial.iter().all(|&value| self.old.ty(value).is_scalar());
+        let most =
+            if is_window { cost::WIDEST_WINDOW.min(512 / size.max(1) as i64).max(4) } else { 4 };
+        let count = extent.as_constant().filter(|count| (0..=most).contains(count))?;
         let is_flat = !repeat.region.any(&mut |op| {
             matches!(op, Op::Loop(_))
                 || op.nest().is_some_and(|nest| query::literal_count(&nest.extents).is_none())
         });
-        (!repeat.exits && !repeat.parallel && is_flat && cost::code_size(&repeat.region) <= 64)
-            .then_some(count)
+        (!repeat.exits && !repeat.parallel && is_flat && size <= 64).then_some(count)
     }
 
     /// Does before a loop the reads that are the same in each iteration, and safe wherever they stand.

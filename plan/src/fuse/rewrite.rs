@@ -387,7 +387,7 @@ impl<'k> Rewriter<'k> {
         let extents = self.indices(&nest.extents);
         if let Combiner::Operator(op) = *combiner
             && let Some(mut points) =
-                self.few_points(nest, &extents, cost::most_unrolled_terms(&extents))
+                self.few_points(nest, &extents, cost::most_unrolled_terms(nest, &extents))
         {
             // Down the columns of a window, what one row of results loads the next soon uses.
             points.sort_by_key(|point| point.last().and_then(Index::as_constant));

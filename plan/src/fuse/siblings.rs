@@ -3,6 +3,7 @@
 use tensor_kernel_kir::{Binary, Combiner, Index, Inst, Kernel, Nest, Op, Region, Value};
 
 use super::rewrite::{Goal, Rewriter};
+use super::stencils;
 use crate::{cost, query};
 
 /// How far apart two siblings may stand, in instructions, and how many results they may have in all.
@@ -129,7 +130,9 @@ impl<'k> Rewriter<'k> {
             }
             if inst.results.len() + other.results.len() <= MOST_RESULTS
                 && may_move(other)
-                && are_siblings(self.old, inst, other)
+                && (are_siblings(self.old, inst, other)
+                    // A tensor that is merged with another is seldom computed where it is read.
+                    || (inlined.is_empty() && stencils::are_alike(self.old, inst, other)))
             {
                 return Some(later);
             }

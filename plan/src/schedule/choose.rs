@@ -176,7 +176,7 @@ impl Chooser<'_> {
                 .filter(is_short)
                 .map(|reduction| reduction.inst.results[0]),
         );
-        if let Some(version) = self.by_records(&base) {
+        if let Some(version) = self.over_pixels(&base).or_else(|| self.by_records(&base)) {
             return vec![version];
         }
         let Some(axis) = self.vector_axis().filter(|_| !is_ordered) else {
