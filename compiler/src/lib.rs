@@ -12,13 +12,13 @@ mod mlir;
 mod pipeline;
 
 use tensor_kernel_kir::Kernel;
-use tensor_kernel_plan::{self as plan, Target, loops};
+use tensor_kernel_plan::{self as plan, loops};
 
 pub use batch::compile_all;
 pub use cache::Cache;
 pub use fault::Fault;
 pub use pipeline::Stage;
-pub use tensor_kernel_plan::Options;
+pub use tensor_kernel_plan::{Options, Target};
 
 /// The targets that a kernel is shipped for, in the order of the host's `InstructionSet`.
 pub const TARGETS: [Target; 3] = [Target::X86Baseline, Target::X86V3, Target::X86V4];

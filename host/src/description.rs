@@ -2,6 +2,8 @@
 
 use tensor_kernel_abi::{DType, FailureKind, Piece};
 
+use crate::Error;
+
 /// The parts of a kernel that its code refers to by number.
 pub struct Description<'a> {
     /// The kernel's name.
@@ -14,6 +16,14 @@ pub struct Description<'a> {
     pub externs: &'a [Extern<'a>],
     /// Takes each line that it prints.
     pub print: &'a (dyn Fn(&str) + Sync),
+}
+
+impl Description<'_> {
+    /// An error at the kernel's own line.
+    #[cold]
+    pub fn error(&self, kind: FailureKind, message: String) -> Error {
+        Error::new(self, 0, kind, message)
+    }
 }
 
 /// One tensor or scalar of a kernel's result.

@@ -9,10 +9,17 @@ use tensor_kernel_frontend::{Diagnostic, Program};
 use tensor_kernel_kir as kir;
 
 use crate::marshal::output_name;
+use crate::types::Place;
 use crate::{Expansion, surroundings};
 
-/// One instance's code for each instruction set, from the oldest.
-pub(crate) type Variants = Vec<Vec<u8>>;
+/// One instance's code.
+#[derive(Clone)]
+pub(crate) struct Variants {
+    /// For each instruction set, from the oldest.
+    cpu: Vec<Vec<u8>>,
+    /// For a GPU, if that is asked for and can run it.
+    pub gpu: Option<Vec<u8>>,
+}
 
 /// The code of each instance of each kernel. There is none if none is needed, or if there are errors,
 /// which this may add to.
@@ -36,10 +43,20 @@ pub(crate) fn generate(program: &mut Program) -> Vec<Vec<Variants>> {
 
 #[cfg(feature = "llvm")]
 fn compile(kernels: &[&kir::Kernel]) -> Vec<Result<Variants, String>> {
-    use tensor_kernel_compiler::{Cache, Options, TARGETS, compile_all};
-    let results =
-        compile_all(kernels, &TARGETS, &Options::default(), Cache::from_environment().as_ref());
-    results.into_iter().map(|result| result.map_err(|fault| fault.to_string())).collect()
+    use tensor_kernel_compiler::{Cache, Options, TARGETS, Target, compile_all};
+    let (options, cache) = (Options::default(), Cache::from_environment());
+    let is_for_gpu =
+        |kernel: &&kir::Kernel| crate::cuda::IS_ENABLED && kernel.why_cpu_only().is_none();
+    let for_gpu: Vec<_> = kernels.iter().copied().filter(is_for_gpu).collect();
+    let mut for_gpu = compile_all(&for_gpu, &[Target::Cuda], &options, cache.as_ref()).into_iter();
+    let for_cpu = compile_all(kernels, &TARGETS, &options, cache.as_ref());
+    let variants = kernels.iter().zip(for_cpu).map(|(kernel, cpu)| {
+        let gpu = is_for_gpu(kernel).then(|| for_gpu.next()).flatten().transpose();
+        let both =
+            cpu.and_then(|cpu| Ok(Variants { cpu, gpu: gpu?.and_then(|mut only| only.pop()) }));
+        both.map_err(|fault| fault.to_string())
+    });
+    variants.collect()
 }
 
 #[cfg(not(feature = "llvm"))]
@@ -48,8 +65,11 @@ fn compile(kernels: &[&kir::Kernel]) -> Vec<Result<Variants, String>> {
     vec![Err(reason.to_owned()); kernels.len()]
 }
 
-pub(crate) fn instance_name(number: usize) -> Ident {
-    format_ident!("INSTANCE_{number}")
+pub(crate) fn instance_name(number: usize, place: Place) -> Ident {
+    match place {
+        Place::Host => format_ident!("INSTANCE_{number}"),
+        Place::Gpu => format_ident!("GPU_INSTANCE_{number}"),
+    }
 }
 
 pub(crate) fn dtype_path(glue: &TokenStream, dtype: DType) -> TokenStream {
@@ -67,7 +87,7 @@ impl Expansion {
     ) -> TokenStream {
         let runtime = &self.runtime;
         let glue = quote!(#runtime::glue);
-        let (static_name, name) = (instance_name(number), &kernel.name);
+        let (static_name, name) = (instance_name(number, Place::Host), &kernel.name);
         let sites = kernel.sites.iter().map(|site| site_tokens(&glue, site));
         let results = kernel.results().iter().enumerate().map(|(number, &result)| {
             let (name, ty) = (output_name(number, kernel.results().len()), kernel.ty(result));
@@ -75,20 +95,13 @@ impl Expansion {
             quote!(#glue::Output { name: #name, dtype: #dtype, rank: #rank })
         });
         let externs = kernel.externs.iter().map(|name| self.extern_entry(name));
-        let variants: Vec<_> = (0..code.len()).map(|n| format_ident!("variant_{n}")).collect();
+        let variants: Vec<_> = (0..code.cpu.len()).map(|n| format_ident!("variant_{n}")).collect();
+        let functions =
+            variants.iter().zip(&code.cpu).map(|(name, code)| naked_function(&glue, name, code));
         let may_use_vnni = kernel.may_sum_narrow_products();
-        let assembly = code.iter().map(|bytes| assembly(bytes));
         quote! {
             static #static_name: #glue::Kernel = {
-                #(
-                    #[unsafe(naked)]
-                    unsafe extern "C" fn #variants(
-                        _: *mut #glue::Context,
-                        _: *mut ::core::primitive::u64,
-                    ) -> #glue::Status {
-                        ::core::arch::naked_asm!(#assembly)
-                    }
-                )*
+                #(#functions)*
                 #glue::Kernel {
                     description: #glue::Description {
                         name: #name,
@@ -101,6 +114,17 @@ impl Expansion {
                     may_use_vnni: #may_use_vnni,
                 }
             };
+        }
+    }
+}
+
+/// An `abi::Entry` that is made of `code`.
+pub(crate) fn naked_function(glue: &TokenStream, name: &Ident, code: &[u8]) -> TokenStream {
+    let assembly = assembly(code);
+    quote! {
+        #[unsafe(naked)]
+        unsafe extern "C" fn #name(_: *mut #glue::Context, _: *mut ::core::primitive::u64) -> #glue::Status {
+            ::core::arch::naked_asm!(#assembly)
         }
     }
 }

@@ -4,12 +4,13 @@ use proc_macro2::{Ident, Span, TokenStream};
 use quote::{quote, quote_spanned};
 use tensor_kernel_frontend::{Extern, Struct};
 
-use crate::types::{Role, Types};
+use crate::types::{Place, Role, Types};
 use crate::{Expansion, Parts, conditions, docs_and_attributes, is_attribute, local, parse};
 
 impl Expansion {
     pub(crate) fn structure(&self, item: &Struct) -> Parts {
-        let types = Types { expansion: self, generics: &[], module: quote!(self) };
+        let types =
+            Types { expansion: self, generics: &[], module: quote!(self), place: Place::Host };
         let fields = item.fields.iter().map(|field| {
             let summary = format!("`{}` in a kernel.", field.name.text);
             let header = docs_and_attributes(&field.header, &summary);

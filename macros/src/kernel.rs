@@ -7,8 +7,8 @@ use tensor_kernel_frontend::{Element, Generic, Kernel, Type};
 
 use crate::code::Variants;
 use crate::marshal::{Marshal, outputs};
-use crate::types::{Role, Types};
-use crate::{Expansion, Parts, conditions, docs_and_attributes, is_attribute, local, parse};
+use crate::types::{Place, Role, Types};
+use crate::{Expansion, Parts, conditions, cuda, docs_and_attributes, is_attribute, local, parse};
 
 impl Expansion {
     /// `code` has an item for each instance, unless the kernel is only being checked.
@@ -18,7 +18,12 @@ impl Expansion {
         let (conditions, visibility) = (conditions(header), parse(&header.visibility));
         let names = self.param_names(kernel);
 
-        let types = Types { expansion: self, generics: &kernel.generics, module: quote!(#module) };
+        let types = Types {
+            expansion: self,
+            generics: &kernel.generics,
+            module: quote!(#module),
+            place: Place::Host,
+        };
         let (generics, params) = self.signature(kernel, &types, &quote!(#module::#name));
         let result = (kernel.result != Type::Tuple(Vec::new()))
             .then(|| types.spell(&kernel.result, Role::Result));
@@ -45,18 +50,27 @@ impl Expansion {
         };
 
         let docs = format!("Other ways to call the kernel `{text}`.");
-        let (bounds, calls) = (self.custom_bounds(kernel), self.calls(kernel, code.is_some()));
+        let (bounds, mut calls) =
+            (self.custom_bounds(kernel), self.calls(kernel, Place::Host, code.is_some()));
+        calls.extend(cuda::IS_ENABLED.then(|| self.calls(kernel, Place::Gpu, code.is_some())));
         let instances = kernel.instances.iter().zip(code.unwrap_or_default()).enumerate();
-        let instances =
-            instances.map(|(number, (instance, code))| self.instance(number, &instance.kir, code));
+        let instances = instances.map(|(number, (instance, code))| {
+            let mut tokens = self.instance(number, &instance.kir, code);
+            tokens.extend(
+                cuda::IS_ENABLED
+                    .then(|| self.cuda_instance(number, &instance.kir, code.gpu.as_deref())),
+            );
+            tokens
+        });
         let inside = quote!(#[doc = #docs] #conditions #lints pub mod #name { #bounds #calls #(#instances)* });
         Parts { inside, outside }
     }
 
-    /// `checked` and `into`.
-    fn calls(&self, kernel: &Kernel, has_code: bool) -> TokenStream {
+    /// `checked` and `into`, or `cuda` and `cuda_into`.
+    fn calls(&self, kernel: &Kernel, place: Place, has_code: bool) -> TokenStream {
         let runtime = &self.runtime;
-        let types = Types { expansion: self, generics: &kernel.generics, module: quote!(super) };
+        let types =
+            Types { expansion: self, generics: &kernel.generics, module: quote!(super), place };
         let (generics, params) = self.signature(kernel, &types, &quote!(self));
         let result = types.spell(&kernel.result, Role::Result);
         let outputs = outputs(&kernel.result);
@@ -70,6 +84,28 @@ impl Expansion {
         } else {
             [(); 2].map(|()| quote!(#runtime::glue::tensor_kernel_was_expanded_without_code()))
         };
+        if place == Place::Gpu {
+            return quote! {
+                /// Launches the kernel on the GPU that holds its arguments, and returns its result.
+                ///
+                /// # Errors
+                ///
+                /// On a wrong shape or a failed allocation. An error that depends on the elements of
+                /// a tensor comes from the next `synchronize` or `download`, unless the call must wait.
+                pub fn cuda #generics(#(#params),*) -> ::core::result::Result<#result, #runtime::Error> {
+                    #checked
+                }
+
+                /// Launches the kernel on a GPU, to write each result through the `&mut` that is given for it.
+                ///
+                /// # Errors
+                ///
+                /// As `cuda`, and if an output does not have the shape of its result.
+                pub fn cuda_into #generics(#(#params,)* #(#output_params),*) -> ::core::result::Result<(), #runtime::Error> {
+                    #into
+                }
+            };
+        }
         quote! {
             /// Runs the kernel, and returns its result.
             ///

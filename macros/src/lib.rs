@@ -5,6 +5,7 @@
 //! reaches the user's `extern` functions through an `impl` outside it.
 
 mod code;
+mod cuda;
 mod diagnostics;
 mod items;
 mod kernel;
@@ -82,6 +83,7 @@ impl Expansion {
         let kernels = kernels
             .map(|(number, kernel)| self.kernel(kernel, code.get(number).map(Vec::as_slice)));
         let mut private = self.unknown_type().unwrap_or_default();
+        private.extend(self.uploaded_structs());
         for Parts { inside, outside } in structs.chain(kernels).chain([self.externs()]) {
             private.extend(inside);
             tokens.extend(outside);

@@ -10,7 +10,7 @@ use tensor_kernel_kir as kir;
 
 use crate::code::{dtype_path, instance_name};
 use crate::local;
-use crate::types::Types;
+use crate::types::{Place, Types};
 
 /// The name and type of each tensor or scalar in a result, as `into` takes them.
 pub(crate) fn outputs(result: &Type) -> Vec<(Ident, &Type)> {
@@ -103,6 +103,7 @@ impl<'a> Marshal<'a> {
             let (item, words) = (local("item"), parameter_words(rank, rest.len() - 1));
             let add_item = self.add(&item, rest, leaf);
             let lists = local("lists");
+            let place = if self.is_for_gpu() { quote!(&#place[..]) } else { place };
             return quote! {
                 #arguments.list(#lists, #place, #words, |#arguments, #lists, #item| {
                     #add_item
@@ -113,9 +114,28 @@ impl<'a> Marshal<'a> {
         match (rank, leaf.mutable) {
             (0, false) => quote!(#arguments.scalar(#glue::to_word(#place));),
             (0, true) => quote!(#arguments.scalar(#glue::to_word(*#place));),
-            (_, false) => quote!(#arguments.tensor(#name, #rank, #glue::view(&#place))?;),
-            (_, true) => quote!(#arguments.tensor(#name, #rank, #glue::view_mut(#place))?;),
+            (_, is_mutable) => self.add_tensor(name, rank, &place, is_mutable),
         }
+    }
+
+    fn is_for_gpu(&self) -> bool {
+        self.types.place == Place::Gpu
+    }
+
+    fn add_tensor(
+        &self,
+        name: &str,
+        rank: usize,
+        place: &TokenStream,
+        is_mutable: bool,
+    ) -> TokenStream {
+        let (Self { glue, arguments, .. }, call) = (self, local("call"));
+        let view = match is_mutable {
+            _ if self.is_for_gpu() => quote!(#call.view(#name, &#place)?),
+            false => quote!(#glue::view(&#place)),
+            true => quote!(#glue::view_mut(#place)),
+        };
+        quote!(#arguments.tensor(#name, #rank, #view)?;)
     }
 
     /// The scalar in a word of the arguments.
@@ -128,13 +148,13 @@ impl<'a> Marshal<'a> {
     fn instance(&self) -> TokenStream {
         let (glue, expansion) = (&self.glue, self.types.expansion);
         if self.kernel.generics.is_empty() {
-            let name = instance_name(0);
+            let name = instance_name(0, self.types.place);
             return quote!(&#name);
         }
         let generics = self.kernel.generics.iter().map(|generic| expansion.ident(&generic.name));
         let arms = self.kernel.instances.iter().enumerate().map(|(number, instance)| {
             let choices = instance.choices.iter().map(|choice| dtype_path(glue, choice.dtype()));
-            let name = instance_name(number);
+            let name = instance_name(number, self.types.place);
             quote!((#(#choices,)*) => &#name,)
         });
         quote!(match (#(#glue::dtype::<#generics>(),)*) { #(#arms)* _ => ::core::unreachable!() })
@@ -162,14 +182,23 @@ impl<'a> Marshal<'a> {
         let lists = has_lists.then(
             || quote!(let #lists = &mut <#glue::Lists as ::core::default::Default>::default();),
         );
+        let (runtime, call) = (&self.types.expansion.runtime, local("call"));
+        let (prepare, enter) = match self.types.place {
+            Place::Host => (quote!(), quote!(#instance.call)),
+            Place::Gpu => (
+                quote!(let mut #call = #runtime::cuda::glue::Call::new(#instance);),
+                quote!(#call.launch),
+            ),
+        };
         quote! {
             let (#instance, mut #words) = (#chosen, [0; #count]);
             let #arguments = &mut #glue::Arguments::new(&#instance.description, &mut #words);
             #lists
+            #prepare
             #fill
             #add_outputs
             // SAFETY: the words follow the signature that the code was compiled from.
-            unsafe { #instance.call(#arguments) }?;
+            unsafe { #enter(#arguments) }?;
             #write_back
         }
     }
@@ -184,11 +213,14 @@ impl<'a> Marshal<'a> {
             Some(quote!((#(#items,)*)))
         }
         let (glue, words, call) = (&self.glue, local("words"), self.call(&quote!()));
+        let on_gpu = local("call");
+        let new_array =
+            if self.is_for_gpu() { quote!(#on_gpu.new_array) } else { quote!(#glue::new_array) };
         let mut values = self.output_words().into_iter().map(|(_, rank, Range { start, end })| {
             match rank {
                 0 => self.word(start),
                 // SAFETY: the `?` in the call has returned unless the kernel succeeded.
-                _ => quote!(unsafe { #glue::new_array(&#words[#start..#end]) }),
+                _ => quote!(unsafe { #new_array(&#words[#start..#end]) }),
             }
         });
         let result = nest(&self.kernel.result, &mut values);
@@ -197,7 +229,7 @@ impl<'a> Marshal<'a> {
 
     /// The body of `into`.
     pub fn writing(&self) -> TokenStream {
-        let Self { glue, arguments, .. } = self;
+        let arguments = &self.arguments;
         let (mut add_outputs, mut stores) = (TokenStream::new(), TokenStream::new());
         for (name, rank, words) in self.output_words() {
             if rank == 0 {
@@ -205,9 +237,7 @@ impl<'a> Marshal<'a> {
                 add_outputs.extend(quote!(#arguments.scalar(0);));
                 stores.extend(quote!(*#name = #value;));
             } else {
-                let text = name.to_string();
-                add_outputs
-                    .extend(quote!(#arguments.tensor(#text, #rank, #glue::view_mut(#name))?;));
+                add_outputs.extend(self.add_tensor(&name.to_string(), rank, &quote!(#name), true));
             }
         }
         let call = self.call(&add_outputs);

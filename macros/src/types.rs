@@ -18,12 +18,20 @@ pub(crate) enum Role {
     Result,
 }
 
+/// Whose memory holds the tensors.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Place {
+    Host,
+    Gpu,
+}
+
 /// Spells types for one place in the output.
 pub(crate) struct Types<'a> {
     pub expansion: &'a Expansion,
     pub generics: &'a [Generic],
     /// The path from that place to the private module.
     pub module: TokenStream,
+    pub place: Place,
 }
 
 impl Expansion {
@@ -82,7 +90,11 @@ impl Types<'_> {
                 let axes = if rank > HIGHEST_FIXED_RANK { "Dyn".into() } else { rank.to_string() };
                 let (element, axes) = (self.element(element), format_ident!("Ix{axes}"));
                 let arguments = quote!(#element, #runtime::ndarray::#axes);
+                let on_gpu = quote!(#runtime::cuda::CudaArray<#arguments>);
                 match role {
+                    Role::Parameter if self.place == Place::Gpu => quote!(&#on_gpu),
+                    Role::MutableParameter if self.place == Place::Gpu => quote!(&mut #on_gpu),
+                    _ if self.place == Place::Gpu => on_gpu,
                     Role::Parameter => quote!(&#runtime::ndarray::ArrayRef<#arguments>),
                     Role::MutableParameter => quote!(&mut #runtime::ndarray::ArrayRef<#arguments>),
                     Role::Field => quote!(#runtime::ndarray::ArrayView<'a, #arguments>),
@@ -92,6 +104,17 @@ impl Types<'_> {
             Type::Tuple(ref items) => {
                 let items = items.iter().map(|item| self.spell(item, role));
                 quote!((#(#items,)*))
+            }
+            Type::Struct(number) | Type::List(number) if self.place == Place::Gpu => {
+                let (module, name) = (&self.module, &self.expansion.program.structs[number].name);
+                let name = self.expansion.ident(name);
+                let path = quote!(#module::__uploaded::#name);
+                match (ty, role) {
+                    (Type::List(_), Role::Field) => quote!(::std::vec::Vec<#path>),
+                    (Type::List(_), _) => quote!(&[#path]),
+                    (_, Role::Field) => path,
+                    _ => quote!(&#path),
+                }
             }
             Type::Struct(number) | Type::List(number) => {
                 let (module, is_field) = (&self.module, role == Role::Field);

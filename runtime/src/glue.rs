@@ -58,13 +58,20 @@ pub fn view_mut<T: Element, D: Dimension>(array: &mut ArrayRef<T, D>) -> View<'_
     View { data: array.as_mut_ptr().cast(), shape: array.shape(), strides: array.strides() }
 }
 
+/// The shape of the tensor that `words` describe.
+#[inline(always)]
+pub(crate) fn shape_of<D: Dimension>(words: &[u64]) -> D {
+    let rank = words.len() / 2;
+    let mut shape = D::zeros(rank);
+    (0..rank).for_each(|axis| shape[axis] = words[1 + axis] as usize);
+    shape
+}
+
 /// # Safety
 /// `words` are those of a result of `T`s that a successful call allocated. Nothing else takes it.
 #[inline(always)]
 pub unsafe fn new_array<T: Element, D: Dimension>(words: &[u64]) -> Array<T, D> {
-    let rank = words.len() / 2;
-    let mut shape = D::zeros(rank);
-    (0..rank).for_each(|axis| shape[axis] = words[1 + axis] as usize);
+    let shape: D = shape_of(words);
     let count = shape.size();
     // SAFETY: the host allocated `T`s of this shape within ndarray's limits, and the kernel has
     // written them all.

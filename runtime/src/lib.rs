@@ -22,6 +22,8 @@
 
 #![warn(missing_docs)]
 
+#[cfg(feature = "cuda")]
+pub mod cuda;
 mod element;
 #[doc(hidden)]
 pub mod glue;
@@ -40,6 +42,7 @@ pub use {half, ndarray};
 /// | `f(&x, 2.0)` | Returns the result, or panics at the caller's line |
 /// | `f::checked(&x, 2.0)` | Returns a `Result` with an [`Error`] |
 /// | `f::into(&x, 2.0, &mut y)` | Writes each result through a `&mut`, and returns a `Result` |
+/// | `f::cuda(&dx, 2.0)`, `f::cuda_into(..)` | With the `cuda` feature: the same on a GPU's arrays |
 #[macro_export]
 macro_rules! tensor_kernel {
     ($($item:tt)*) => {

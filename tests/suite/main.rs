@@ -3,6 +3,7 @@
 mod accuracy;
 mod cases;
 mod generated;
+mod gpu;
 mod harness;
 mod library;
 mod parallel;

@@ -4,6 +4,7 @@
 //! // exact: kernel(arguments) == results, then `&mut` arguments
 //! // close: kernel(arguments) == the same, to five digits
 //! // fails: kernel(arguments) == "part of the message"
+//! // fails first: the same, where a GPU may report another of several bad elements
 //! ```
 //!
 //! Values are written as in Rust, with `NAN` and `INF`. A generic kernel runs at its first type.
@@ -15,7 +16,7 @@ use syn::{Expr, Lit, UnOp};
 use tensor_kernel_kir::interpret::Tensor;
 use tensor_kernel_kir::{DType, Scalar};
 
-use crate::harness::{Expected, Subject, Tolerance, compile};
+use crate::harness::{Expected, Gpu, Subject, Tolerance, compile};
 
 /// The shape of a literal and the text of its elements.
 fn flatten(value: &Expr) -> (Vec<usize>, Vec<String>) {
@@ -66,7 +67,8 @@ fn run_file(name: &str) {
     let mut subjects = HashMap::new();
     let mut problems = Vec::new();
     for (line, number) in source.lines().zip(1..) {
-        let Some((mode @ ("// exact" | "// close" | "// fails"), check)) = line.split_once(": ")
+        let Some((mode @ ("// exact" | "// close" | "// fails" | "// fails first"), check)) =
+            line.split_once(": ")
         else {
             continue;
         };
@@ -93,6 +95,7 @@ fn run_file(name: &str) {
         let expected = match mode {
             "// exact" => values(Tolerance::Exact),
             "// close" => values(Tolerance::Relative(1e-5)),
+            "// fails first" if Gpu::chosen().is_some() => Expected::Failure(String::new()),
             _ => Expected::Failure(text(&check.right)),
         };
         let inputs = tensors(call.args.iter().collect(), subject.input_elements());
@@ -110,6 +113,10 @@ macro_rules! files {
         fn $name() {
             run_file(concat!(stringify!($name), ".tk"));
         })*
+
+        pub fn run_every_file() {
+            $(run_file(concat!(stringify!($name), ".tk"));)*
+        }
 
         #[test]
         fn every_file_is_run() {

@@ -30,7 +30,7 @@ fn argument(param: &Param, text: &str, seed: u64) -> Tensor {
 }
 
 /// Each kernel runs by its planned schedule, and by `shuffles` random ones.
-fn check(file: &str, shuffles: u64, tolerance: Tolerance) {
+pub fn check(file: &str, shuffles: u64, tolerance: Tolerance) {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("schedules").join(file);
     let source = std::fs::read_to_string(&path).unwrap();
     let program = compile(&path, &source);
@@ -50,14 +50,14 @@ fn check(file: &str, shuffles: u64, tolerance: Tolerance) {
                 is_hasty: true,
             })
         });
-        let variants: Vec<_> = ways.map(|way| (way, subject.compiled(way))).collect();
+        let variants: Vec<_> = ways.map(|way| (way, subject.checker(way))).collect();
         for set in sets.split('|') {
             let inputs: Vec<Tensor> = (params.iter().zip(set.split_whitespace()).zip(0..))
                 .map(|((param, text), seed)| argument(param, text, seed))
                 .collect();
             let expected = Expected::Values(subject.interpreted(&inputs).unwrap(), tolerance);
-            for (way, compiled) in &variants {
-                if let Err(problem) = compiled.check(&inputs, &expected) {
+            for (way, check) in &variants {
+                if let Err(problem) = check(&inputs, &expected) {
                     panic!("{name} on {set}, {way:?}: {problem}");
                 }
             }

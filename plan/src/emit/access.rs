@@ -109,6 +109,12 @@ impl Emitter<'_> {
         (self.code.as_int(mask) != Some(1)).then(|| self.code.splat(mask, lanes))
     }
 
+    /// A GPU has no masked accesses, but can skip a whole one.
+    fn guards_whole_vectors(&self, kind: Lanes, active: Var) -> bool {
+        let is_one_condition = self.code.lanes(active) == 1 && self.code.as_int(active) != Some(1);
+        self.is_on_gpu() && is_one_condition && !matches!(kind, Lanes::Same)
+    }
+
     fn reversed(&mut self, vector: Var) -> Var {
         self.code.pure(Pure::Shuffle(vector, vector, (0..self.code.lanes(vector)).rev().collect()))
     }
@@ -155,6 +161,14 @@ impl Emitter<'_> {
         [address, spread, active]: [Var; 3],
     ) -> Var {
         let lanes = self.vector_axis().map_or(1, |axis| axis.lanes);
+        if self.guards_whole_vectors(kind, active) {
+            let zero = self.code.pure(Pure::Const(vec![Scalar::from_int(dtype, 0); lanes]));
+            return self.unless_skipped(active, &[zero.into()], |emitter| {
+                let always = emitter.code.constant(true.into());
+                vec![emitter.load_part(kind, dtype, [address, spread, always]).into()]
+            })[0]
+                .only();
+        }
         let (ty, mask) = (Type::Data { dtype, lanes }, self.lane_mask(active, lanes));
         let may_shuffle = mask.is_none() || self.target.masks_are_free();
         let op = match kind {
@@ -274,6 +288,12 @@ impl Emitter<'_> {
 
     fn store_part(&mut self, kind: Lanes, operands: [Var; 4]) {
         let [address, spread, active, element] = operands;
+        if self.guards_whole_vectors(kind, active) {
+            return self.when(active, |emitter| {
+                let always = emitter.code.constant(true.into());
+                emitter.store_part(kind, [address, spread, always, element]);
+            });
+        }
         let lanes = self.vector_axis().map_or(1, |axis| axis.lanes);
         let (value, mask) = (self.code.splat(element, lanes), self.lane_mask(active, lanes));
         let op = match kind {

@@ -42,14 +42,14 @@ fn compare(program: &Program, way: Way) -> Result<(), String> {
             Err(_) if program.may_fail => Expected::PerhapsFailure("out of range"),
             Err(message) => return Err(format!("interpreter: {message}")),
         };
-        subject.compiled(way).check(&program.inputs, &expected)
+        subject.checker(way)(&program.inputs, &expected)
     };
     catch_unwind(AssertUnwindSafe(check))
         .unwrap_or_else(|panic| Err(panic.downcast_ref::<String>().cloned().unwrap_or_default()))
 }
 
 /// If the process crashes, `--nocapture` shows the seed and the program.
-fn run(seeds: Range<u64>, optimised_every: u64) {
+pub fn run(seeds: Range<u64>, optimised_every: u64) {
     for seed in seeds {
         println!("seed {seed}");
         let fails = |mut choices| {

@@ -3,6 +3,7 @@
 mod case;
 mod compiled;
 mod expected;
+mod gpu;
 mod guarded;
 mod inputs;
 
@@ -20,6 +21,8 @@ use compiled::Compiled;
 pub use compiled::Way;
 use expected::Outcome;
 pub use expected::{Expected, Tolerance};
+pub use gpu::Gpu;
+use gpu::OnGpu;
 pub use inputs::{floats, integers, whole};
 
 /// The rendered errors of a program.
@@ -35,11 +38,14 @@ pub fn compile(path: &Path, source: &str) -> Program {
     program
 }
 
+type Checker = dyn Fn(&[Tensor], &Expected) -> Result<(), String>;
+
 /// A kernel under test.
 pub struct Subject {
     kernel: Kernel,
     interpret: bool,
     variants: OnceCell<Vec<Compiled>>,
+    on_gpu: OnceCell<OnGpu>,
 }
 
 impl Subject {
@@ -48,7 +54,7 @@ impl Subject {
         if let Err(fault) = tensor_kernel_kir::verify(&kernel) {
             panic!("{fault}\n{kernel}");
         }
-        Subject { kernel, interpret, variants: OnceCell::new() }
+        Subject { kernel, interpret, variants: OnceCell::new(), on_gpu: OnceCell::new() }
     }
 
     /// The kernel `main`.
@@ -73,6 +79,12 @@ impl Subject {
     }
 
     pub fn check(&self, inputs: &[Tensor], expected: &Expected) -> Result<(), String> {
+        if let Some(gpu) = Gpu::chosen() {
+            return self
+                .on_gpu
+                .get_or_init(|| OnGpu::new(gpu, &self.kernel, None))
+                .check(inputs, expected);
+        }
         if self.interpret {
             let verdict = expected.judge(&self.interpreted(inputs));
             verdict.map_err(|problem| format!("interpreter: {problem}"))?;
@@ -85,6 +97,16 @@ impl Subject {
 
     pub fn compiled(&self, way: Way) -> Compiled {
         Compiled::new(&self.kernel, way)
+    }
+
+    /// What checks the kernel when it is compiled in one way. A chosen GPU takes the target's place.
+    pub fn checker(&self, way: Way) -> Box<Checker> {
+        if let Some(gpu) = Gpu::chosen() {
+            let compiled = OnGpu::new(gpu, &self.kernel, way.shuffle);
+            return Box::new(move |inputs, expected| compiled.check(inputs, expected));
+        }
+        let compiled = self.compiled(way);
+        Box::new(move |inputs, expected| compiled.check(inputs, expected))
     }
 
     /// The code for each instruction set that this processor has, from the oldest.
