@@ -17,6 +17,9 @@ pub const WIDEST_BORDER: i64 = 16;
 /// The most elements across a window that is written out term by term.
 pub const WIDEST_WINDOW: i64 = 17;
 
+/// The most rows that a tile of a stencil takes.
+pub const TILE_ROWS: usize = 8;
+
 /// A tensor of at most this many elements costs next to nothing to copy.
 pub const FEW_ELEMENTS: i64 = 256;
 

@@ -67,6 +67,17 @@ impl Interior {
             widths,
         }
     }
+
+    /// Leaves out what `other` does too. That may see branches that never run here.
+    pub fn narrow_to(&mut self, other: &Interior) {
+        other.bounds.iter().for_each(|bound| add_new(&mut self.bounds, bound));
+        other.magnitudes.iter().for_each(|magnitude| add_new(&mut self.magnitudes, magnitude));
+        self.widths.iter_mut().zip(&other.widths).for_each(|(own, &width)| *own = width.max(*own));
+    }
+}
+
+fn add_new<T: Clone + PartialEq>(list: &mut Vec<T>, item: &T) {
+    list.extend((!list.contains(item)).then(|| item.clone()));
 }
 
 /// Removes the scalar work that only borders need.
@@ -262,11 +273,8 @@ impl Search<'_> {
         let Some(found) = found else { return false };
         for (axis, bound, width, rests) in found {
             self.widths[axis] = self.widths[axis].max(width);
-            self.bounds.extend((!self.bounds.contains(&bound)).then_some(bound));
-            for magnitude in rests {
-                self.magnitudes
-                    .extend((!self.magnitudes.contains(&magnitude)).then_some(magnitude));
-            }
+            add_new(&mut self.bounds, &bound);
+            rests.iter().for_each(|rest| add_new(&mut self.magnitudes, rest));
         }
         true
     }

@@ -18,6 +18,7 @@ use tensor_kernel_kir::{Combiner, Index, Inst, Nest, Update, Value};
 pub use self::abreast::{Abreast, Runner};
 pub use self::choose::Scheduler;
 pub use self::slices::{Reach, Slice};
+pub use self::stencil::shared_reads;
 use crate::interior::Interior;
 
 /// What a nest is for.

@@ -20,6 +20,8 @@ pub struct Sweep<'k> {
     pub passes: Vec<Pass<'k>>,
     /// For each buffer, a tensor of its type. Those of the carried tensors come first.
     pub buffers: Vec<Value>,
+    /// The other tensors whose rows the passes follow.
+    pub inputs: Vec<Value>,
     /// The buffer of each tensor that changes from step to step.
     pub buffer_of: FxHashMap<Value, usize>,
     /// For each buffer, the one whose memory it has in the next step.
@@ -59,6 +61,7 @@ impl<'k> Sweep<'k> {
             passes: Vec::new(),
             buffer_of: carried.iter().copied().zip(0..).collect(),
             buffers: carried,
+            inputs: Vec::new(),
             sources: Vec::new(),
             lags: Vec::new(),
             overhang: None,
@@ -74,7 +77,22 @@ impl<'k> Sweep<'k> {
         }
         sweep.rewrites_all(yielded.len(), &footprints).then_some(())?;
         sweep.space_out(kernel, &footprints);
+        sweep.find_inputs();
         Some(sweep)
+    }
+
+    fn find_inputs(&mut self) {
+        for region in self.passes.iter().flat_map(|pass| pass.inst.op.regions()) {
+            region.walk(&mut |inst| {
+                if let Op::Read { tensor, indices } = &inst.op
+                    && region.params.first().is_some_and(|&rows| indices[0].mentions(rows))
+                    && !self.buffer_of.contains_key(tensor)
+                    && !self.inputs.contains(tensor)
+                {
+                    self.inputs.push(*tensor);
+                }
+            });
+        }
     }
 
     /// Sorts the instructions of a step into scalar work and passes.

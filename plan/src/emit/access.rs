@@ -165,7 +165,7 @@ impl Emitter<'_> {
             let zero = self.code.pure(Pure::Const(vec![Scalar::from_int(dtype, 0); lanes]));
             return self.unless_skipped(active, &[zero.into()], |emitter| {
                 let always = emitter.code.constant(true.into());
-                vec![emitter.load_part(kind, dtype, [address, spread, always]).into()]
+                vec![emitter.load_part(kind, dtype, slack, [address, spread, always]).into()]
             })[0]
                 .only();
         }

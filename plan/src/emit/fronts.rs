@@ -4,7 +4,7 @@
 //! every pass of the batch runs a little behind the last.
 
 use super::{Emitter, Span};
-use crate::cost;
+use crate::cost::{self, TILE_ROWS};
 use crate::loops::{Compare, DType, Var};
 use crate::sweep::Sweep;
 
@@ -15,8 +15,6 @@ const FRONT_BYTES: f64 = 24e3;
 const BATCH_BYTES: f64 = 800e3;
 /// Rows are cut if a batch could not otherwise take this many steps.
 const FEWEST_STEPS: i64 = 8;
-/// The most rows that a tile of a stencil takes.
-const TILE_ROWS: i64 = 8;
 /// A band is this many times as tall as it narrows at each end, so that gaps have little of the work.
 const BAND_TO_MARGIN: i64 = 8;
 
@@ -25,15 +23,13 @@ pub struct Cuts {
     /// How many steps a batch takes.
     pub steps: Var,
     bands: Var,
-    /// The rows that bands divide, and the most that any buffer has.
+    /// The rows that bands divide.
     period: Var,
-    height: Var,
     /// How much narrower bands are before the first pass.
     margin: Var,
-    front_rows: Var,
-    /// The most that any buffer has along the second axis, and how much of that a front takes.
-    width: Var,
-    front_columns: Var,
+    /// Along the first two axes, the most that any buffer has, and how much of that a front takes.
+    sizes: [Var; 2],
+    front: [Var; 2],
 }
 
 /// A front in a band or a gap.
@@ -50,87 +46,80 @@ pub struct Front {
 impl Emitter<'_> {
     /// The cuts for `steps` steps, of which each does `work`.
     pub fn cuts(&mut self, sweep: &Sweep, steps: Var, work: Var) -> Cuts {
-        let shapes: Vec<_> = sweep.buffers.iter().map(|&tensor| self.kernel.ty(tensor)).collect();
-        let (mut height, mut width, mut row_bytes) =
-            (self.code.int(1), self.code.int(1), self.work_over(&[], 0.0));
-        for ty in &shapes {
-            let spans = self.wholes(&ty.shape);
-            let bytes = self.work_over(&spans[1..], ty.dtype.bytes() as f64);
-            height = self.code.max(height, spans[0].end);
-            width = self.code.max(width, spans.get(1).map_or(width, |span| span.end));
-            row_bytes = self.code.add(row_bytes, bytes);
+        let mut sizes = [self.code.int(1); 2];
+        for &tensor in &sweep.buffers {
+            for (most, size) in sizes.iter_mut().zip(&self.kernel.ty(tensor).shape) {
+                let size = self.uniform(size);
+                *most = self.code.max(*most, size);
+            }
         }
+        let (front, cached_steps) = self.front_size(sweep, sizes[1]);
         let work = self.code.mul(work, FEWEST_STEPS as f64);
-        let shuffle = &self.scheduler.shuffle;
-        let is_tiny = shuffle.pick(false, &[false, true, true]);
-        let forced = shuffle.pick(1, &[1, 2, 3]);
-        let (period, threads) = (self.uniform(&shapes[0].shape[0]), self.threads_for(work));
+        let (threads, period) =
+            (self.threads_for(work), self.uniform(&self.kernel.ty(sweep.buffers[0]).shape[0]));
         let (lag, overhang) = (sweep.lags[0].max(1), sweep.overhang.unwrap_or(0));
-        let line = shapes.iter().map(|ty| cost::line_of(ty.dtype)).max().unwrap_or(1);
-        let (row_multiple, column_multiple) = match shapes[0].rank() {
-            _ if is_tiny => (1, 1),
-            1 => (line, 1),
-            2 => (TILE_ROWS, line),
-            _ => (1, TILE_ROWS),
-        };
-        let code = &mut self.code;
-        let mut fitting = |bytes: f64, each: Var| {
-            let each = code.max(each, 1.0);
-            let count = code.div(if is_tiny { bytes / 500.0 } else { bytes }, each);
-            code.cast(count, DType::I64)
-        };
-        let (in_front, in_batch) =
-            (fitting(FRONT_BYTES, row_bytes), fitting(BATCH_BYTES, row_bytes));
-        let in_front = code.and(in_front, -row_multiple);
-        let front_rows = code.max(in_front, row_multiple);
-        let trailing = code.sub(in_batch, front_rows);
-        let mut batch = code.div(trailing, lag);
-        let mut front_columns = code.int(FAR);
-        if sweep.lags.len() > 1 {
-            let fewest = FEWEST_STEPS;
-            let (needed, real_width) =
-                (code.add(front_rows, fewest * lag + 2), code.cast(width, DType::F64));
-            let needed = code.cast(needed, DType::F64);
-            let strips = code.mul(needed, row_bytes);
-            let strips = code.div(strips, if is_tiny { 100.0 } else { BATCH_BYTES });
-            let columns = code.div(real_width, strips);
-            let columns = code.cast(columns, DType::I64);
-            let columns = code.clamp(columns, 3, width);
-            let (columns, is_cut) = (
-                code.round_up(columns, column_multiple),
-                code.compare(Compare::Lt, batch, fewest / 2),
-            );
-            front_columns = code.select(is_cut, columns, front_columns);
-            batch = code.select(is_cut, fewest, batch);
-        }
-
-        let (threads, roomy) = (code.max(threads, forced), code.div(period, 2 * (lag + overhang)));
-        let bands = code.min(threads, roomy);
+        let (code, wraps) = (&mut self.code, i64::from(sweep.overhang.is_some()));
+        let wanted = code.max(threads, self.scheduler.shuffle.pick(1, &[1, 2, 3]));
+        let roomy = code.div(period, 2 * (lag + overhang));
+        let bands = code.min(wanted, roomy);
         let bands = code.max(bands, 1);
+
+        // Gaps must not meet.
         let band = code.div(period, bands);
         let (legal, cheap) = (code.add(band, -2 * overhang), code.div(band, BAND_TO_MARGIN * lag));
         let (legal, cheap) = (code.div(legal, 2 * lag), code.max(cheap, FEWEST_STEPS / 2));
-        let (most, has_gaps) = (
-            code.min(legal, cheap),
-            code.compare(Compare::Gt, bands, i64::from(sweep.overhang.is_none())),
-        );
-        let most = code.select(has_gaps, most, FAR / lag);
-        let batch = code.min(batch, most);
+        let (most, has_gaps) =
+            (code.min(legal, cheap), code.compare(Compare::Gt, bands, 1 - wraps));
+        let most = code.select(has_gaps, most, cached_steps);
+        let batch = code.min(cached_steps, most);
         let batch = code.max(batch, 1);
         let batches = code.div_ceil(steps, batch);
         // With too few rows for any band, the gap round the ends has them all.
-        let is_cramped = code.compare(Compare::Lt, roomy, i64::from(sweep.overhang.is_some()));
+        let is_cramped = code.compare(Compare::Lt, roomy, wraps);
         let margin = code.select(is_cramped, FAR, overhang);
-        Cuts {
-            steps: code.div_ceil(steps, batches),
-            bands,
-            period,
-            height,
-            margin,
-            front_rows,
-            width,
-            front_columns,
+        Cuts { steps: code.div_ceil(steps, batches), bands, period, margin, sizes, front }
+    }
+
+    /// How much of the first two axes a front takes, and how many steps can trail it in cache.
+    fn front_size(&mut self, sweep: &Sweep, width: Var) -> ([Var; 2], Var) {
+        let kernel = self.kernel;
+        let mut row_bytes = self.work_over(&[], 0.0);
+        for ty in sweep.buffers.iter().chain(&sweep.inputs).map(|&tensor| kernel.ty(tensor)) {
+            let spans = self.wholes(&ty.shape[1..]);
+            let bytes = self.work_over(&spans, ty.dtype.bytes() as f64);
+            row_bytes = self.code.add(row_bytes, bytes);
         }
+        let lines = sweep.buffers.iter().map(|&tensor| cost::line_of(kernel.ty(tensor).dtype));
+        let line = lines.max().unwrap_or(1);
+        let multiples = match kernel.ty(sweep.buffers[0]).rank() {
+            1 => [line, 1],
+            2 => [TILE_ROWS as i64, line],
+            _ => [1, TILE_ROWS as i64],
+        };
+        let usual = (multiples, [FRONT_BYTES, BATCH_BYTES]);
+        let tiny = [usual, ([1, 1], [50.0, 150.0]), ([2, 1], [50.0, 2000.0])];
+        let ([row_multiple, column_multiple], budgets) = self.scheduler.shuffle.pick(usual, &tiny);
+        let (code, lag) = (&mut self.code, sweep.lags[0].max(1));
+        let row_bytes = code.max(row_bytes, 1.0);
+        let [in_front, in_batch] = budgets.map(|bytes| code.div(bytes, row_bytes));
+        let [rows, trailing] = [in_front, in_batch].map(|rows| code.cast(rows, DType::I64));
+        let rows = code.and(rows, -row_multiple);
+        let rows = code.max(rows, row_multiple);
+        let trailing = code.sub(trailing, rows);
+        let steps = code.div(trailing, lag);
+        if sweep.lags.len() == 1 {
+            return ([rows, code.int(FAR)], steps);
+        }
+        // Cut rows are fetched less well, so they stay whole while a few steps fit.
+        let is_cut = code.compare(Compare::Lt, steps, FEWEST_STEPS / 2);
+        let needed = code.add(rows, FEWEST_STEPS * lag + 2);
+        let [needed, real_width] = [needed, width].map(|count| code.cast(count, DType::F64));
+        let share = code.div(in_batch, needed);
+        let columns = code.mul(real_width, share);
+        let columns = code.cast(columns, DType::I64);
+        let columns = code.clamp(columns, 3, width);
+        let columns = code.round_up(columns, column_multiple);
+        ([rows, code.select(is_cut, columns, FAR)], code.select(is_cut, FEWEST_STEPS, steps))
     }
 
     /// Runs `body` on each front of a batch.
@@ -182,19 +171,19 @@ impl Emitter<'_> {
             end: code.select(is_gap, gap.end, end),
         };
         let trail = code.mul(cuts.steps, sweep.lags[0]);
-        let (beyond, widened) = (code.add(cuts.height, trail), code.mul(trail, 2));
+        let (beyond, widened) = (code.add(cuts.sizes[0], trail), code.mul(trail, 2));
         let widened = code.select(is_gap, widened, 0);
         let (first, last) = (code.max(limits.start, 0), code.add(limits.end, widened));
         let rows = Span { start: code.select(is_round, 0, first), end: code.min(last, beyond) };
         let rows = Span { end: code.select(is_round, beyond, rows.end), ..rows };
-        let front_rows = code.select(is_round, FAR, cuts.front_rows);
+        let front_rows = code.select(is_round, FAR, cuts.front[0]);
         let trail = code.mul(cuts.steps, sweep.lags.get(1).copied().unwrap_or(0));
-        let columns = Span { start: zero, end: code.add(cuts.width, trail) };
+        let columns = Span { start: zero, end: code.add(cuts.sizes[1], trail) };
         let limits = Span {
             start: code.select(is_round, cuts.margin, limits.start),
             end: code.select(is_round, gap.start, limits.end),
         };
-        self.pieces(columns, cuts.front_columns, |emitter, columns| {
+        self.pieces(columns, cuts.front[1], |emitter, columns| {
             emitter.pieces(rows, front_rows, |emitter, rows| {
                 body(emitter, &Front { spans: [rows, columns], limits, is_gap, is_round })
             });

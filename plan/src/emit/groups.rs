@@ -5,10 +5,11 @@ use tensor_kernel_kir::{Index, Inst, Op, Value};
 
 use super::region::Lifetimes;
 use super::{Emitter, Span};
-use crate::cost;
+use crate::cost::{self, TILE_ROWS};
 use crate::group::{Group, Member};
 use crate::loops::{Compare, DType, Var};
 use crate::schedule::Runner;
+use crate::schedule::shared_reads;
 
 /// How many bytes a tile should touch, and the multiple of rows that it takes unless they are
 /// longer than that. Tiles depend on sizes alone, and so do results.
@@ -21,6 +22,9 @@ struct TileSize {
 
 /// Rows that are swept several times stay in the first level of cache.
 const ROWS: TileSize = TileSize { bytes: 24e3, fewest_rows: 1, multiple: 1 };
+/// A stencil takes several rows at once.
+const STENCILS: TileSize =
+    TileSize { fewest_rows: TILE_ROWS as i64, multiple: TILE_ROWS as i64, ..ROWS };
 /// Rows at the edge of a tile are computed twice, so there must be many more inside it.
 const OVERLAPPING: TileSize = TileSize { bytes: 400e3, fewest_rows: 16, multiple: 1 };
 /// A product packs its other operand for each tile, which needs many rows to pay for.
@@ -135,8 +139,15 @@ impl Emitter<'_> {
         let members = &group.dimensions[group.dimensions.len() - 1];
         // For each tensor that moves with the tile, the sizes of its other axes.
         let mut footprints: FxHashMap<Value, Vec<Index>> = FxHashMap::default();
-        let mut size =
-            if members.iter().any(|member| member.needs.is_some()) { OVERLAPPING } else { ROWS };
+        let shares_rows = |member: &Member| {
+            member.axis + 2 == member.nest.extents.len()
+                && shared_reads(member.nest, member.counter()) > 0
+        };
+        let mut size = match members.iter().any(|member| member.needs.is_some()) {
+            true => OVERLAPPING,
+            false if members.iter().any(shares_rows) => STENCILS,
+            false => ROWS,
+        };
         for (number, member) in members.iter().enumerate() {
             let counters: Vec<Value> =
                 group.dimensions.iter().map(|members| members[number].counter()).collect();

@@ -221,8 +221,21 @@ impl Emitter<'_> {
                     });
                 });
             });
-            emitter.in_tile(rows, tall, top, None, |emitter| {
-                emitter.row_ends(row, None, &mut |emitter| emitter.tile_by(row, &stencil.sides))
+            // Half as many rows hide most latency, and there is less to compile.
+            let half = Tile {
+                copies: if tall.copies > 4 && tall.copies.is_multiple_of(2) {
+                    tall.copies / 2
+                } else {
+                    tall.copies
+                },
+                lanes: 1,
+            };
+            let own = Span { start: top, end: emitter.code.add(top, tall.size()) };
+            emitter.step_through(own, half.size(), |emitter, top| {
+                emitter.adjacent_rows = Some((rows, emitter.name(top)));
+                emitter.in_tile(rows, half, top, None, |emitter| {
+                    emitter.row_ends(row, None, &mut |emitter| emitter.tile_by(row, &stencil.sides))
+                });
             });
             emitter.adjacent_rows = None;
         });

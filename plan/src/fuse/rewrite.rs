@@ -389,6 +389,8 @@ impl<'k> Rewriter<'k> {
             && let Some(mut points) =
                 self.few_points(nest, &extents, cost::most_unrolled_terms(nest, &extents))
         {
+            // What the window reads may now be better computed there.
+            self.has_restructured |= points.len() > 1;
             // Down the columns of a window, what one row of results loads the next soon uses.
             points.sort_by_key(|point| point.last().and_then(Index::as_constant));
             let dtype = self.old.ty(nest.region.results[0]).dtype;

@@ -7,16 +7,16 @@ use tensor_kernel_kir::{Index, Nest, Op, Value};
 use super::choose::{Chooser, HEAVY_BODY};
 use super::survey::Survey;
 use super::{Join, Kind, Stencil, Tile, Version};
-use crate::cost;
+use crate::cost::{self, TILE_ROWS};
 use crate::interior::Interior;
 
 /// The widest border whose points cost less one by one than in a masked vector.
 const WIDEST_SCALAR_BORDER: i64 = 4;
 /// The most instructions that the rows of one tile may come to.
-const LARGEST_TILE: usize = 1280;
+const LARGEST_TILE: usize = 2800;
 
 /// How many reads of `nest` another one repeats in the next row along `rows`.
-fn shared_reads(nest: &Nest, rows: Value) -> usize {
+pub fn shared_reads(nest: &Nest, rows: Value) -> usize {
     let read = |op: &Op| match op {
         Op::Read { tensor, indices } => Some((*tensor, indices.clone())),
         _ => None,
@@ -47,10 +47,18 @@ impl Chooser<'_> {
 
     /// Treats a version whose lanes lie along `axis` as a stencil, if it is one.
     pub fn shape_stencil(&self, axis: usize, version: &mut Version) {
-        if !matches!(self.kind, Kind::Scan(..)) && version.packs.is_empty() {
-            let rows = version.inner.iter().rev().nth(1).copied();
-            self.add_stencil(axis, rows, self.interior(&[axis]).nest, None, version);
+        if matches!(self.kind, Kind::Scan(..)) || !version.packs.is_empty() {
+            return;
         }
+        let (rows, vector) = (version.inner.iter().rev().nth(1).copied(), self.counter(axis));
+        // Long rows gain more from sharing loads than from running on into the next.
+        let has_long_rows = self.nest.extents[axis].as_constant().is_none_or(|extent| extent >= 64);
+        if has_long_rows
+            && rows.is_some_and(|rows| shared_reads(self.nest, self.counter(rows)) >= 4)
+        {
+            version.joins.remove(&vector);
+        }
+        self.add_stencil(axis, rows, self.interior(&[axis]), None, version);
     }
 
     /// For a stencil over pixels of several channels, a version that treats each row as one long run.
@@ -62,28 +70,31 @@ impl Chooser<'_> {
             return None;
         }
         let (rows, pixels, channels) = (rank - 3, rank - 2, rank - 1);
-        let columns = self.interior(&[pixels]).nest;
-        let join = Survey::of(kernel, &columns)
-            .joinable(&columns, None, &|_, _| false)
+        let columns = self.interior(&[pixels]);
+        let join = Survey::of(kernel, &columns.nest)
+            .joinable(&columns.nest, None, &|_, _| false)
             .filter(|join| join.loops == 2)?;
         let lanes = self.lanes(self.counter(channels), &join.extent(self.nest));
         let mut version = Version { vector: Some(self.counter(channels)), ..base.clone() };
         version.tiles.insert(self.counter(channels), Tile { copies: 1, lanes });
-        self.add_stencil(channels, Some(rows), columns, Some(join), &mut version);
+        self.add_stencil(pixels, Some(rows), columns, Some(join), &mut version);
         (lanes > 1 && version.stencil.is_some()).then_some(version)
     }
 
+    /// `columns` is the interior along `axis`, which has the lanes unless it joins `channels` that do.
     fn add_stencil(
         &self,
         axis: usize,
         rows: Option<usize>,
-        columns: Nest,
+        columns: Interior,
         channels: Option<Join>,
         version: &mut Version,
     ) {
-        let axes: Vec<usize> =
-            self.axes.iter().copied().filter(|&own| channels.is_none() || own != axis).collect();
-        let (middle, vector) = (self.interior(&axes), self.counter(axis));
+        let in_lanes = axis + usize::from(channels.is_some());
+        let others: Vec<usize> =
+            self.axes.iter().copied().filter(|&own| own != axis && own != in_lanes).collect();
+        let (mut middle, vector) =
+            (self.interior(&[&others[..], &[axis]].concat()), self.counter(in_lanes));
         let region = &middle.nest.region;
         let rows =
             rows.map(|rows| self.counter(rows)).filter(|&rows| version.tile(rows) == Tile::SINGLE);
@@ -101,32 +112,33 @@ impl Chooser<'_> {
         {
             return;
         }
-        let size = cost::code_size(region).max(1);
-        let wanted = match shared {
-            None => 1,
-            // A plain weighted sum keeps one register for each row, and little else.
-            Some(shared) if shared >= 16 && size <= 6 * shared => self.target.registers() / 4,
-            Some(0) if size > HEAVY_BODY / 2 => 1,
-            Some(_) => 4,
-        };
-        let wanted = wanted.min(LARGEST_TILE / size).max(1);
-        let columns_axis = axis - usize::from(channels.is_some());
-        let others: Vec<usize> = axes.iter().copied().filter(|&own| own != columns_axis).collect();
-        let has_free_masks = self.target.masks_are_free() || self.survey.widest_along(vector) >= 4;
-        let is_wide = channels.is_some() || middle.widths[axis] > WIDEST_SCALAR_BORDER;
-        let lanes = self.lanes(vector, &self.nest.extents[axis]);
+        let copies = shared.map_or(1, |shared| self.rows_at_once(shared, cost::code_size(region)));
         version.overlaps |=
             version.split.is_none() && !region.any(&mut |op| matches!(op, Op::Loop(_)));
-        version.stencil = Some(Rc::new(Stencil {
-            columns,
-            sides: self.interior(&others).nest,
-            rows,
-            copies: if shared.is_some() { self.shuffle.pick(wanted, &[1, 2, 3]) } else { 1 },
-            channels,
-            edge_lanes: self
-                .shuffle
-                .pick(if is_wide && has_free_masks { lanes } else { 1 }, &[1, lanes]),
-            middle,
-        }));
+        // Single vectors are then left only to a few rows.
+        version.masks_throughout |= copies > 1 && self.target.masks_are_free();
+
+        let sides = self.interior(&others);
+        middle.narrow_to(&columns);
+        middle.narrow_to(&sides);
+        let has_free_masks = self.target.masks_are_free() || self.survey.widest_along(vector) >= 4;
+        let is_wide = channels.is_some() || middle.widths[axis] > WIDEST_SCALAR_BORDER;
+        let lanes = self.lanes(vector, &self.nest.extents[in_lanes]);
+        let edge_lanes =
+            self.shuffle.pick(if is_wide && has_free_masks { lanes } else { 1 }, &[1, lanes]);
+        let (columns, sides) = (columns.nest, sides.nest);
+        version.stencil =
+            Some(Rc::new(Stencil { middle, columns, sides, rows, copies, channels, edge_lanes }));
+    }
+
+    /// How many rows a tile takes, if each has `size` instructions and shares this many reads.
+    fn rows_at_once(&self, shared: usize, size: usize) -> usize {
+        let wanted = match shared {
+            // A plain weighted sum keeps one register for each row, and needs eight to hide latency.
+            16.. if size <= 6 * shared && size * TILE_ROWS <= LARGEST_TILE => TILE_ROWS,
+            0 if size > HEAVY_BODY / 2 => 1,
+            _ => (TILE_ROWS / 2).min(LARGEST_TILE / size.max(1)).max(1),
+        };
+        self.shuffle.pick(wanted.min(self.target.registers() * 3 / 8), &[1, 2, 3, TILE_ROWS])
     }
 }
