@@ -2,7 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tensor_kernel_kir::{
-    DType, FailureKind, Index, IndexOp, Inst, Kernel, Loop, Op, Region, Update, Value,
+    Binary, DType, FailureKind, Index, IndexOp, Inst, Kernel, Loop, Op, Region, Update, Value,
 };
 
 /// The product of some extents, if all are literals.
@@ -179,6 +179,23 @@ pub fn unclamped(index: &Index, counter: Value) -> Option<Unclamped> {
 pub fn cycle(sources: &[usize], start: usize) -> Vec<usize> {
     std::iter::successors(Some(start), |&at| Some(sources[at]).filter(|&next| next != start))
         .collect()
+}
+
+/// The `bool`s that end a loop whenever they are true.
+pub fn exit_conditions(kernel: &Kernel) -> FxHashSet<Value> {
+    let mut exits = FxHashSet::default();
+    kernel.body.walk(&mut |inst| {
+        let Op::Loop(Loop { region, exits: true, .. }) = &inst.op else { return };
+        let mut pending: Vec<Value> = region.results.last().copied().into_iter().collect();
+        while let Some(exit) = pending.pop() {
+            if let (true, Some(&Inst { op: Op::Binary(Binary::Or, a, b), .. })) =
+                (exits.insert(exit), definition(region, exit))
+            {
+                pending.extend([a, b]);
+            }
+        }
+    });
+    exits
 }
 
 /// The tensors that are used other than by reading elements.

@@ -121,3 +121,17 @@ fn updating_a_row_costs_one_row() {
         .compiled_only()
         .exact(expected);
 }
+
+/// A copy of both tensors at each step would take minutes.
+#[test]
+fn swapping_after_a_way_out_moves_no_element() {
+    let (a, b) = (Array1::<i64>::ones(500_009), Array1::<i64>::zeros(500_009));
+    let counts = |first: i64| {
+        Array1::from_iter(
+            (0..500_009).map(|i| first + 2 * i64::from(i % 2 != first && i < 500_008)),
+        )
+    };
+    case!("for i in 0..dim(a, 0) { if i + 1 == dim(b, 0) { break; } a[i] += 2; (a, b) = (b, a); }"; mut a, b)
+        .compiled_only()
+        .exact((counts(1), counts(0)));
+}

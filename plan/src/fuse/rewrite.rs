@@ -2,8 +2,8 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tensor_kernel_kir::{
-    Binary, Builder, Combiner, Condition, Index, Inst, Kernel, Nest, Op, Region, Type, Update,
-    Value,
+    Binary, Builder, Combiner, Condition, Index, Inst, Kernel, Nest, Op, Region, Type, Unary,
+    Update, Value,
 };
 
 use super::small::MOST_SCALARS;
@@ -42,6 +42,7 @@ pub struct Rewriter<'k> {
     pub built: FxHashSet<Value>,
     pub wasteful_updates: FxHashSet<Value>,
     used_whole: FxHashSet<Value>,
+    exits: FxHashSet<Value>,
     bindings: Vec<Option<Binding<'k>>>,
     /// For each open region, the elements computed in it.
     elements: Vec<FxHashMap<Element, Vec<Value>>>,
@@ -70,6 +71,7 @@ pub fn rewrite(old: &Fused, goal: Goal, target: Target) -> (Fused, bool) {
         built: FxHashSet::default(),
         wasteful_updates: rebuild::wasteful_updates(&old.kernel),
         used_whole: query::used_whole(&old.kernel),
+        exits: query::exit_conditions(&old.kernel),
         bindings: vec![None; old.kernel.types.len()],
         elements: vec![FxHashMap::default()],
         visits: 0,
@@ -234,6 +236,19 @@ impl<'k> Rewriter<'k> {
                 self.new.scan(extents, region, *axis, combiner)
             }
             Op::Update(update) => vec![self.update(update, inst.results[0])],
+            // Tensors stay where the first side leaves them, so it should be the one that goes on.
+            Op::If { condition, then, otherwise }
+                if self.exits.contains(condition)
+                    && inst
+                        .results
+                        .iter()
+                        .filter(|&&result| !self.old.ty(result).is_scalar())
+                        .count()
+                        > 1 =>
+            {
+                let goes_on = self.new.unary(Unary::Not, self.value(*condition));
+                self.branch(goes_on, [otherwise, then], &inst.results)
+            }
             Op::If { condition, then, otherwise } => {
                 self.branch(self.value(*condition), [then, otherwise], &inst.results)
             }

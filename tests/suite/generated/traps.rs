@@ -117,6 +117,7 @@ impl Generator<'_> {
                 format!("let r = {a}[{p}]; {a}[{p}] = {a}[{q}]; {a}[{q}] = r;"),
                 format!("({a}[{p}], {b}[{q}]) = ({b}[{q}], {a}[{p}] + {term});"),
                 format!("({a}, {b}) = ({b}, {a});"),
+                format!("{}({a}, {b}) = ({b}, {a});", this.exit()),
                 format!("let old = {a}; {a}[{p}] += {term}; {b}[{q}] -= old[{p}];"),
                 format!("let r = {a}[{p}]; for _ in 0..two {{ {a}[{q}] += r; }}"),
                 format!("let r = {a}[{p}] * 2; if {condition} {{ {a}[{q}] = {term}; }} {b}[{q}] += r;"),
