@@ -59,9 +59,9 @@ fn meaning(kernel: &Kernel) -> Key {
             inst.op.regions_mut().into_iter().for_each(forget_lines);
         }
     }
-    let Kernel { name: _, params, body, types, sites, externs: _ } = kernel;
+    let Kernel { name: _, params, body, types, sites, externs: _, reshapes } = kernel;
     let mut body = body.clone();
     forget_lines(&mut body);
     let messages: Vec<_> = sites.iter().map(|site| (site.kind, &site.message)).collect();
-    Key::new((params, body, types, messages))
+    Key::new((params, body, types, reshapes, messages))
 }

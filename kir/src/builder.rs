@@ -65,7 +65,15 @@ impl Builder {
     fn with_header(name: &str, params: Vec<Param>, sites: Vec<Site>, externs: Vec<String>) -> Self {
         let (name, body) = (name.to_owned(), Region::default());
         Builder {
-            kernel: Kernel { name, params, body, types: Vec::new(), sites, externs },
+            kernel: Kernel {
+                name,
+                params,
+                body,
+                types: Vec::new(),
+                sites,
+                externs,
+                reshapes: Vec::new(),
+            },
             scopes: vec![Scope::default()],
             definitions: Vec::new(),
             available: FxHashMap::default(),
@@ -100,6 +108,11 @@ impl Builder {
     /// Restates the shape of a tensor in terms that hold outside the regions that made it.
     pub fn restate_shape(&mut self, tensor: Value, shape: Vec<Index>) {
         self.kernel.types[tensor.0 as usize].shape = shape;
+    }
+
+    /// See [`Kernel::reshapes`].
+    pub fn mark_reshape(&mut self, tensor: Value) {
+        self.kernel.reshapes.push(tensor);
     }
 
     /// How many values there are; the next one gets this number.

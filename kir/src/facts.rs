@@ -328,8 +328,16 @@ fn rejoin_quotients(mut index: Index) -> Index {
             continue;
         };
         let (scale, rest) = index.factor(&remainder);
-        let quotient = Index::operation(IndexOp::Div, a.clone(), b.clone());
-        if quotient.as_atom().is_some_and(|atom| rest.factor(atom).0 == &scale * b) {
+        let joined =
+            a.as_atom().and_then(Atom::as_operation).filter(|(op, ..)| *op == IndexOp::Div);
+        let joined =
+            joined.map(|(_, flat, inner)| Index::operation(IndexOp::Div, flat.clone(), inner * b));
+        let mut quotients =
+            joined.into_iter().chain([Index::operation(IndexOp::Div, a.clone(), b.clone())]);
+        let is_present = |quotient: &Index| {
+            quotient.as_atom().is_some_and(|atom| rest.factor(atom).0 == &scale * b)
+        };
+        if let Some(quotient) = quotients.find(is_present) {
             index = rest + scale * (a - quotient * b);
         }
     }

@@ -44,6 +44,8 @@ pub struct Kernel {
     pub sites: Vec<Site>,
     /// The Rust functions that [`Op::Extern`] calls.
     pub externs: Vec<String>,
+    /// The `Build`s that only read all of one tensor in row-major order, and so can share its memory.
+    pub reshapes: Vec<Value>,
 }
 
 impl Kernel {

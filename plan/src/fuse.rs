@@ -5,6 +5,7 @@ mod cells;
 mod checks;
 mod choose;
 mod dots;
+mod fission;
 mod hazards;
 mod independence;
 mod invariants;

@@ -93,7 +93,8 @@ fn tileable_nest<'k>(kernel: &Kernel, inst: &'k Inst) -> Option<&'k Nest> {
     let (Op::Build(nest) | Op::Scan { nest, .. }) = &inst.op else {
         return None;
     };
-    (!query::has_effects(kernel, &inst.op)).then_some(nest)
+    (!query::has_effects(kernel, &inst.op) && query::reshaped(kernel, inst).is_none())
+        .then_some(nest)
 }
 
 fn may_cut(inst: &Inst, axis: usize) -> bool {

@@ -96,6 +96,12 @@ pub fn demands(kernel: &Kernel, definitions: &FxHashMap<Value, Index>) -> FxHash
         };
         layouts.entry(*tensor).and_modify(|known| *known = layout.max(*known)).or_insert(layout);
     });
+    kernel.body.walk(&mut |inst| {
+        let both =
+            query::reshaped(kernel, inst).into_iter().flat_map(|source| [source, inst.results[0]]);
+        layouts
+            .extend(both.map(|tensor| (tensor, Layout { dense_axes: kernel.ty(tensor).rank() })));
+    });
     // Later versions of a mutable parameter lie in its memory, and have its type.
     for param in mutable {
         let ty = kernel.ty(param);

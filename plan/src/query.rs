@@ -2,7 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tensor_kernel_kir::{
-    Binary, DType, FailureKind, Index, IndexOp, Inst, Kernel, Loop, Op, Region, Update, Value,
+    Atom, Binary, DType, FailureKind, Index, IndexOp, Inst, Kernel, Loop, Op, Region, Update, Value,
 };
 
 /// The product of some extents, if all are literals.
@@ -251,4 +251,21 @@ pub fn resolved(indices: &[Index], definitions: &FxHashMap<Value, Index>) -> Vec
         index.as_value().and_then(|name| definitions.get(&name)).unwrap_or(index).clone()
     };
     indices.iter().map(resolve).collect()
+}
+
+/// The tensor of which `inst` is a reshape, if it joins axes: its indices would need division.
+pub fn reshaped(kernel: &Kernel, inst: &Inst) -> Option<Value> {
+    let Op::Build(nest) = &inst.op else { return None };
+    let [Inst { op: Op::Read { tensor, indices }, results, .. }] = nest.region.body.as_slice()
+    else {
+        return None;
+    };
+    let divides = |atom: &Atom| {
+        atom.as_operation().is_some()
+            && atom.any_value(&mut |value| nest.region.params.contains(&value))
+    };
+    (*results == nest.region.results
+        && kernel.reshapes.contains(&inst.results[0])
+        && indices.iter().flat_map(Index::atoms).any(divides))
+    .then_some(*tensor)
 }

@@ -84,6 +84,14 @@ impl Join {
     }
 }
 
+/// An axis runs on through the one before, as far as their rows are evenly spaced in these tensors.
+#[derive(Clone, Debug)]
+pub struct RowJoin {
+    pub axis: usize,
+    /// Each tensor that is read, with its axis that the nest's stands for.
+    pub tensors: Vec<(Value, usize)>,
+}
+
 /// How the outermost loop of a reduction is cut.
 #[derive(Clone, Debug)]
 pub struct Split {
@@ -137,6 +145,7 @@ pub struct Version {
     pub band: Option<(usize, i64)>,
     /// The loops that run as one with the loop that has lanes, by that loop's counter.
     pub joins: FxHashMap<Value, Join>,
+    pub row_join: Option<RowJoin>,
     pub split: Option<Split>,
     pub packs: Vec<Pack>,
     /// The reductions that run inside tiles, by first result. Any other is a nest of its own.

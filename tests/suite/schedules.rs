@@ -94,3 +94,8 @@ fn steps_overlapped() {
 fn reductions_rearranged() {
     check("reductions.tk", 1, Tolerance::Scaled(1e-5));
 }
+
+#[test]
+fn reshapes() {
+    check("reshapes.tk", 1, Tolerance::Scaled(1e-5));
+}

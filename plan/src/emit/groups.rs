@@ -84,10 +84,9 @@ impl Emitter<'_> {
             .iter()
             .map(|members| self.whole(&members[0].nest.extents[members[0].axis]))
             .collect();
-        let (outer, rows) = (&extents[..extents.len() - 1], extents[extents.len() - 1]);
-        let tile_rows = self.tile_rows(group, rows.end);
-        let per_outer = self.code.div_ceil(rows.end, tile_rows);
-        let tiles = outer.iter().fold(per_outer, |tiles, span| self.code.mul(tiles, span.end));
+        let cuts = self.cut_into_tiles(group, &extents);
+        let tiles =
+            cuts.chunks(2).fold(self.code.int(1), |tiles, cut| self.code.mul(tiles, cut[1]));
         // With too few tiles to go round, threads share each member of each tile instead.
         let threads = self.threads_for(work);
         let enough = self.code.mul(threads, 2);
@@ -112,17 +111,7 @@ impl Emitter<'_> {
             .flat_map(|member| member.inst.results.clone())
             .collect();
         self.share(tiles, shared, &mut |emitter, tile| {
-            let (mut rest, number) = match outer.is_empty() {
-                true => (tile, tile),
-                false => (emitter.code.div(tile, per_outer), emitter.code.rem(tile, per_outer)),
-            };
-            let start = emitter.code.mul(number, tile_rows);
-            let mut spans = vec![emitter.part_of(rows, start, tile_rows)];
-            for span in outer.iter().rev() {
-                let start = emitter.code.rem(rest, span.end);
-                rest = emitter.code.div(rest, span.end);
-                spans.insert(0, Span { start, end: emitter.code.add(start, 1) });
-            }
+            let spans = emitter.block_number(tile, &extents, &cuts);
             emitter.either(suits, |emitter, suits| {
                 match (&plan, &insts) {
                     (Some(plan), Some(insts)) if suits => {
@@ -135,7 +124,42 @@ impl Emitter<'_> {
         });
     }
 
-    fn tile_rows(&mut self, group: &Group, rows: Var) -> Var {
+    /// For each dimension, the length of a tile and the number of tiles.
+    fn cut_into_tiles(&mut self, group: &Group, extents: &[Span]) -> Vec<Var> {
+        let (size, row_bytes, bytes) = self.tile_size(group);
+        let all = self.work_over(extents, row_bytes);
+        let (fits, is_occupied) =
+            (self.code.compare(Compare::Le, all, bytes), self.are_occupied(extents));
+        let (is_empty, count) =
+            (self.code.not(is_occupied), self.code.cast(is_occupied, DType::I64));
+        let is_whole = self.code.or(fits, is_empty);
+        self.either_vars(is_whole, |emitter, is_whole| {
+            if is_whole {
+                return extents.iter().flat_map(|span| [span.end, count]).collect();
+            }
+            let code = &mut emitter.code;
+            let fitting = code.div(bytes, row_bytes);
+            let fitting = code.cast(fitting, DType::I64);
+            let mut fitting = code.max(fitting, size.fewest_rows);
+            // Even tiles, and whole vectors of rows where there are many.
+            let is_many = code.compare(Compare::Ge, fitting, 64);
+            let mut multiple = code.select(is_many, size.multiple.max(32), size.multiple);
+            let mut cuts = Vec::new();
+            for span in extents.iter().rev() {
+                let count = code.div_ceil(span.end, fitting);
+                let even = code.div_ceil(span.end, count);
+                let length = code.round_up(even, multiple);
+                cuts.splice(..0, [length, code.div_ceil(span.end, length)]);
+                let left = code.div(fitting, span.end);
+                (fitting, multiple) = (code.max(left, 1), code.int(1));
+            }
+            cuts
+        })
+    }
+
+    /// The kind of tile, and as `f64`s the bytes of one row and those that a tile should have.
+    fn tile_size(&mut self, group: &Group) -> (TileSize, Var, Var) {
+        let mut shared = Vec::new();
         let members = &group.dimensions[group.dimensions.len() - 1];
         // For each tensor that moves with the tile, the sizes of its other axes.
         let mut footprints: FxHashMap<Value, Vec<Index>> = FxHashMap::default();
@@ -174,6 +198,10 @@ impl Emitter<'_> {
             member.nest.region.walk(&mut |inst| match &inst.op {
                 Op::Read { tensor, indices } if moves(indices) && *tensor < member.nest.region.params[0] => note(*tensor, indices),
                 op if cost::is_long_reduction(op) && op.any(&mut |op| matches!(op, Op::Read { indices, .. } if indices.len() > 1 && !moves(indices))) => {
+                    op.regions()[0].walk(&mut |inst| match &inst.op {
+                        Op::Read { tensor, indices } if *tensor < member.nest.region.params[0] && !indices.iter().any(|index| counters.iter().any(|&counter| index.mentions(counter))) => shared.push(*tensor),
+                        _ => {}
+                    });
                     // One item of a batch of images already has rows enough.
                     size = if member.nest.extents.len() > member.axis + 2 { OVERLAPPING } else { PRODUCTS };
                     size.fewest_rows = if member.nest.extents.len() > member.axis + 2 { 1 } else { size.fewest_rows };
@@ -193,18 +221,15 @@ impl Emitter<'_> {
             .scheduler
             .shuffle
             .pick(size, &[size, TileSize { bytes: 0.0, fewest_rows: 3, multiple: 1 }]);
-        let code = &mut self.code;
-        let fitting = code.div(size.bytes, row_bytes);
-        let fitting = code.cast(fitting, DType::I64);
-        let fitting = code.max(fitting, size.fewest_rows);
-        // Even tiles, and whole vectors of rows where there are many.
-        let (rows, is_many) = (code.max(rows, 1), code.compare(Compare::Ge, fitting, 64));
-        let (count, multiple) = (
-            code.div_ceil(rows, fitting),
-            code.select(is_many, size.multiple.max(32), size.multiple),
-        );
-        let even = code.div_ceil(rows, count);
-        code.round_up(even, multiple)
+        // Each tile packs the shared operands again, which a smaller tile would not make up for.
+        let mut shared_bytes = self.work_over(&[], 0.0);
+        for tensor in shared.into_iter().filter(|_| size.bytes > 0.0) {
+            let ty = self.kernel.ty(tensor);
+            let spans = self.wholes(&ty.shape);
+            let bytes = self.work_over(&spans, ty.dtype.bytes() as f64);
+            shared_bytes = self.code.add(shared_bytes, bytes);
+        }
+        (size, row_bytes, self.code.max(shared_bytes, size.bytes))
     }
 
     /// `tile` has the tile's span of each dimension.

@@ -1,9 +1,9 @@
 //! Runs through a region, giving each tensor memory and taking it back after its last use.
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tensor_kernel_kir::{Index, Inst, Nest, Op, Region, Update, Value};
+use tensor_kernel_kir::{Index, Inst, Kernel, Nest, Op, Region, Update, Value};
 
-use super::buffers::Buffer;
+use super::buffers::{Buffer, dense_strides};
 use super::stage::{Sink, Stage};
 use super::wide::Wide;
 use super::{Emitter, Span};
@@ -77,7 +77,7 @@ impl Emitter<'_> {
             }
         }
         lifetimes.last_use.extend(kept.iter().map(|&value| (value, usize::MAX)));
-        pass_destinations_back(&steps, &mut lifetimes);
+        pass_destinations_back(kernel, &steps, &mut lifetimes);
         let mut deaths = vec![Vec::new(); steps.len()];
         for (&tensor, &step) in lifetimes.last_use.iter().filter(|&(_, &step)| step < steps.len()) {
             deaths[step].push(tensor);
@@ -171,10 +171,38 @@ impl Emitter<'_> {
         buffer
     }
 
+    /// Gives a reshape the memory of its source, unless that may be changed or given back first.
+    fn view(&mut self, inst: &Inst, lifetimes: &mut Lifetimes) -> Option<()> {
+        let (kernel, source) = (self.kernel, query::reshaped(self.kernel, inst)?);
+        let (buffer, result) = (self.buffers.get(&source)?.clone(), inst.results[0]);
+        if !self.axes.is_empty() || buffer.strides != dense_strides(&kernel.ty(source).shape) {
+            return None;
+        }
+        let view = Buffer { strides: dense_strides(&kernel.ty(result).shape), ..buffer.clone() };
+        if lifetimes.is_dying(source) {
+            lifetimes.owned.remove(&source);
+            self.own(result, view, lifetimes);
+        } else if lifetimes.owned.contains(&source) {
+            let destination = lifetimes.destinations.get(&result);
+            destination
+                .is_none_or(|destination| destination.strides == view.strides)
+                .then_some(())?;
+            let own = self.place(result, lifetimes);
+            self.copy(
+                &Buffer { strides: buffer.strides.clone(), ..own },
+                &buffer,
+                &kernel.ty(source).shape,
+            );
+        } else {
+            self.buffers.insert(result, view.borrowed());
+        }
+        Some(())
+    }
+
     pub fn inst(&mut self, inst: &Inst, lifetimes: &mut Lifetimes) {
         let results = &inst.results;
         self.report.enter(inst);
-        if self.gpu_inst(inst, lifetimes) {
+        if self.view(inst, lifetimes).is_some() || self.gpu_inst(inst, lifetimes) {
             return;
         }
         match &inst.op {
@@ -297,18 +325,22 @@ impl Emitter<'_> {
 }
 
 /// A tensor that is changed in place on its way to a destination may as well start there.
-fn pass_destinations_back(steps: &[Step], lifetimes: &mut Lifetimes) {
+fn pass_destinations_back(kernel: &Kernel, steps: &[Step], lifetimes: &mut Lifetimes) {
     for (number, step) in steps.iter().enumerate().rev() {
         let Step::Single(inst) = step else { continue };
         for (which, result) in inst.results.iter().enumerate() {
-            let Some(destination) = lifetimes.destinations.get(result).cloned() else {
+            let Some(mut destination) = lifetimes.destinations.get(result).cloned() else {
                 continue;
             };
             let source = match &inst.op {
                 Op::Update(update) => Some(update.target),
                 Op::Loop(repeat) => Some(repeat.initial[which])
                     .filter(|&initial| query::is_handed_over(repeat, initial)),
-                _ => None,
+                _ => query::reshaped(kernel, inst)
+                    .filter(|_| destination.strides == dense_strides(&kernel.ty(*result).shape))
+                    .inspect(|&source| {
+                        destination.strides = dense_strides(&kernel.ty(source).shape)
+                    }),
             };
             if let Some(source) =
                 source.filter(|source| lifetimes.last_use.get(source) == Some(&number))

@@ -5,7 +5,7 @@ use tensor_kernel_kir::{Index, Nest, Value};
 use super::buffers::Buffer;
 use super::{Emitter, Span};
 use crate::loops::{Binary, Compare, DType, Pure, Var};
-use crate::schedule::{Join, Tile};
+use crate::schedule::{Join, RowJoin, Tile};
 
 /// The fewest vectors in a row for which aligning them is worth one more.
 const SHORTEST_ALIGNED: i64 = 8;
@@ -175,5 +175,26 @@ impl Emitter<'_> {
             }
         }
         spans
+    }
+
+    /// Applies the version's [`RowJoin`], if it has one.
+    pub fn join_batch(&mut self, spans: &mut [Span], written: &[Buffer]) {
+        let Some(RowJoin { axis, tensors }) = self.version.row_join.clone() else { return };
+        let read = tensors.iter().map(|(tensor, axis)| (self.buffers[tensor].clone(), *axis));
+        let buffers: Vec<_> =
+            read.chain(written.iter().map(|buffer| (buffer.clone(), axis))).collect();
+        let (batch, rows) = (spans[axis - 1], spans[axis]);
+        let (count, length, mut joins) =
+            (self.length(batch), self.length(rows), self.are_occupied(spans));
+        for (buffer, axis) in buffers {
+            let [outer, inner] = [axis - 1, axis].map(|axis| self.uniform(&buffer.strides[axis]));
+            let whole = self.code.mul(inner, length);
+            let fits = self.code.compare(Compare::Eq, outer, whole);
+            joins = self.code.and(joins, fits);
+        }
+        let (all, one) = (self.code.mul(count, length), self.code.add(batch.start, 1));
+        let all = self.code.add(rows.start, all);
+        spans[axis - 1].end = self.code.select(joins, one, batch.end);
+        spans[axis].end = self.code.select(joins, all, rows.end);
     }
 }

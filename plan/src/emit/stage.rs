@@ -159,7 +159,8 @@ impl Emitter<'_> {
 
     fn run_version(&mut self, stage: &Stage, version: &Rc<Version>) {
         self.version = version.clone();
-        let spans = self.joined(stage.nest, stage.spans, stage.written());
+        let mut spans = self.joined(stage.nest, stage.spans, stage.written());
+        self.join_batch(&mut spans, stage.written());
         let stage = &Stage { nest: stage.nest, spans: &spans, sink: stage.sink.clone() };
         let region = &stage.nest.region;
         let each = self.work_of(region, query::first_value_of(region));

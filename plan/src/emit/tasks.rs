@@ -3,7 +3,7 @@
 use std::mem::offset_of;
 
 use tensor_kernel_abi::Host;
-use tensor_kernel_kir::{Index, Op, Region, Value};
+use tensor_kernel_kir::{Index, IndexOp, Op, Region, Value};
 
 use super::host::STATUS;
 use super::{Emitter, Span};
@@ -19,6 +19,12 @@ const CHUNKS_PER_THREAD: i64 = 4;
 const UNEVEN_CHUNKS_PER_THREAD: i64 = 32;
 /// How many times a loop runs if even the call does not say.
 const UNKNOWN_TRIPS: f64 = 32.0;
+
+/// The length of a block, if `extent` is that or what is left for the last one.
+fn block_length(extent: &Index) -> Option<f64> {
+    let (IndexOp::Min, a, b) = extent.as_atom()?.as_operation()? else { return None };
+    a.as_constant().or(b.as_constant()).map(|length| length as f64)
+}
 
 impl Emitter<'_> {
     /// The work, as an `f64`, of doing `each` at every point of `spans`.
@@ -52,7 +58,9 @@ impl Emitter<'_> {
                             let span = self.whole(extent);
                             self.work_over(&[span], total)
                         }
-                        None => self.code.mul(total, UNKNOWN_TRIPS),
+                        None => self
+                            .code
+                            .mul(total, extent.and_then(block_length).unwrap_or(UNKNOWN_TRIPS)),
                     };
                 }
                 work = self.code.add(work, total);
@@ -166,7 +174,7 @@ impl Emitter<'_> {
         cuts
     }
 
-    fn block_number(&mut self, chunk: Var, spans: &[Span], cuts: &[Var]) -> Vec<Span> {
+    pub fn block_number(&mut self, chunk: Var, spans: &[Span], cuts: &[Var]) -> Vec<Span> {
         let (zero, later) = (self.code.int(0), self.code.compare(Compare::Gt, chunk, 0));
         // The first block needs no division, and is the only one of a small call.
         let numbers = self.either_vars(later, |emitter, later| {

@@ -8,6 +8,7 @@ use tensor_kernel_kir::{Index, IndexOp, Inst, Kernel, Nest, Op, Region, Value};
 
 use super::stencils;
 use crate::cost;
+use crate::layout::LARGEST_RECORD;
 use crate::{Target, interior, query};
 
 /// Work of at most this many instructions is repeated rather than stored.
@@ -51,6 +52,8 @@ struct Survey {
     costs: FxHashMap<Value, f64>,
     /// For each result of a `Build`, its first.
     builds: FxHashMap<Value, Value>,
+    /// The `Build`s that take each element from the same place in stored tensors, at any remove.
+    elementwise: FxHashSet<Value>,
     /// For each `Build`, the tensors that it reads.
     sources: FxHashMap<Value, FxHashSet<Value>>,
 }
@@ -82,10 +85,25 @@ impl Survey {
                     .filter(|&&cost| cost <= CHEAP);
                 let cost = cost::of_region(&nest.region) + cheap.sum::<f64>();
                 self.builds.extend(inst.results.iter().map(|&result| (result, inst.results[0])));
+                if self.is_elementwise(nest, sources.len()) {
+                    self.elementwise.insert(inst.results[0]);
+                }
                 self.costs.insert(inst.results[0], cost);
                 self.sources.insert(inst.results[0], sources);
             }
         }
+    }
+
+    /// Whether a nest uses its point only to read that element of each of its `sources`.
+    fn is_elementwise(&self, nest: &Nest, sources: usize) -> bool {
+        let (counters, mut uses) = (&nest.region.params, 0);
+        let strays = |op: &Op| {
+            let Op::Read { tensor, indices } = op else { return false };
+            !indices.iter().map(Index::as_value).eq(counters.iter().copied().map(Some))
+                || (self.costs.contains_key(tensor) && !self.elementwise.contains(tensor))
+        };
+        nest.region.for_each_use(&mut |value| uses += usize::from(counters.contains(&value)));
+        uses <= sources * counters.len() && !nest.region.any(&mut |op| strays(op))
     }
 
     /// Whether a tensor that `build` reads is overwritten after it and before `position`. Reading
@@ -206,9 +224,16 @@ impl Chooser<'_> {
                 reader.depth < DEEPEST
                     && !reader.position.is_some_and(|at| survey.is_stale_at(build, at))
             });
+        let viewed = query::reshaped(kernel, inst)
+            .filter(|&source| self.is_better_viewed(build, source, place, reads));
         let choice = possible
+            && viewed.is_none()
             && (self.is_shared_by_rows(nest, place, reads)
                 || (inst.results.len() == 1 && self.is_worthwhile(inst, nest, place, reads)));
+        self.choices.extend(
+            viewed
+                .map(|source| (self.survey.builds.get(&source).copied().unwrap_or(source), false)),
+        );
         self.choices.insert(build, choice);
         choice
     }
@@ -223,6 +248,32 @@ impl Chooser<'_> {
         self.target.vector_bytes() > 0
             && reads.iter().all(is_alike)
             && stencils::is_read_down_columns(nest, reads.iter().map(|(_, at)| at.as_slice()))
+    }
+
+    /// Whether a reshape should share the memory of its source, which must then be stored.
+    fn is_better_viewed(
+        &self,
+        reshape: Value,
+        source: Value,
+        place: &Place,
+        reads: &[(Place, Vec<Index>)],
+    ) -> bool {
+        let (survey, is_built) = (&self.survey, self.survey.costs.contains_key(&source));
+        let is_kept = survey.used_whole.contains(&reshape);
+        let is_swept = reads.iter().any(|(reader, _)| reader.loops.len() > place.loops.len());
+        query::literal_count(&self.kernel.ty(source).shape)
+            .is_none_or(|count| count > LARGEST_RECORD)
+            && place.loops.iter().all(|&(.., is_nest)| is_built && !is_nest)
+            && (is_kept || is_swept)
+            && !(is_built
+                && (survey.elementwise.contains(&source) || (!is_kept && self.expands(source))))
+    }
+
+    /// Whether a tensor has more axes than any that it reads. Such a broadcast may be huge.
+    fn expands(&self, build: Value) -> bool {
+        let is_long = |size: &&Index| size.as_constant().is_none_or(|size| size > 4);
+        let rank = |&tensor: &Value| self.kernel.ty(tensor).shape.iter().filter(is_long).count();
+        self.survey.sources[&build].iter().all(|source| rank(source) < rank(&build))
     }
 
     fn is_worthwhile(
@@ -265,22 +316,12 @@ impl Chooser<'_> {
         if reads.iter().any(spoils_vectors) {
             return false;
         }
-        // A tensor with more axes than any that it reads is a broadcast, and may be huge.
-        let rank = |&tensor: &Value| {
-            self.kernel
-                .ty(tensor)
-                .shape
-                .iter()
-                .filter(|size| size.as_constant().is_none_or(|size| size > 4))
-                .count()
-        };
-        let expands = self.survey.sources[&build].iter().all(|source| rank(source) < rank(&build));
         let total: f64 = repeats.iter().sum();
         let cost = self.survey.costs[&build];
         match reads.len() {
             // Copies of a loop body for a few literal iterations share what they have in common.
             0 | 1 => total <= 4.0,
-            _ => cost <= CHEAP && total <= if expands { 16.0 } else { 3.0 },
+            _ => cost <= CHEAP && total <= if self.expands(build) { 16.0 } else { 3.0 },
         }
     }
 }

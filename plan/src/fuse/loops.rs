@@ -1,6 +1,7 @@
 //! Rebuilds loops, and finds out what the emitter may do with them.
 
 use rustc_hash::FxHashMap;
+use tensor_kernel_kir::dependence::Sharing;
 use tensor_kernel_kir::{Index, Loop, Op, Type, Update, Value};
 
 use super::rewrite::{Goal, Rewriter};
@@ -34,6 +35,20 @@ impl<'k> Rewriter<'k> {
             return results;
         }
         self.read_ahead(repeat);
+        let has_lanes_to_spare = self.target.vector_bytes() > 0
+            && !self.is_in_nest()
+            && self.independent_loops_open == 0;
+        let extent_to_split =
+            extent.as_ref().filter(|_| has_lanes_to_spare && matches!(self.goal, Goal::Settle));
+        if let Some(results) =
+            extent_to_split.and_then(|extent| self.in_two_parts(repeat, extent, &initial))
+        {
+            return results;
+        }
+        let sharing = self.old_loops.independent.get(&repeat.region.params[0]);
+        let is_independent =
+            sharing.is_some_and(|sharing| sharing.iter().all(|&own| own == Sharing::Disjoint));
+        self.independent_loops_open += usize::from(is_independent);
         // Values that start alike and are replaced alike are carried as one.
         let (mut numbers, mut kept) = (FxHashMap::default(), Vec::new());
         let number = |(which, fate)| {
@@ -63,6 +78,7 @@ impl<'k> Rewriter<'k> {
                 rewriter.spread(&next, &types)
             },
         );
+        self.independent_loops_open -= usize::from(is_independent);
         let last = self.gather(&spread, &types);
         twins.iter().map(|&twin| last[twin]).collect()
     }

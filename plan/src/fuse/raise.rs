@@ -8,6 +8,9 @@ use super::rewrite::{Goal, Rewriter};
 use crate::cost;
 use crate::query;
 
+/// Each total takes a copy of the loop's body.
+const MOST_TOTALS: usize = 4;
+
 impl<'k> Rewriter<'k> {
     /// The results of a loop whose iterations are independent, computed by nests.
     pub fn as_nest(
@@ -33,6 +36,9 @@ impl<'k> Rewriter<'k> {
         let changed: Vec<usize> = (0..initial.len())
             .filter(|&which| region.results[which] != region.params[which + 1])
             .collect();
+        if let Some(results) = self.as_reductions(repeat, extent, initial, sharing) {
+            return Some(results);
+        }
         let last_steps: Vec<&Inst> = changed
             .iter()
             .map(|&which| query::definition(region, region.results[which]))
@@ -58,25 +64,6 @@ impl<'k> Rewriter<'k> {
             others.iter().for_each(|inst| rewriter.inst(inst));
         };
         let mut results = initial.to_vec();
-        if let (&[which], &[&Inst { op: Op::Binary(op, a, b), .. }]) =
-            (changed.as_slice(), last_steps.as_slice())
-        {
-            let total = region.params[which + 1];
-            let (Sharing::Accumulated(fold), true) = (sharing[which], use_count(total) == 1) else {
-                return None;
-            };
-            let term = if a == total { b } else { Some(a).filter(|_| b == total)? };
-            if op != fold && op != Binary::ContractedAdd {
-                return None;
-            }
-            let Nest { extents, region } = self.nest(vec![extent.clone()], |rewriter, point| {
-                prefix(rewriter, &point[0]);
-                vec![rewriter.value(term)]
-            });
-            let folded = self.new.reduce(extents, region, Combiner::Operator(fold))[0];
-            results[which] = self.new.binary(fold, initial[which], folded);
-            return Some(results);
-        }
         let update = |(&which, last): (&usize, &&'k Inst)| match &last.op {
             Op::Update(update)
                 if update.target == region.params[which + 1]
@@ -119,6 +106,61 @@ impl<'k> Rewriter<'k> {
             .iter()
             .zip(updates)
             .for_each(|(&which, update)| results[which] = self.new.update(update));
+        Some(results)
+    }
+
+    /// The results of a loop that only accumulates into scalars. Each term is what one iteration makes of
+    /// the identity.
+    fn as_reductions(
+        &mut self,
+        repeat: &'k Loop,
+        extent: &Index,
+        initial: &[Value],
+        sharing: &[Sharing],
+    ) -> Option<Vec<Value>> {
+        let (kernel, region) = (self.old, &repeat.region);
+        let mut folds = Vec::new();
+        for (which, sharing) in sharing.iter().enumerate() {
+            match *sharing {
+                _ if region.results[which] == region.params[which + 1] => {}
+                Sharing::Accumulated(op) if kernel.ty(repeat.initial[which]).is_scalar() => {
+                    folds.push((which, op))
+                }
+                _ => return None,
+            }
+        }
+        let is_heard = region.any(&mut |op| {
+            matches!(op, Op::Print { .. }) || (folds.len() > 1 && matches!(op, Op::Extern { .. }))
+        });
+        if folds.is_empty()
+            || folds.len() > MOST_TOTALS
+            || is_heard
+            || region.body.iter().any(|inst| query::makes_tensors(kernel, inst))
+        {
+            return None;
+        }
+        let (mut identities, mut results) = (initial.to_vec(), initial.to_vec());
+        for &(which, op) in &folds {
+            identities[which] = self.new.constant(op.identity(self.new.dtype(initial[which]))?);
+        }
+        for (which, fold) in folds {
+            let Nest { extents, region } = self.nest(vec![extent.clone()], |rewriter, point| {
+                let counter = rewriter.new.index(&point[0]);
+                let term =
+                    rewriter.splice(region, &[&[counter], identities.as_slice()].concat())[which];
+                vec![match rewriter.new.definition(term) {
+                    Some(&Op::Binary(op, a, b))
+                        if a == identities[which]
+                            && (op == fold || op == Binary::ContractedAdd) =>
+                    {
+                        b
+                    }
+                    _ => term,
+                }]
+            });
+            let folded = self.new.reduce(extents, region, Combiner::Operator(fold))[0];
+            results[which] = self.new.binary(fold, initial[which], folded);
+        }
         Some(results)
     }
 

@@ -41,6 +41,10 @@ pub struct Rewriter<'k> {
     /// The new tensors that a `Build` makes.
     pub built: FxHashSet<Value>,
     pub wasteful_updates: FxHashSet<Value>,
+    /// Old values that are not to be computed, since these new ones stand for them.
+    pub given: FxHashMap<Value, Value>,
+    /// How many of the enclosing loops could run their iterations side by side.
+    pub independent_loops_open: usize,
     used_whole: FxHashSet<Value>,
     exits: FxHashSet<Value>,
     bindings: Vec<Option<Binding<'k>>>,
@@ -69,6 +73,8 @@ pub fn rewrite(old: &Fused, goal: Goal, target: Target) -> (Fused, bool) {
         target,
         has_restructured: false,
         built: FxHashSet::default(),
+        given: FxHashMap::default(),
+        independent_loops_open: 0,
         wasteful_updates: rebuild::wasteful_updates(&old.kernel),
         used_whole: query::used_whole(&old.kernel),
         exits: query::exit_conditions(&old.kernel),
@@ -217,6 +223,9 @@ impl<'k> Rewriter<'k> {
 
     pub fn inst(&mut self, inst: &'k Inst) {
         self.new.line = inst.line;
+        if let Some(&value) = inst.results.first().and_then(|result| self.given.get(result)) {
+            return self.bind(&inst.results, &[value]);
+        }
         let results = match &inst.op {
             Op::Build(nest) if matches!(self.goal, Goal::Inline(inlined) if inlined.contains(&inst.results[0])) =>
             {
@@ -228,7 +237,13 @@ impl<'k> Rewriter<'k> {
                 }
                 return;
             }
-            Op::Build(nest) => self.build(nest, &inst.results),
+            Op::Build(nest) => {
+                let tensors = self.build(nest, &inst.results);
+                if query::reshaped(self.old, inst).is_some_and(|source| !self.is_inlined(source)) {
+                    self.new.mark_reshape(tensors[0]);
+                }
+                tensors
+            }
             Op::Reduce { nest, combiner } => self.reduce(nest, combiner),
             Op::Scan { nest, axis, combiner } => {
                 let (Nest { extents, region }, combiner) =
@@ -339,11 +354,41 @@ impl<'k> Rewriter<'k> {
                     rewriter.splice_at(inner, rest)
                 })
             }
-            None => self.reordered(nest).unwrap_or_else(|| self.copy_nest(nest)),
+            None => self
+                .stacked_literal(nest, results)
+                .or_else(|| self.reordered(nest))
+                .unwrap_or_else(|| self.copy_nest(nest)),
         };
         let tensors = self.new.build(extents, region);
         self.built.extend(&tensors);
         tensors
+    }
+
+    /// A nest that stacks literals of a few scalars, with an axis of its own for those.
+    fn stacked_literal(&mut self, nest: &'k Nest, results: &[Value]) -> Option<Nest> {
+        let (&[yielded], (last, before)) =
+            (nest.region.results.as_slice(), nest.region.body.split_last()?)
+        else {
+            return None;
+        };
+        let Op::Literal(elements) = &last.op else { return None };
+        let is_plain = |inst: &Inst| {
+            !query::makes_tensors(self.old, inst) && !query::has_effects(self.old, &inst.op)
+        };
+        if last.results != [yielded]
+            || self.old.ty(yielded).rank() > 1
+            || !(1..=4).contains(&elements.len())
+            || !before.iter().all(is_plain)
+            || self.target.vector_bytes() == 0
+        {
+            return None;
+        }
+        self.has_restructured = true;
+        Some(self.nest(self.ty(results[0]).shape, |rewriter, point| {
+            let (outer, own) = point.split_at(nest.extents.len());
+            let literal = rewriter.splice_at(nest, outer)[0];
+            vec![rewriter.read_stored(literal, own.to_vec())]
+        }))
     }
 
     /// A nest that does less work, with the help of a tensor that is computed before it.

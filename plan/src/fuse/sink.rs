@@ -39,6 +39,13 @@ fn elementwise<'k>(kernel: &Kernel, repeat: &'k Loop) -> Option<Elementwise<'k>>
         let place = match &inst.op {
             Op::Build(_) => point_of(nest),
             Op::Update(update)
+                if is_local(&update.target)
+                    && kernel.ty(update.target).shape == *extents
+                    && query::written_indices(update) == point_of(nest) =>
+            {
+                point_of(nest)
+            }
+            Op::Update(update)
                 if update.distinct && nests.len() == 1 && region.results == inst.results =>
             {
                 part = Some(update).filter(|update| update.target == region.params[1]);
@@ -158,11 +165,9 @@ impl<'k> Rewriter<'k> {
                 Op::Build(nest) => self.splice_at(nest, point),
                 Op::Update(update) => {
                     let element = self.splice_at(&update.nest, point).pop().expect("it yields one");
-                    vec![
-                        update
-                            .combine
-                            .map_or(element, |op| self.new.binary(op, carried[0], element)),
-                    ]
+                    vec![update.combine.map_or(element, |op| {
+                        self.new.binary(op, self.value(update.target), element)
+                    })]
                 }
                 _ => {
                     self.inst(inst);

@@ -318,6 +318,7 @@ impl Contents {
         self.inside.extend(inst.op.regions().into_iter().flat_map(|region| &region.params));
         self.rows.extend(inst.op.nest().and_then(|nest| nest.extents.last().cloned()));
         match &inst.op {
+            Op::Literal(_) => self.rows.push(1.into()),
             Op::Reduce { nest, .. } => {
                 self.reductions.push((inst.results[0], nest.extents.clone()))
             }

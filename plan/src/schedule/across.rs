@@ -4,7 +4,7 @@ use tensor_kernel_kir::{Binary, Combiner, Index, Op, Value};
 
 use super::choose::{Chooser, HEAVY_BODY, LIGHT_BODY, LONGEST_PLAIN_SUM, MEDIUM_BODY};
 use super::survey::Access;
-use super::{Guard, Kind, Pack, Tile, Version};
+use super::{Guard, Kind, Pack, RowJoin, Tile, Version};
 use crate::cost::LONGEST_SHUFFLED_STRIDE;
 use crate::query::literal_count;
 
@@ -36,6 +36,9 @@ impl Chooser<'_> {
         version.packs = packed.iter().map(|read| self.pack(read, vector, &inside)).collect();
         self.shape_rows(axis, &mut version);
         self.join_terms(&mut version);
+        version.row_join = reuse
+            .and_then(|rows| self.row_join(rows))
+            .filter(|_| !version.joins.contains_key(&vector));
 
         let walks_rows = |read: &&Access| {
             survey.moves_with(read, vector)
@@ -164,6 +167,22 @@ impl Chooser<'_> {
         version.masks_throughout =
             self.target.masks_are_free() && (self.body_size() > MEDIUM_BODY || self.has_chain());
         version.joins.extend(join.map(|join| (vector, join)));
+    }
+
+    /// How `axis` can run on through the one before, as the rows of a batch do against shared weights.
+    pub fn row_join(&self, axis: usize) -> Option<RowJoin> {
+        let pair = self.nest.region.params.get(axis.checked_sub(1)?..=axis)?;
+        let place = |read: &Access| {
+            let at = read.indices.windows(2).position(|two| {
+                two.iter().map(Index::as_value).eq(pair.iter().copied().map(Some))
+            })?;
+            Some((read.tensor, at + 1)).filter(|_| read.tensor < pair[0])
+        };
+        let (tensors, mut uses): (Vec<_>, _) =
+            (self.survey.reads.iter().filter_map(place).collect(), 0);
+        self.nest.region.for_each_use(&mut |value| uses += usize::from(pair.contains(&value)));
+        (matches!(self.kind, Kind::Build) && uses == 2 * tensors.len() && !self.is_record(axis))
+            .then_some(RowJoin { axis, tensors })
     }
 
     /// Runs the loops of each reduction as one, as far as its operands are packed or lie end to end.

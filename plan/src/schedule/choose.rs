@@ -19,6 +19,8 @@ pub const LIGHT_BODY: usize = 8;
 /// Larger bodies get fewer copies, which bounds the size of the code.
 pub const MEDIUM_BODY: usize = 40;
 pub const HEAVY_BODY: usize = 256;
+/// In vectors.
+const LONGEST_SHORT_ROW: i64 = 16;
 
 pub struct Scheduler<'k> {
     pub(super) kernel: &'k Kernel,
@@ -180,7 +182,8 @@ impl Chooser<'_> {
             return vec![version];
         }
         let Some(axis) = self.vector_axis().filter(|_| !is_ordered) else {
-            return vec![self.along_reductions(base)];
+            let long = self.along_reductions(base);
+            return self.several_rows(&long).into_iter().chain([long]).collect();
         };
         let mut versions = vec![self.across(axis, true, base.clone())];
         if let Some(reuse) =
@@ -192,10 +195,9 @@ impl Chooser<'_> {
                 self.is_contiguous(read, self.counter(axis))
                     || !self.survey.moves_with(read, self.counter(axis))
             });
-            versions[0].guards.push(Guard::AtLeast(
-                self.nest.extents[reuse].clone(),
-                if can_stream { 17 } else { 5 },
-            ));
+            let first = if versions[0].row_join.is_some() { reuse - 1 } else { reuse };
+            let rows = Index::product(&self.nest.extents[first..=reuse]);
+            versions[0].guards.push(Guard::AtLeast(rows, if can_stream { 17 } else { 5 }));
             if can_stream {
                 versions.push(self.across(axis, false, base.clone()));
             }
@@ -332,6 +334,40 @@ impl Chooser<'_> {
             part_multiple: if is_row { 1024 } else { 4 },
         };
         (!has_effects && !is_short && !matches!(self.kind, Kind::Scan(..))).then_some(split)
+    }
+
+    /// For rows of a few vectors, a version that folds several together, so that their loops and
+    /// merges overlap.
+    fn several_rows(&self, long: &Version) -> Option<Version> {
+        let ([reduction], &axis) = (
+            self.survey.reductions.as_slice(),
+            self.axes.iter().rfind(|&&axis| self.literal(axis) != Some(1))?,
+        ) else {
+            return None;
+        };
+        let (counter, rows) = (reduction.last_counter(), self.counter(axis));
+        let lanes = long.tile(counter).lanes;
+        let longest = LONGEST_SHORT_ROW * lanes as i64;
+        if lanes == 1
+            || long.tiles.len() > 1
+            || long.is_ordered
+            || !self.survey.may_tile(rows)
+            || !reduction.has_fixed_extents
+            || self.body_size() > 2 * LIGHT_BODY
+            || reduction.row.as_constant().is_some_and(|row| row > longest)
+        {
+            return None;
+        }
+        let mut version = long.clone();
+        version.guards = vec![
+            Guard::AtMost(reduction.nest.extents.clone(), longest),
+            Guard::AtLeast(self.extents[axis].clone(), 4),
+        ];
+        version.tiles.insert(counter, Tile { copies: 1, lanes });
+        version.tiles.insert(rows, self.tile(&self.nest.extents[axis], 4, 1));
+        version.plain_sums.insert(reduction.inst.results[0]);
+        version.short_positions = true;
+        Some(version)
     }
 
     /// Runs points one by one, or a few together, and puts the terms of reductions or a scan in lanes.

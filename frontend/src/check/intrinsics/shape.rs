@@ -176,7 +176,7 @@ impl<'a> Checker<'a> {
             .take_while(|(a, b)| a == b)
             .count();
         let (old, new) = (before..source.len() - after, before..shape.len() - after);
-        self.rearrange(x, &shape, |checker, point| {
+        let reshaped = self.rearrange(x, &shape, |checker, point| {
             let facts = checker.builder.facts();
             let flat = row_major(&point[new.clone()], &shape[new.clone()]);
             let middle = old.clone().map(|axis| {
@@ -197,6 +197,8 @@ impl<'a> Checker<'a> {
                 .chain(middle)
                 .chain(point[new.end..].iter().cloned())
                 .collect()
-        })
+        })?;
+        self.builder.mark_reshape(reshaped.id);
+        Ok(reshaped)
     }
 }
