@@ -27,6 +27,7 @@ mod rows;
 mod scalars;
 mod scan;
 mod shuffled;
+mod sources;
 mod split;
 mod stage;
 mod stencils;
@@ -86,6 +87,8 @@ struct Emitter<'k> {
     panels: FxHashMap<Value, Panel>,
     /// The mutable parameters, by number.
     lent: FxHashMap<usize, entry::Staged>,
+    /// The arguments that their readers convert, once they have been met.
+    unconverted: FxHashMap<Value, Option<sources::Unconverted>>,
     memory: Memory,
     /// The number of each routine that has been needed.
     routines: FxHashMap<Routine, usize>,
@@ -142,6 +145,7 @@ pub fn emit(fused: &Fused, target: Target, options: &Options) -> (Program, Repor
         buffers: FxHashMap::default(),
         panels: FxHashMap::default(),
         lent: FxHashMap::default(),
+        unconverted: FxHashMap::default(),
         memory: Memory::default(),
         routines: FxHashMap::default(),
         windows: FxHashMap::default(),

@@ -1,9 +1,12 @@
 //! Finds chains of stored tensors that can be computed a few rows at a time, so that those which
 //! nothing else needs never exist whole, and stay in cache.
 
+mod sources;
+
 use rustc_hash::FxHashSet;
 use tensor_kernel_kir::{Index, IndexOp, Inst, Kernel, Nest, Op, Region, Value};
 
+pub use self::sources::{Source, add_sources};
 use crate::cost;
 use crate::query;
 use crate::schedule::gpu::runs::Run;
@@ -33,8 +36,9 @@ impl<'k> Step<'k> {
 /// Nests that run together, tile by tile.
 pub struct Group<'k> {
     /// For each loop around the tiles, outermost first, how each member follows it; readers come
-    /// before what they read. Only the last loop takes several rows at a time.
+    /// before what they read.
     pub dimensions: Vec<Vec<Member<'k>>>,
+    pub sources: Vec<Source>,
 }
 
 /// How one nest follows one loop of a group.
@@ -58,6 +62,21 @@ pub struct Need {
 impl Member<'_> {
     pub fn counter(&self) -> Value {
         self.nest.region.params[self.axis]
+    }
+
+    pub fn moves_with(&self, indices: &[Index]) -> bool {
+        indices.iter().any(|index| index.mentions(self.counter()))
+    }
+
+    /// Whether `op` is a product with a matrix that every tile needs.
+    pub fn shares_matrix(&self, op: &Op) -> bool {
+        cost::is_long_reduction(op) && op.any(&mut |op| matches!(op, Op::Read { indices, .. } if indices.len() > 1 && !self.moves_with(indices)))
+    }
+
+    fn is_large(&self) -> bool {
+        query::literal_count(&self.nest.extents).is_none_or(|count| {
+            count as f64 * (1.0 + cost::of_region(&self.nest.region)) > FEWEST_ELEMENTS as f64
+        })
     }
 }
 
@@ -113,17 +132,12 @@ fn best_group<'k>(
         if may_cut(last, axis) { chain(kernel, earlier, first, needed_later) } else { Vec::new() }
     };
     let mut chains: Vec<Vec<Member>> = (0..nest.extents.len()).map(follow).collect();
-    let is_large = |member: &Member| {
-        query::literal_count(&member.nest.extents).is_none_or(|count| {
-            count as f64 * (1.0 + cost::of_region(&member.nest.region)) > FEWEST_ELEMENTS as f64
-        })
-    };
     let is_useful = |axis: &usize| {
         let (members, is_short) =
             (&chains[*axis], nest.extents[*axis].as_constant().is_some_and(|extent| extent < 2));
         members.len() > 1
             && !is_short
-            && members.iter().any(is_large)
+            && members.iter().any(Member::is_large)
             && !members.iter().any(|member| cuts_rows(kernel, member))
     };
     let first = (0..chains.len()).filter(is_useful).rev().max_by_key(|&axis| chains[axis].len())?;
@@ -138,7 +152,7 @@ fn best_group<'k>(
         }
         dimensions.push(next);
     }
-    Some(Group { dimensions })
+    Some(Group { dimensions, sources: Vec::new() })
 }
 
 /// Whether tiles of a member would be narrow strips of a matrix, which memory serves badly.
@@ -184,16 +198,14 @@ fn chain<'k>(
     members
 }
 
-/// `candidate` with its needs, if every read of it by `members` stays near the reader's own row.
-fn join<'k>(members: &[Member], candidate: Member<'k>) -> Option<Member<'k>> {
+/// What `members` need of `tensors` along `axis`, if every read stays near the reader's own row.
+fn needs_of(members: &[Member], tensors: &[Value], axis: usize) -> Option<Vec<Need>> {
     let mut needs = Vec::new();
     for (reader, member) in members.iter().enumerate() {
         let mut uses = 0;
-        member.inst.op.for_each_use(&mut |value| {
-            uses += usize::from(candidate.inst.results.contains(&value))
-        });
+        member.inst.op.for_each_use(&mut |value| uses += usize::from(tensors.contains(&value)));
         let mut rows = Vec::new();
-        rows_read(&member.nest.region, &candidate, &mut Vec::new(), &mut rows);
+        rows_read(&member.nest.region, (tensors, axis), &mut Vec::new(), &mut rows);
         if rows.len() != uses {
             return None;
         }
@@ -203,6 +215,12 @@ fn join<'k>(members: &[Member], candidate: Member<'k>) -> Option<Member<'k>> {
             needs.push(Need { reader, least, greatest });
         }
     }
+    Some(needs)
+}
+
+/// `candidate` with its needs, if it can join `members`.
+fn join<'k>(members: &[Member], candidate: Member<'k>) -> Option<Member<'k>> {
+    let needs = needs_of(members, &candidate.inst.results, candidate.axis)?;
     let leader = &members[0];
     let is_aligned = candidate.nest.extents[candidate.axis] == leader.nest.extents[leader.axis]
         && needs.iter().all(|need| {
@@ -236,15 +254,15 @@ type Loops<'k> = Vec<(Value, &'k Index)>;
 
 fn rows_read<'k>(
     region: &'k Region,
-    source: &Member,
+    source @ (tensors, axis): (&[Value], usize),
     loops: &mut Loops<'k>,
     rows: &mut Vec<(&'k Index, Loops<'k>)>,
 ) {
     for inst in &region.body {
         if let Op::Read { tensor, indices } = &inst.op
-            && source.inst.results.contains(tensor)
+            && tensors.contains(tensor)
         {
-            rows.push((&indices[source.axis], loops.clone()));
+            rows.push((&indices[axis], loops.clone()));
         }
         let outer = loops.len();
         loops.extend(

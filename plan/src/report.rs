@@ -13,6 +13,7 @@ use crate::schedule::{Abreast, Guard, Tile, Version};
 use crate::sweep::Sweep;
 
 /// What the planner decided for one kernel and target.
+#[derive(Clone)]
 pub struct Report {
     text: String,
     /// What to call sizes and tensors.

@@ -22,6 +22,9 @@ fn these_are_one_nest() {
             argmin(d, axis = 1)
         }",
         "(x: &mut f32[M, N], b: f32[N]) { for i in 0..M { for j in 0..N { x[i, j] += b[j]; } } }",
+        "(x: f32[N]) -> (f32, f32) { (min(x), max(x)) }",
+        "(x: f32[M, N]) -> f32[M * N] { flatten(x.t() + 1) }",
+        "(x: f32[N], c: f32[K]) -> f32[N] { let mut y = x * 2; for k in 0..K { y = y * x + c[k]; } y }",
         "(x: f32[N], steps: usize) -> f32[N] {
             [i] => { let mut s = [x[i], 1]; for _ in 0..steps { s = [s[1], s[0] + s[1]]; } s[0] }
         }",
@@ -70,5 +73,26 @@ fn borders_are_run_apart_however_they_are_written() {
             "(u: f32[H, W]) -> f32[H, W] {{ [i in 0..H, j in 0..W] => {element} }}"
         ));
         assert!(report.stages == 1 && report.to_string().contains("borders apart"), "{report}");
+    }
+}
+
+#[test]
+fn these_get_the_schedule_that_suits_them() {
+    for (source, choice) in [
+        ("(x: f32[M, N]) -> f32[M, N] { softmax(x) }", "side by side"),
+        ("(x: u8[H, W, C], m: f32[C]) -> f32[H, W, C] { x as f32 - m }", "side by side"),
+        (
+            "(x: &mut f32[M, N]) { for i in 0..M { for j in 1..N { x[i, j] += x[i, j - 1]; } } }",
+            "side by side",
+        ),
+        ("(a: f32[B, 4, 4], b: f32[B, 4, 4]) -> f32[B, 4, 4] { a @ b }", "the last 2 axes in"),
+        ("(x: f32[M, N]) -> f32[M] { max(x, axis = 1) }", "axis 0 4 at a time"),
+        (
+            "(x: f32[N, C, H, W], w: f32[O, C, 3, 3]) -> f32[N, O, _, _] { conv2d(x, w, stride = 2) }",
+            "axis 1 6 at a time; axis 3 in 4 x 16 lanes",
+        ),
+    ] {
+        let report = report(source).to_string();
+        assert!(report.contains(choice), "{source}\n{report}");
     }
 }

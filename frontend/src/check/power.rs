@@ -86,8 +86,15 @@ impl<'a> Checker<'a> {
             _ => {}
         }
         let x = Value::from(x).at(base.span);
-        if matches!(exponent.value, Value::Float { double: 0.5, .. }) && dtype.is_float() {
-            return self.call_library("half_power", vec![x]);
+        let by_root = match exponent.value {
+            Value::Float { double: 0.5, .. } => Some("half_power"),
+            Value::Float { double: -0.5, .. } => Some("inverse_half_power"),
+            Value::Float { double: 1.5, .. } => Some("three_halves_power"),
+            Value::Float { double: -1.5, .. } => Some("inverse_three_halves_power"),
+            _ => None,
+        };
+        if let Some(function) = by_root.filter(|_| dtype.is_float()) {
+            return self.call_library(function, vec![x]);
         }
         let y = self.tensor_as(exponent, ty)?;
         let y = if dtype.is_signed() {

@@ -12,6 +12,8 @@ use crate::schedule::Tile;
 
 /// How many columns a copy between unlike layouts takes at a time, so that its lines stay cached.
 const STRIP: i64 = 64;
+/// Whole rows, reversed ones, and every second column.
+const COMMON_STEPS: [i64; 3] = [1, -1, 2];
 
 impl Emitter<'_> {
     /// Copies a tensor between buffers that do not overlap.
@@ -85,9 +87,17 @@ impl Emitter<'_> {
     }
 
     fn general_copy(&mut self, words: Var, rank: usize, dtype: DType) {
+        // With its axes reversed, a destination in Fortran order is in standard layout.
+        let [first, last] =
+            [rank + 1, 2 * rank].map(|word| self.code.load_word(words, word, COUNTER));
+        let (starts, ends) =
+            (self.code.compare(Compare::Eq, first, 1), self.code.compare(Compare::Ne, last, 1));
+        let reverses = self.code.and(starts, ends);
         let indices = |emitter: &mut Self, first: usize| -> Vec<Index> {
             let word = |word| {
-                let word = emitter.code.load_word(words, word, COUNTER);
+                let [reversed, own] = [2 * first + rank - 1 - word, word]
+                    .map(|word| emitter.code.load_word(words, word, COUNTER));
+                let word = emitter.code.select(reverses, reversed, own);
                 emitter.name(word)
             };
             (first..first + rank).map(word).collect()
@@ -102,21 +112,6 @@ impl Emitter<'_> {
         });
         let spans = self.wholes(&shape);
         self.in_blocks(&spans, 1.0, &mut |emitter, block| emitter.copy_block(&to, &from, block));
-    }
-
-    /// Copies in lanes if the rows turn out to be contiguous on both sides.
-    fn copy_straight(&mut self, to: &Buffer, from: &Buffer, counters: &[Value], block: &[Span]) {
-        let (mut to, mut from, last) = (to.clone(), from.clone(), block.len() - 1);
-        let [writes_along, reads_along] = [&to, &from].map(|buffer| self.is_unit(buffer, last));
-        let is_contiguous = self.code.and(writes_along, reads_along);
-        let strides = [&to, &from].map(|buffer| buffer.strides[last].clone());
-        self.either(is_contiguous, |emitter, is_contiguous| {
-            [to.strides[last], from.strides[last]] =
-                if is_contiguous { [1.into(), 1.into()] } else { strides.clone() };
-            let lanes = if is_contiguous { emitter.target.lanes(to.dtype.bytes()) } else { 1 };
-            emitter.copy_rows(&to, &from, counters, block, lanes);
-            Vec::new()
-        });
     }
 
     fn is_unit(&mut self, buffer: &Buffer, axis: usize) -> Var {
@@ -163,10 +158,39 @@ impl Emitter<'_> {
             emitter.either(may_turn, |emitter, turns| {
                 match turns {
                     true => emitter.copy_turning(&to, &from, &counters, &block),
-                    false => emitter.copy_straight(&to, &from, &counters, &block),
+                    false => emitter.copy_stepping(&to, &from, &counters, &block, &COMMON_STEPS),
                 }
                 Vec::new()
             });
+        });
+    }
+
+    /// Copies rows in lanes if they are contiguous in `to`, and take one of `steps` in `from`.
+    fn copy_stepping(
+        &mut self,
+        to: &Buffer,
+        from: &Buffer,
+        counters: &[Value],
+        block: &[Span],
+        steps: &[i64],
+    ) {
+        let (last, lanes) = (block.len() - 1, self.target.lanes(to.dtype.bytes().max(4)));
+        let Some((&step, others)) = steps.split_first().filter(|_| lanes > 1) else {
+            return self.copy_rows(to, from, counters, block, 1);
+        };
+        let mut known = [to.clone(), from.clone()];
+        let mut applies = self.code.constant(true.into());
+        for (buffer, step) in known.iter_mut().zip([1, step]) {
+            let stride = self.uniform(&std::mem::replace(&mut buffer.strides[last], step.into()));
+            let matches = self.code.compare(Compare::Eq, stride, step);
+            applies = self.code.and(applies, matches);
+        }
+        self.either(applies, |emitter, applies| {
+            match applies {
+                true => emitter.copy_rows(&known[0], &known[1], counters, block, lanes),
+                false => emitter.copy_stepping(to, from, counters, block, others),
+            }
+            Vec::new()
         });
     }
 

@@ -9,6 +9,7 @@ use tensor_kernel_kir::{Index, Inst, Kernel, Op, Value};
 use super::Emitter;
 use super::buffers::{Buffer, dense_strides};
 use super::region::Lifetimes;
+use super::sources::Unconverted;
 use super::tiles::COUNTER;
 use super::wide::Wide;
 use crate::layout::Layout;
@@ -179,6 +180,12 @@ impl Emitter<'_> {
         }
         let layout = self.layouts.get(&value).copied().unwrap_or_default();
         let callers = self.argument_buffer(number, items);
+        if self.unconverted.contains_key(&value) {
+            let (assumed, differs) = self.assume(&callers, &ty.shape, layout);
+            self.unconverted.insert(value, Some(Unconverted { callers, differs }));
+            self.buffers.insert(value, assumed);
+            return;
+        }
         let staged = self.stage_array(callers, &ty.shape, layout);
         self.when(staged.is_copy, |emitter| {
             emitter.copy(&staged.working, &staged.callers, &ty.shape)
@@ -218,8 +225,18 @@ impl Emitter<'_> {
             let is_copy = self.code.constant(false.into());
             return Staged { working: callers.clone(), callers, is_copy };
         }
+        let (assumed, is_copy) = self.assume(&callers, shape, layout);
+        if self.code.as_int(is_copy) == Some(0) {
+            return Staged { callers, working: assumed, is_copy };
+        }
+        let scratch = self.allocate_if(is_copy, callers.dtype, shape);
+        Staged { callers, working: self.one_of(is_copy, &scratch, &assumed), is_copy }
+    }
+
+    /// The caller's buffer were it in `layout`, and whether it is in another.
+    fn assume(&mut self, callers: &Buffer, shape: &[Index], layout: Layout) -> (Buffer, Var) {
         let mut assumed = callers.clone();
-        let mut is_copy = self.code.constant(false.into());
+        let mut is_other = self.code.constant(false.into());
         for (axis, wanted) in
             dense_strides(shape).into_iter().enumerate().skip(shape.len() - layout.dense_axes)
         {
@@ -230,13 +247,9 @@ impl Emitter<'_> {
                 self.code.compare(Compare::Ne, stride, expected),
             );
             let wrong = self.code.and(matters, differs);
-            is_copy = self.code.or(is_copy, wrong);
+            is_other = self.code.or(is_other, wrong);
             assumed.strides[axis] = wanted;
         }
-        if self.code.as_int(is_copy) == Some(0) {
-            return Staged { callers, working: assumed, is_copy };
-        }
-        let scratch = self.allocate_if(is_copy, callers.dtype, shape);
-        Staged { callers, working: self.one_of(is_copy, &scratch, &assumed), is_copy }
+        (assumed, is_other)
     }
 }

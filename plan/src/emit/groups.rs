@@ -6,8 +6,8 @@ use tensor_kernel_kir::{Index, Inst, Op, Value};
 use super::region::Lifetimes;
 use super::{Emitter, Span};
 use crate::cost::{self, TILE_ROWS};
-use crate::group::{Group, Member};
-use crate::loops::{Compare, DType, Var};
+use crate::group::{Group, Member, Need};
+use crate::loops::{Compare, DType, Operand, Var};
 use crate::schedule::Runner;
 use crate::schedule::shared_reads;
 
@@ -27,6 +27,8 @@ const STENCILS: TileSize =
     TileSize { fewest_rows: TILE_ROWS as i64, multiple: TILE_ROWS as i64, ..ROWS };
 /// Rows at the edge of a tile are computed twice, so there must be many more inside it.
 const OVERLAPPING: TileSize = TileSize { bytes: 400e3, fewest_rows: 16, multiple: 1 };
+/// An argument in another layout is converted by whole cache lines of each column.
+const CONVERTED: TileSize = TileSize { bytes: 190e3, fewest_rows: 64, multiple: 1 };
 /// A product packs its other operand for each tile, which needs many rows to pay for.
 const PRODUCTS: TileSize = TileSize { bytes: 600e3, fewest_rows: 96, multiple: 48 };
 
@@ -57,8 +59,9 @@ fn runners<'k>(group: &Group<'k>) -> Option<Vec<(&'k Inst, Runner<'k>)>> {
 impl Emitter<'_> {
     pub fn group(&mut self, group: &Group, lifetimes: &mut Lifetimes) {
         let members = &group.dimensions[group.dimensions.len() - 1];
-        self.report.group(members);
-        let mut work = self.work_over(&[], 0.0);
+        if members.len() > 1 {
+            self.report.group(members);
+        }
         for member in members {
             if member.escapes {
                 let is_shared = |tensor: Value| {
@@ -71,6 +74,14 @@ impl Emitter<'_> {
                 };
                 self.place_results(member.inst, &is_shared, lifetimes);
             }
+        }
+        self.unless_by_columns(group, |emitter| emitter.group_tiles(group));
+    }
+
+    fn group_tiles(&mut self, group: &Group) {
+        let members = &group.dimensions[group.dimensions.len() - 1];
+        let mut work = self.work_over(&[], 0.0);
+        for member in members {
             let (spans, each) = (
                 self.wholes(&member.nest.extents),
                 self.work_of(&member.nest.region, member.nest.region.params[0]),
@@ -95,7 +106,7 @@ impl Emitter<'_> {
             self.code.compare(Compare::Ge, tiles, enough),
         );
         let shared = self.code.and(several, plenty);
-        let insts = runners(group);
+        let insts = runners(group).filter(|insts| insts.len() > 1);
         let plan = insts.as_ref().and_then(|insts| {
             self.scheduler
                 .nests_abreast(&insts.iter().map(|(_, runner)| runner.clone()).collect::<Vec<_>>())
@@ -111,15 +122,18 @@ impl Emitter<'_> {
             .flat_map(|member| member.inst.results.clone())
             .collect();
         self.share(tiles, shared, &mut |emitter, tile| {
-            let spans = emitter.block_number(tile, &extents, &cuts);
-            emitter.either(suits, |emitter, suits| {
-                match (&plan, &insts) {
-                    (Some(plan), Some(insts)) if suits => {
-                        emitter.nests_abreast(plan, insts, &kept, &spans)
+            let tile = emitter.block_number(tile, &extents, &cuts);
+            let spans = emitter.spans_in(group, &tile);
+            emitter.with_converted(group, &spans, |emitter| {
+                emitter.either(suits, |emitter, suits| {
+                    match (&plan, &insts) {
+                        (Some(plan), Some(insts)) if suits => {
+                            emitter.nests_abreast(plan, insts, &kept, &tile)
+                        }
+                        _ => emitter.group_tile(group, &tile, &spans),
                     }
-                    _ => emitter.group_tile(group, &spans),
-                }
-                Vec::new()
+                    Vec::new()
+                });
             });
         });
     }
@@ -127,6 +141,11 @@ impl Emitter<'_> {
     /// For each dimension, the length of a tile and the number of tiles.
     fn cut_into_tiles(&mut self, group: &Group, extents: &[Span]) -> Vec<Var> {
         let (size, row_bytes, bytes) = self.tile_size(group);
+        let converts = self.converts(group);
+        let usual =
+            if group.dimensions[0].len() == 1 { f64::INFINITY.var(&mut self.code) } else { bytes };
+        let converted = self.code.max(bytes, CONVERTED.bytes.min(8.0 * size.bytes));
+        let bytes = self.code.select(converts, converted, usual);
         let all = self.work_over(extents, row_bytes);
         let (fits, is_occupied) =
             (self.code.compare(Compare::Le, all, bytes), self.are_occupied(extents));
@@ -140,7 +159,12 @@ impl Emitter<'_> {
             let code = &mut emitter.code;
             let fitting = code.div(bytes, row_bytes);
             let fitting = code.cast(fitting, DType::I64);
-            let mut fitting = code.max(fitting, size.fewest_rows);
+            let fewest = code.select(
+                converts,
+                if size.bytes > 0.0 { CONVERTED.fewest_rows } else { size.fewest_rows },
+                size.fewest_rows,
+            );
+            let mut fitting = code.max(fitting, fewest);
             // Even tiles, and whole vectors of rows where there are many.
             let is_many = code.compare(Compare::Ge, fitting, 64);
             let mut multiple = code.select(is_many, size.multiple.max(32), size.multiple);
@@ -193,18 +217,35 @@ impl Emitter<'_> {
             let point: Vec<Index> =
                 member.nest.region.params.iter().map(|&counter| counter.into()).collect();
             member.inst.results.iter().for_each(|&result| note(result, &point));
-            let moves =
-                |indices: &[Index]| indices.iter().any(|index| index.mentions(member.counter()));
             member.nest.region.walk(&mut |inst| match &inst.op {
-                Op::Read { tensor, indices } if moves(indices) && *tensor < member.nest.region.params[0] => note(*tensor, indices),
-                op if cost::is_long_reduction(op) && op.any(&mut |op| matches!(op, Op::Read { indices, .. } if indices.len() > 1 && !moves(indices))) => {
+                Op::Read { tensor, indices }
+                    if member.moves_with(indices) && *tensor < member.nest.region.params[0] =>
+                {
+                    note(*tensor, indices)
+                }
+                op if member.shares_matrix(op) => {
                     op.regions()[0].walk(&mut |inst| match &inst.op {
-                        Op::Read { tensor, indices } if *tensor < member.nest.region.params[0] && !indices.iter().any(|index| counters.iter().any(|&counter| index.mentions(counter))) => shared.push(*tensor),
+                        Op::Read { tensor, indices }
+                            if *tensor < member.nest.region.params[0]
+                                && !indices.iter().any(|index| {
+                                    counters.iter().any(|&counter| index.mentions(counter))
+                                }) =>
+                        {
+                            shared.push(*tensor)
+                        }
                         _ => {}
                     });
                     // One item of a batch of images already has rows enough.
-                    size = if member.nest.extents.len() > member.axis + 2 { OVERLAPPING } else { PRODUCTS };
-                    size.fewest_rows = if member.nest.extents.len() > member.axis + 2 { 1 } else { size.fewest_rows };
+                    size = if member.nest.extents.len() > member.axis + 2 {
+                        OVERLAPPING
+                    } else {
+                        PRODUCTS
+                    };
+                    size.fewest_rows = if member.nest.extents.len() > member.axis + 2 {
+                        1
+                    } else {
+                        size.fewest_rows
+                    };
                 }
                 _ => {}
             });
@@ -232,16 +273,27 @@ impl Emitter<'_> {
         (size, row_bytes, self.code.max(shared_bytes, size.bytes))
     }
 
-    /// `tile` has the tile's span of each dimension.
-    fn group_tile(&mut self, group: &Group, tile: &[Span]) {
-        let members = &group.dimensions[0];
+    /// What each member computes for a tile, which has a span of each dimension.
+    fn spans_in(&mut self, group: &Group, tile: &[Span]) -> Vec<Vec<Span>> {
         let mut spans: Vec<Vec<Span>> =
-            members.iter().map(|member| self.wholes(&member.nest.extents)).collect();
+            group.dimensions[0].iter().map(|member| self.wholes(&member.nest.extents)).collect();
         for (members, &own) in group.dimensions.iter().zip(tile) {
             for (number, member) in members.iter().enumerate() {
-                spans[number][member.axis] =
-                    self.rows_needed(member, members, &spans).unwrap_or(own);
+                let extent = &member.nest.extents[member.axis];
+                spans[number][member.axis] = member
+                    .needs
+                    .as_ref()
+                    .map_or(own, |needs| self.rows_needed(needs, extent, members, &spans));
             }
+        }
+        spans
+    }
+
+    fn group_tile(&mut self, group: &Group, tile: &[Span], spans: &[Vec<Span>]) {
+        let members = &group.dimensions[0];
+        if let [lone] = members.as_slice() {
+            self.report.enter(lone.inst);
+            return self.whole_nest(lone.inst, &spans[0]);
         }
         // The member that computes the most fetches the next tile's inputs meanwhile.
         let (rows, length) = (&group.dimensions[tile.len() - 1], self.length(tile[tile.len() - 1]));
@@ -274,16 +326,17 @@ impl Emitter<'_> {
         }
     }
 
-    /// The rows of `member` that its readers take, given the spans that they compute.
-    fn rows_needed(
+    /// The rows that readers take of an axis of this extent, given the spans that they compute.
+    pub fn rows_needed(
         &mut self,
-        member: &Member,
+        needs: &[Need],
+        extent: &Index,
         members: &[Member],
         spans: &[Vec<Span>],
-    ) -> Option<Span> {
-        let extent = self.uniform(&member.nest.extents[member.axis]);
+    ) -> Span {
+        let extent = self.uniform(extent);
         let (mut start, mut end) = (extent, self.code.int(0));
-        for need in member.needs.as_ref()? {
+        for need in needs {
             let reader = &members[need.reader];
             let rows = spans[need.reader][reader.axis];
             let (first, last) = (self.name(rows.start), self.name(rows.end) - 1);
@@ -291,8 +344,8 @@ impl Emitter<'_> {
             let beyond = self.uniform(&(need.greatest.with(reader.counter(), &last) + 1));
             (start, end) = (self.code.min(start, least), self.code.max(end, beyond));
         }
-        let start = self.code.max(start, 0);
+        let start = self.code.clamp(start, 0, extent);
         let end = self.code.min(end, extent);
-        Some(Span { start, end: self.code.max(end, start) })
+        Span { start, end: self.code.max(end, start) }
     }
 }

@@ -61,7 +61,7 @@ impl Emitter<'_> {
         let steps = match self.abreast {
             _ if self.target == Target::Cuda => self.gpu_steps(insts, kept),
             Some(_) => insts.iter().map(|inst| Step::Single(inst)).collect(),
-            None => group::steps(kernel, insts, kept),
+            None => self.with_sources(group::steps(kernel, insts, kept), kept),
         };
         let is_tensor = |value: Value| !kernel.ty(value).is_scalar();
         if !self.axes.is_empty() && self.abreast.is_none() {

@@ -7,7 +7,7 @@ use super::host::STATUS;
 use super::tiles::COUNTER;
 use super::{Emitter, Routine, Span};
 use crate::cost::LONGEST_SHUFFLED_STRIDE;
-use crate::loops::{Compare, DType, Op, Pure, Type, Var};
+use crate::loops::{Binary, Compare, DType, Op, Pure, Type, Var};
 use crate::schedule::Tile;
 
 /// Shuffles are quickest within parts of a vector of this many bytes, and such parts can be loaded
@@ -103,7 +103,10 @@ impl Emitter<'_> {
                         emitter.turn_records(long, other, [lanes, record], dtype, spreads)
                     }
                     None if spreads => emitter.spread_parts(short, long, [lanes, part], dtype),
-                    None => emitter.collect_parts(long, short, [lanes, part], dtype),
+                    None => {
+                        emitter.fetch_later_rows(short, [to.length, from.length], lanes, dtype);
+                        emitter.collect_parts(long, short, [lanes, part], dtype)
+                    }
                 }
             });
             Vec::new()
@@ -165,6 +168,31 @@ impl Emitter<'_> {
             addresses.push(self.row(Rows { address, ..rows }, steps, dtype));
         }
         addresses
+    }
+
+    /// Asks for lines that the next turns of the outer loop will read. A line has four parts, so the tile
+    /// at each part asks for a quarter of the rows.
+    fn fetch_later_rows(
+        &mut self,
+        from: Rows,
+        [rows, columns]: [Var; 2],
+        lanes: usize,
+        dtype: DType,
+    ) {
+        let (code, count) = (&mut self.code, lanes.div_ceil(4));
+        let (goes_down, below) =
+            (code.compare(Compare::Ge, rows, columns), code.mul(from.stride, 2 * lanes as i64));
+        let ahead = code.select(goes_down, below, (8 * PART_BYTES / dtype.bytes()) as i64);
+        let bits = code.pure(Pure::AddressBits(from.address));
+        let bits = code.cast(bits, DType::I64);
+        let part = code.binary(Binary::Shr, bits, i64::from(PART_BYTES.ilog2()));
+        let quarter = code.and(part, 3);
+        let (first, address) =
+            (code.mul(quarter, count as i64), code.offset(from.address, ahead, dtype.bytes()));
+        let address = self.row(Rows { address, ..from }, first, dtype);
+        for address in self.row_addresses(Rows { address, ..from }, count, dtype) {
+            self.code.push(Op::Prefetch(address), &[]);
+        }
     }
 
     /// Loads one part of each of `lanes` rows, and stores a vector for each column.

@@ -116,7 +116,10 @@ impl Scheduler<'_> {
         // Chains of products are rarely so small, and would take long to compile again.
         let product_axes = |runner: &Runner| {
             let reduces = runner.nest.region.any(&mut |op| cost::is_long_reduction(op));
-            (runner.nest.extents.len() - runner.axes.len()) * usize::from(reduces)
+            let is_inner = |(axis, extent): &(usize, &Index)| {
+                !runner.axes.contains(axis) && extent.as_constant() != Some(1)
+            };
+            runner.nest.extents.iter().enumerate().filter(is_inner).count() * usize::from(reduces)
         };
         if runners.len() > 1 && runners.iter().map(product_axes).sum::<usize>() > 1 {
             return None;

@@ -28,6 +28,8 @@ pub struct Scheduler<'k> {
     pub(super) target: Target,
     pub index_definitions: Definitions,
     pub shuffle: Shuffle,
+    /// A matrix that is known to be in Fortran order.
+    pub by_columns: Option<Value>,
 }
 
 impl<'k> Scheduler<'k> {
@@ -35,12 +37,12 @@ impl<'k> Scheduler<'k> {
         let Fused { kernel, loops: loop_facts } = fused;
         let (index_definitions, shuffle) =
             (query::index_definitions(kernel), Shuffle::new(options.shuffle));
-        Scheduler { kernel, loop_facts, target, index_definitions, shuffle }
+        Scheduler { kernel, loop_facts, target, index_definitions, shuffle, by_columns: None }
     }
 
     /// The ways to run a nest, of which the first whose guards hold is used.
     pub fn versions(&self, nest: &Nest, kind: Kind) -> Vec<Rc<Version>> {
-        let survey = Survey::of(self.kernel, nest);
+        let survey = Survey::with_layout(self.kernel, nest, self.by_columns);
         let scanned = if let Kind::Scan(axis, _) = kind { Some(axis) } else { None };
         let axes = (0..nest.extents.len()).filter(|&axis| Some(axis) != scanned).collect();
         let write = match kind {

@@ -53,6 +53,7 @@ impl Reduction<'_> {
 pub struct Survey<'a> {
     pub kernel: &'a Kernel,
     first_inside: Value,
+    by_columns: Option<Value>,
     depends: FxHashMap<Value, Loops>,
     /// The extent of each loop, by counter.
     extents: FxHashMap<Value, Index>,
@@ -67,7 +68,17 @@ pub struct Survey<'a> {
 
 impl<'a> Survey<'a> {
     pub fn of(kernel: &'a Kernel, nest: &'a Nest) -> Survey<'a> {
+        Survey::with_layout(kernel, nest, None)
+    }
+
+    /// The survey were `by_columns` in Fortran order.
+    pub fn with_layout(
+        kernel: &'a Kernel,
+        nest: &'a Nest,
+        by_columns: Option<Value>,
+    ) -> Survey<'a> {
         let mut survey = Survey {
+            by_columns,
             kernel,
             first_inside: query::first_value_of(&nest.region),
             depends: FxHashMap::default(),
@@ -109,10 +120,11 @@ impl<'a> Survey<'a> {
     }
 
     pub fn access(&self, value: Value, tensor: Value, indices: Vec<Index>) -> Access {
-        let offset = indices
-            .iter()
-            .zip(&self.kernel.ty(tensor).shape)
-            .fold(Index::ZERO, |sum, (index, size)| sum * size + index);
+        let mut axes: Vec<_> = indices.iter().zip(&self.kernel.ty(tensor).shape).collect();
+        if self.by_columns == Some(tensor) {
+            axes.reverse();
+        }
+        let offset = axes.into_iter().fold(Index::ZERO, |sum, (index, size)| sum * size + index);
         let offset = Facts::default().rewrite(&offset, &mut Index::from);
         Access {
             value,
