@@ -94,7 +94,7 @@ impl Emitter<'_> {
         let multiples = match kernel.ty(sweep.buffers[0]).rank() {
             1 => [line, 1],
             2 => [TILE_ROWS as i64, line],
-            _ => [1, TILE_ROWS as i64],
+            _ => [TILE_ROWS as i64 / 2, TILE_ROWS as i64],
         };
         let usual = (multiples, [FRONT_BYTES, BATCH_BYTES]);
         let tiny = [usual, ([1, 1], [50.0, 150.0]), ([2, 1], [50.0, 2000.0])];
