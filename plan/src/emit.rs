@@ -23,6 +23,7 @@ mod records;
 mod reduce;
 mod region;
 mod rotation;
+mod row_fetch;
 mod rows;
 mod scalars;
 mod scan;
@@ -115,8 +116,6 @@ struct Emitter<'k> {
     unseen: unseen::Unseen,
     /// The small matrix that fills the lanes, if one does.
     record: Option<records::Record>,
-    /// The buffers for which the current tile of a stencil has done that.
-    prefetched: Vec<Var>,
     version: Rc<Version>,
     /// False inside a loop that has already been shared among threads.
     may_use_threads: bool,
@@ -155,7 +154,6 @@ pub fn emit(fused: &Fused, target: Target, options: &Options) -> (Program, Repor
         mask: None,
 
         lookahead: None,
-        prefetched: Vec::new(),
         adjacent_rows: None,
         ends: rows::Ends::default(),
         keys: lookahead::keys(kernel),

@@ -1,10 +1,11 @@
 //! Finds time loops whose steps can overlap: each pass of a step touches only rows near the one that
 //! it writes, so it can follow a few rows behind the pass before, while those are still in cache.
 
+mod distance;
 mod reach;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tensor_kernel_kir::{Index, Inst, Kernel, Loop, Op, Value};
+use tensor_kernel_kir::{Condition, Index, Inst, Kernel, Loop, Op, Value};
 
 pub use self::reach::Position;
 use self::reach::{Footprint, Grid};
@@ -220,11 +221,10 @@ fn is_local(kernel: &Kernel, inst: &Inst) -> bool {
     !matches!(&inst.op, Op::Update(update) if !update.distinct)
         && region.results.iter().all(|&value| kernel.ty(value).is_scalar())
         && !region.body.iter().any(|inst| query::makes_tensors(kernel, inst))
-        && !region.any(&mut |op| {
-            matches!(
-                op,
-                Op::Reduce { .. } | Op::Check { .. } | Op::Extern { .. } | Op::Print { .. }
-            )
+        && !region.any(&mut |op| match op {
+            // Any index that is out of range may be the one that is reported.
+            Op::Check { condition, .. } => !matches!(condition, Condition::InRange { .. }),
+            op => matches!(op, Op::Reduce { .. } | Op::Extern { .. } | Op::Print { .. }),
         })
 }
 

@@ -24,11 +24,7 @@ impl Emitter<'_> {
     }
 
     pub fn load(&mut self, buffer: &Buffer, indices: &[Index]) -> Wide {
-        // One read of a stencil sweeps the same rows as the others.
-        if self.version.stencil.is_none() || !self.prefetched.contains(&buffer.base) {
-            self.prefetched.extend(self.version.stencil.as_ref().map(|_| buffer.base));
-            self.prefetch_ahead(buffer, indices);
-        }
+        self.prefetch_ahead(buffer, indices);
         self.load_by_rows(buffer, indices).unwrap_or_else(|| self.load_row(buffer, indices))
     }
 

@@ -54,7 +54,7 @@ impl Stage<'_> {
     }
 
     /// The first place that each point writes, if the point alone says where.
-    fn store(&self) -> Option<(Buffer, Vec<Index>)> {
+    pub fn store(&self) -> Option<(Buffer, Vec<Index>)> {
         match &self.sink {
             Sink::Store(buffers) => Some((buffers[0].clone(), self.point())),
             Sink::Update(buffer, update) => {

@@ -119,7 +119,6 @@ impl Emitter<'_> {
     /// Computes the current tile by `nest`, which stands for that of the stage.
     fn tile_by(&mut self, row: Row, nest: &Nest) {
         let stage = &Stage { nest, ..row.stage.clone() };
-        self.prefetched.clear();
         match row.pass {
             Some(pass) => self.tile_of_pass(stage, pass.of(&pass.split.within(nest))),
             None => self.whole_tile(stage, stage.spans),
@@ -201,6 +200,8 @@ impl Emitter<'_> {
             },
         );
         let end = code.select(fits, end, start);
+        let (fetches, lookahead) =
+            (self.fetches(row.stage, stencil, rows, row.counter), self.lookahead.take());
         self.step_through(Span { start, end }, tall.size(), |emitter, top| {
             let top = emitter.code.min(top, last_row);
             emitter.adjacent_rows = Some((rows, emitter.name(top)));
@@ -214,6 +215,10 @@ impl Emitter<'_> {
                 }
                 emitter.step_through(columns, wide.size(), |emitter, at| {
                     let at = emitter.code.clamp(at, row.inside.start, last_column);
+                    emitter.bind(&[rows, row.counter], vec![top.into(), at.into()]);
+                    if emitter.axes.is_empty() {
+                        emitter.fetch_rows(&fetches);
+                    }
                     emitter.in_tile(rows, tall, top, None, |emitter| {
                         emitter.in_tile(row.counter, wide, at, None, |emitter| {
                             emitter.tile_by(row, &stencil.middle.nest)
@@ -242,6 +247,7 @@ impl Emitter<'_> {
         self.both(Span { end: start, ..piece }, Span { start: end, ..piece }, |emitter, others| {
             emitter.lone_rows(row, Some((rows, others, Tile::SINGLE)), false)
         });
+        self.lookahead = lookahead;
     }
 
     /// Loads for adjacent rows of a tile, in such a way that equal elements have equal addresses.

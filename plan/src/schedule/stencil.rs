@@ -36,8 +36,10 @@ pub fn shared_reads(nest: &Nest, rows: Value) -> usize {
 /// Whether `nest` reads a block of its own for each point, as pooling does.
 fn reads_strided_window(nest: &Nest) -> bool {
     let is_strided = |index: &Index| index.terms().any(|(_, coefficient)| coefficient > 1);
-    let is_block = |op: &Op| matches!(op, Op::Read { indices, .. } if indices.len() > 1 && indices.iter().rev().take(2).all(is_strided));
-    nest.region.body.iter().filter(|inst| is_block(&inst.op)).count() >= 4
+    let is_block =
+        |indices: &[Index]| indices.len() > 1 && indices.iter().rev().take(2).all(is_strided);
+    let reads = nest.region.body.iter().map(|inst| &inst.op);
+    reads.filter(|op| matches!(op, Op::Read { indices, .. } if is_block(indices))).count() >= 4
 }
 
 impl Chooser<'_> {
@@ -137,6 +139,7 @@ impl Chooser<'_> {
             // A plain weighted sum keeps one register for each row, and needs eight to hide latency.
             16.. if size <= 6 * shared && size * TILE_ROWS <= LARGEST_TILE => TILE_ROWS,
             0 if size > HEAVY_BODY / 2 => 1,
+            0 => 2,
             _ => (TILE_ROWS / 2).min(LARGEST_TILE / size.max(1)).max(1),
         };
         self.shuffle.pick(wanted.min(self.target.registers() * 3 / 8), &[1, 2, 3, TILE_ROWS])

@@ -1,8 +1,9 @@
 //! How far from the element that it writes a pass of a time loop reads.
 
 use rustc_hash::FxHashMap;
-use tensor_kernel_kir::{Atom, Facts, Index, IndexOp, Inst, Kernel, Nest, Op, Value};
+use tensor_kernel_kir::{Index, Kernel, Nest, Op, Value};
 
+use super::distance::Surroundings;
 use super::{Pass, Sweep};
 use crate::cost::WIDEST_BORDER;
 use crate::query::{self, Definitions};
@@ -64,81 +65,46 @@ impl<'a> Grid<'a> {
         })
     }
 
-    fn resolved(&self, index: &Index) -> Index {
-        index.substitute(&mut |value| self.definitions.get(&value).cloned())
-    }
-
     pub fn footprint(&self, pass: &Pass) -> Option<Footprint> {
         let nest = pass.inst.op.nest().expect("a pass is a nest");
         let written: Vec<Index> = match &pass.inst.op {
             Op::Update(update) => query::written_indices(update),
             _ => nest.region.params.iter().map(|&counter| counter.into()).collect(),
         };
-        let (mut facts, mut reads) = (Facts::default(), Vec::new());
-        let mut note = |inst: &'_ Inst| match &inst.op {
-            Op::Read { tensor, indices } => {
-                reads.extend(self.buffer_of.get(tensor).map(|&buffer| (buffer, indices.clone())))
-            }
-            op => op.nest().into_iter().for_each(|nest| assume_counters(&mut facts, nest)),
-        };
-        for inst in pass.prelude.iter().chain([&pass.inst]) {
-            note(inst);
-            inst.op.regions().into_iter().for_each(|region| region.walk(&mut note));
-        }
+        let shape = &self.kernel.ty(pass.inst.results[0]).shape;
+        let (mut known, mut reads) =
+            (Surroundings::new(self.kernel, self.definitions, shape), Vec::new());
+        pass.prelude
+            .iter()
+            .chain([&pass.inst])
+            .for_each(|inst| known.survey(inst, &[], &mut reads));
+        reads.retain(|read| self.buffer_of.contains_key(&read.tensor));
         let (mut axes, mut wraps) = (Vec::new(), false);
         for (axis, written) in written.iter().enumerate().take(MOST_AXES) {
-            let at = self.resolved(written);
-            let reach = reads.iter().try_fold(0, |reach, (_, indices)| {
-                let index = self.resolved(indices.get(axis)?);
-                let distance = distance(&facts, &(&index - &at)).or_else(|| {
-                    wraps |= axis == 0;
-                    (axis == 0).then(|| self.distance_round(&facts, &index, &at))?
-                });
-                Some(distance?.max(reach))
-            });
+            let at = known.resolved(written);
+            let mut reach = |period| {
+                reads.iter().try_fold(0, |reach, read| {
+                    Some(known.distance(read, axis, &at, period)?.max(reach))
+                })
+            };
+            let straight = reach(None);
+            wraps |= axis == 0 && straight.is_none();
+            let reach = straight.or_else(|| (axis == 0).then(|| reach(Some(self.period())))?);
             let Some(found) = position(pass, nest, written).zip(reach) else { break };
             axes.push(found);
         }
-        let shape = &self.kernel.ty(pass.inst.results[0]).shape;
         let covers = |axis: usize| {
             (&written[axis] - nest.region.params[axis]).as_constant().is_some()
-                && facts.is_at_most(&shape[axis], &(&nest.extents[axis] + WIDEST_BORDER))
+                && known.facts.is_at_most(&shape[axis], &(&nest.extents[axis] + WIDEST_BORDER))
         };
         (!axes.is_empty()).then(|| Footprint {
             axes,
             wraps,
             is_whole: shape.len() == nest.extents.len() && (0..shape.len()).all(covers),
             written: pass.inst.results.iter().map(|result| self.buffer_of[result]).collect(),
-            read: reads.into_iter().map(|(buffer, _)| buffer).collect(),
+            read: reads.iter().map(|read| self.buffer_of[&read.tensor]).collect(),
         })
     }
-
-    /// [`distance`], if the last row is next to the first.
-    fn distance_round(&self, facts: &Facts, index: &Index, at: &Index) -> Option<i64> {
-        let period = self.period();
-        let is_whole = |atom: &Atom| matches!(atom.as_operation(), Some((IndexOp::Rem, a, b)) if b == period && a.as_constant().is_none());
-        let unwrapped = index.map_atoms(&mut |atom| match atom.as_operation() {
-            Some((_, dividend, _)) if is_whole(atom) => dividend.clone(),
-            _ => atom.clone().into(),
-        });
-        (-1..=2).find_map(|turns| distance(facts, &(&unwrapped - at - period * turns)))
-    }
-}
-
-/// A window inside the nest may be empty, so nothing is assumed of its extent.
-fn assume_counters(facts: &mut Facts, nest: &Nest) {
-    for (&counter, extent) in nest.region.params.iter().zip(&nest.extents) {
-        facts.assume_at_most(&Index::ZERO, &counter.into());
-        facts.assume_at_most(&counter.into(), &(extent - 1));
-    }
-}
-
-/// A small bound on the magnitude of `gap`.
-fn distance(facts: &Facts, gap: &Index) -> Option<i64> {
-    let is_within =
-        |bound: i64| [gap, &-gap].iter().all(|side| facts.is_at_most(side, &bound.into()));
-    is_within(WIDEST_BORDER)
-        .then(|| (0..WIDEST_BORDER).find(|&bound| is_within(bound)).unwrap_or(WIDEST_BORDER))
 }
 
 /// Where the index `written` lies, if that is known before the pass starts.

@@ -217,7 +217,16 @@ impl<'a> Checker<'a> {
             let beyond = |checker: &mut Self| {
                 let mut position = position.clone();
                 padded.iter().for_each(|&axis| {
-                    position[axis] = checker.folded(&position[axis], &source[axis], mode)
+                    let folded = checker.folded(&position[axis], &source[axis], mode);
+                    position[axis] = match (mode, widths[axis].each_ref().map(Index::as_constant)) {
+                        // This changes nothing, but shows the planner how near a reflection stays.
+                        ("reflect", [Some(before), Some(after)]) => {
+                            let (facts, at) = (checker.builder.facts(), &position[axis]);
+                            let folded = facts.operation(IndexOp::Max, folded, at - 2 * after);
+                            facts.operation(IndexOp::Min, folded, at + 2 * before)
+                        }
+                        _ => folded,
+                    }
                 });
                 checker.builder.read(x.id, position)
             };
