@@ -8,6 +8,7 @@ use tensor_kernel_kir::{Index, IndexOp, Inst, Kernel, Nest, Op, Region, Value};
 
 pub use self::sources::{Source, add_sources};
 use crate::cost;
+use crate::layout::LARGEST_RECORD;
 use crate::query;
 use crate::schedule::gpu::runs::Run;
 
@@ -147,7 +148,15 @@ fn best_group<'k>(
         let is_alike = next.len() == outer.len()
             && next.iter().zip(outer).all(|(a, b)| std::ptr::eq(a.inst, b.inst) && a.axis > b.axis);
         let leaves_rows = next.iter().any(|member| member.axis + 1 < member.nest.extents.len());
-        if !(is_alike && leaves_rows && outer.iter().all(|member| member.needs.is_none())) {
+        let is_record = next.first().is_some_and(|last| {
+            query::literal_count(&last.nest.extents[last.axis..])
+                .is_some_and(|count| count <= LARGEST_RECORD)
+        });
+        if !(is_alike
+            && leaves_rows
+            && !is_record
+            && outer.iter().all(|member| member.needs.is_none()))
+        {
             break;
         }
         dimensions.push(next);

@@ -1,6 +1,6 @@
 //! Runs the iterations of a loop side by side in lanes, each with its own inner loops and tensors.
 
-use tensor_kernel_kir::{Index, Inst, Loop, Region, Value};
+use tensor_kernel_kir::{Index, Inst, Loop, Value};
 
 use super::buffers::Buffer;
 use super::wide::Wide;
@@ -33,20 +33,24 @@ struct Written<'a> {
 }
 
 impl Emitter<'_> {
-    /// Whether `plan` suits the sizes, and its windows cost no more than what `regions` do with them.
-    pub fn suits(&mut self, plan: &Abreast, regions: &[&Region], carried: &[Value]) -> Var {
-        let mut work = self.work_over(&[], 64.0);
-        for region in regions {
-            let own = self.work_of(region, region.params[0]);
-            work = self.code.add(work, own);
-        }
+    /// The work, as an `f64`, that `runners` do for each lane.
+    pub fn work_per_lane(&mut self, runners: &[Runner]) -> Var {
+        runners.iter().fold(self.work_over(&[], 0.0), |work, Runner { nest, axes, .. }| {
+            let inner = (0..nest.extents.len()).filter(|axis| !axes.contains(axis));
+            let spans: Vec<Span> = inner.map(|axis| self.whole(&nest.extents[axis])).collect();
+            let each = self.work_of(&nest.region, nest.region.params[0]);
+            let own = self.work_over(&spans, each);
+            self.code.add(work, own)
+        })
+    }
+
+    /// Whether `plan` suits the sizes, and its windows cost no more than the `work` of a lane.
+    pub fn suits(&mut self, plan: &Abreast, work: Var, carried: &[Value]) -> Var {
         let read = plan.windows.iter().map(|window| (window.tensor, &window.slice));
         let slices = read.chain(carried.iter().copied().zip(&plan.written));
         slices.fold(self.guards_hold(&plan.version), |suits, (tensor, slice)| {
             let elements = self.elements_in(tensor, slice);
-            let is_used = self.code.compare(Compare::Le, elements, work);
-            let is_small = self.code.compare(Compare::Le, elements, 256.0);
-            let pays = self.code.or(is_used, is_small);
+            let pays = self.code.compare(Compare::Le, elements, work);
             self.code.and(suits, pays)
         })
     }
@@ -56,16 +60,16 @@ impl Emitter<'_> {
         self.work_over(&spans, 1.0)
     }
 
-    /// Computes `insts`, readers first, over `spans` of the axes that they share. Results that have
-    /// no memory yet are needed by nothing else.
+    /// Computes `runners`, readers first, over `spans` of the axes that they share. Only the results
+    /// in `kept` have memory of their own.
     pub fn nests_abreast(
         &mut self,
         plan: &Abreast,
-        insts: &[(&Inst, Runner)],
+        runners: &[Runner],
         kept: &[Value],
         spans: &[Span],
     ) {
-        let results = insts.iter().flat_map(|(inst, _)| &inst.results);
+        let results = runners.iter().flat_map(|runner| &runner.inst.results);
         let written: Vec<Written> = (results.zip(&plan.written))
             .map(|(&tensor, slice)| {
                 let home = kept.contains(&tensor).then(|| self.buffers[&tensor].borrowed());
@@ -73,7 +77,7 @@ impl Emitter<'_> {
             })
             .collect();
         let (&rows, outer) = spans.split_last().expect("one axis has lanes");
-        let leaders = insts[0].1.counters();
+        let leaders = runners[0].counters();
         let outer: Vec<_> = leaders
             .iter()
             .zip(outer)
@@ -86,12 +90,12 @@ impl Emitter<'_> {
                 emitter.buffers.extend(
                     written.iter().map(|written| written.tensor).zip(buffers.iter().cloned()),
                 );
-                for (inst, runner) in insts.iter().rev() {
+                for runner in runners.iter().rev() {
                     let counters = runner.counters();
                     emitter.bind(&counters[..outer.len()], fixed.clone());
                     emitter.tiles_abreast(counters[outer.len()], block, plan.tile, |emitter| {
                         let spans = emitter.wholes(&runner.nest.extents);
-                        let stage = emitter.stage_of(inst, &spans);
+                        let stage = emitter.stage_of(runner.inst, &spans);
                         emitter.point_by_point(&stage, &runner.axes);
                     });
                 }

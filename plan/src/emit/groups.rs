@@ -1,7 +1,7 @@
 //! Runs the members of a group a tile at a time.
 
 use rustc_hash::FxHashMap;
-use tensor_kernel_kir::{Index, Inst, Op, Value};
+use tensor_kernel_kir::{Index, Op, Value};
 
 use super::region::Lifetimes;
 use super::{Emitter, Span};
@@ -46,12 +46,12 @@ fn busiest_reader(members: &[Member]) -> Option<usize> {
 }
 
 /// The members, if each computes just the rows of the tile.
-fn runners<'k>(group: &Group<'k>) -> Option<Vec<(&'k Inst, Runner<'k>)>> {
+fn runners<'k>(group: &Group<'k>) -> Option<Vec<Runner<'k>>> {
     let runner = |(number, member): (usize, &Member<'k>)| {
         let follows =
             |members: &Vec<Member>| members[number].needs.is_none().then_some(members[number].axis);
         let axes = group.dimensions.iter().map(follows).collect::<Option<_>>()?;
-        Some((member.inst, Runner { nest: member.nest, results: &member.inst.results, axes }))
+        Some(Runner { inst: member.inst, nest: member.nest, axes })
     };
     group.dimensions[0].iter().enumerate().map(runner).collect()
 }
@@ -106,15 +106,13 @@ impl Emitter<'_> {
             self.code.compare(Compare::Ge, tiles, enough),
         );
         let shared = self.code.and(several, plenty);
-        let insts = runners(group).filter(|insts| insts.len() > 1);
-        let plan = insts.as_ref().and_then(|insts| {
-            self.scheduler
-                .nests_abreast(&insts.iter().map(|(_, runner)| runner.clone()).collect::<Vec<_>>())
-        });
-        let regions: Vec<_> = members.iter().map(|member| &member.nest.region).collect();
-        let suits = plan.as_ref().map_or(self.code.constant(false.into()), |plan| {
+        let runners = runners(group).filter(|runners| runners.len() > 1);
+        let abreast =
+            runners.and_then(|runners| Some((self.scheduler.nests_abreast(&runners)?, runners)));
+        let suits = abreast.as_ref().map_or(self.code.constant(false.into()), |(plan, runners)| {
             self.report.abreast(plan);
-            self.suits(plan, &regions, &[])
+            let work = self.work_per_lane(runners);
+            self.suits(plan, work, &[])
         });
         let kept: Vec<Value> = members
             .iter()
@@ -126,9 +124,9 @@ impl Emitter<'_> {
             let spans = emitter.spans_in(group, &tile);
             emitter.with_converted(group, &spans, |emitter| {
                 emitter.either(suits, |emitter, suits| {
-                    match (&plan, &insts) {
-                        (Some(plan), Some(insts)) if suits => {
-                            emitter.nests_abreast(plan, insts, &kept, &tile)
+                    match &abreast {
+                        Some((plan, runners)) if suits => {
+                            emitter.nests_abreast(plan, runners, &kept, &tile)
                         }
                         _ => emitter.group_tile(group, &tile, &spans),
                     }

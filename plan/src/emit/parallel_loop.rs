@@ -47,7 +47,8 @@ impl Emitter<'_> {
         self.report.abreast(&plan);
         let tensors: Vec<Value> =
             self.carried_tensors(repeat).into_iter().map(|(param, _)| param).collect();
-        let suits = self.suits(&plan, &[&repeat.region], &tensors);
+        let work = self.work_of(&repeat.region, repeat.region.params[0]);
+        let suits = self.suits(&plan, work, &tensors);
         self.either(suits, |emitter, suits| {
             if !suits {
                 return usual(emitter);

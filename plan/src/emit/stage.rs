@@ -12,7 +12,7 @@ use super::split::{Pass, Split};
 use super::{Emitter, Span};
 use crate::loops::{Compare, Var};
 use crate::query;
-use crate::schedule::{Guard, Kind, Runner, Tile, Version};
+use crate::schedule::{Guard, Kind, Tile, Version};
 
 /// What it adds to the work of a point that its lanes are scanned or turned over.
 const SHUFFLING_WORK: f64 = 8.0;
@@ -77,7 +77,7 @@ impl Emitter<'_> {
         if self.abreast.is_some() {
             return self.point_by_point(stage, &[]);
         }
-        let versions = self.scheduler.versions(stage.nest, stage.kind());
+        let versions = self.versions(stage);
         self.run_versions(stage, &versions);
     }
 
@@ -88,14 +88,15 @@ impl Emitter<'_> {
             return self.stage(stage);
         }
         let (nest, results) = (stage.nest, inst.results.as_slice());
-        let versions = self.scheduler.versions(nest, stage.kind());
-        let Some((axis, plan)) =
-            self.scheduler.nest_abreast(nest, results, stage.kind(), &versions[0])
+        let versions = self.versions(stage);
+        let Some((runner, plan)) = self.scheduler.nest_abreast(inst, stage.kind(), &versions[0])
         else {
             return self.run_versions(stage, &versions);
         };
         self.report.abreast(&plan);
-        let suits = self.suits(&plan, &[&nest.region], &[]);
+        let (axis, runners) = (runner.axes.len() - 1, [runner]);
+        let work = self.work_per_lane(&runners);
+        let suits = self.suits(&plan, work, &[]);
         self.either(suits, |emitter, suits| {
             if !suits {
                 emitter.run_versions(stage, &versions);
@@ -107,9 +108,9 @@ impl Emitter<'_> {
             let each = emitter.code.mul(each, 1.0 / plan.tile.lanes as f64);
             let each = emitter.code.add(each, 1.0);
             let work = emitter.work_over(spans, each);
-            let insts = [(inst, Runner { nest, results, axes: (0..=axis).collect() })];
+
             emitter.share_blocks(&axes, work, &mut |emitter, block| {
-                emitter.nests_abreast(&plan, &insts, results, block)
+                emitter.nests_abreast(&plan, &runners, results, block)
             });
             Vec::new()
         });
@@ -124,6 +125,18 @@ impl Emitter<'_> {
             .collect();
         let loops = self.loops(stage, &axes, stage.spans);
         self.nested_tiles(&loops, &mut |emitter| emitter.whole_tile(stage, stage.spans));
+    }
+
+    fn versions(&self, stage: &Stage) -> Vec<Rc<Version>> {
+        let is_whole = |(span, extent): &(&Span, &Index)| {
+            self.code.as_int(span.start) == Some(0)
+                && extent
+                    .as_constant()
+                    .is_some_and(|extent| self.code.as_int(span.end) == Some(extent))
+        };
+        let whole_axes =
+            stage.spans.iter().zip(&stage.nest.extents).rev().take_while(is_whole).count();
+        self.scheduler.versions(stage.nest, stage.kind(), whole_axes)
     }
 
     fn run_versions(&mut self, stage: &Stage, versions: &[Rc<Version>]) {

@@ -54,6 +54,8 @@ struct Survey {
     builds: FxHashMap<Value, Value>,
     /// The `Build`s that take each element from the same place in stored tensors, at any remove.
     elementwise: FxHashSet<Value>,
+    /// The `Build`s with a read that uses the whole of their point.
+    unfolding: FxHashSet<Value>,
     /// For each `Build`, the tensors that it reads.
     sources: FxHashMap<Value, FxHashSet<Value>>,
 }
@@ -85,6 +87,18 @@ impl Survey {
                     .filter(|&&cost| cost <= CHEAP);
                 let cost = cost::of_region(&nest.region) + cheap.sum::<f64>();
                 self.builds.extend(inst.results.iter().map(|&result| (result, inst.results[0])));
+                let uses_point = |indices: &[Index]| {
+                    nest.region
+                        .params
+                        .iter()
+                        .all(|&counter| indices.iter().any(|index| index.mentions(counter)))
+                };
+                if nest
+                    .region
+                    .any(&mut |op| matches!(op, Op::Read { indices, .. } if uses_point(indices)))
+                {
+                    self.unfolding.insert(inst.results[0]);
+                }
                 if self.is_elementwise(nest, sources.len()) {
                     self.elementwise.insert(inst.results[0]);
                 }
@@ -266,7 +280,8 @@ impl Chooser<'_> {
             && place.loops.iter().all(|&(.., is_nest)| is_built && !is_nest)
             && (is_kept || is_swept)
             && !(is_built
-                && (survey.elementwise.contains(&source) || (!is_kept && self.expands(source))))
+                && (survey.elementwise.contains(&source)
+                    || (!is_kept && self.expands(source) && !survey.unfolding.contains(&source))))
     }
 
     /// Whether a tensor has more axes than any that it reads. Such a broadcast may be huge.

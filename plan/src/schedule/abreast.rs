@@ -38,10 +38,9 @@ pub struct Abreast {
 }
 
 /// One of the nests that run abreast together.
-#[derive(Clone)]
 pub struct Runner<'a> {
+    pub inst: &'a Inst,
     pub nest: &'a Nest,
-    pub results: &'a [Value],
     /// The axes that are fixed for a tile, then the one that has the lanes.
     pub axes: Vec<usize>,
 }
@@ -69,15 +68,14 @@ struct Contents {
 }
 
 impl Scheduler<'_> {
-    /// For a nest whose lanes would otherwise run along its rows, or inside its points: the axis that
-    /// has them instead.
-    pub fn nest_abreast(
+    /// For a nest whose lanes would otherwise run along its rows, or inside its points.
+    pub fn nest_abreast<'a>(
         &self,
-        nest: &Nest,
-        results: &[Value],
+        inst: &'a Inst,
         kind: Kind,
         usual: &Version,
-    ) -> Option<(usize, Abreast)> {
+    ) -> Option<(Runner<'a>, Abreast)> {
+        let nest = inst.op.nest()?;
         let (counters, last) = (&nest.region.params, nest.extents.len().checked_sub(1)?);
         let mut axis = match (usual.vector, kind) {
             (_, Kind::Update(_)) => return None,
@@ -103,15 +101,17 @@ impl Scheduler<'_> {
         {
             axis -= 1;
         }
-        let runner = Runner { nest, results, axes: (0..=axis).collect() };
-        Some((axis, self.nests_abreast(&[runner])?))
+        let runner = Runner { inst, nest, axes: (0..=axis).collect() };
+        let plan = self.nests_abreast(std::slice::from_ref(&runner))?;
+        Some((runner, plan))
     }
 
     /// For nests that follow one another along the same axes, readers first.
     pub fn nests_abreast(&self, runners: &[Runner]) -> Option<Abreast> {
         let (leaders, mut contents, mut written) =
             (runners[0].counters(), Contents::default(), Vec::new());
-        let (&lane, made) = (leaders.last()?, runners.iter().flat_map(|runner| runner.results));
+        let (&lane, made) =
+            (leaders.last()?, runners.iter().flat_map(|runner| &runner.inst.results));
         let made: Vec<Value> = made.copied().collect();
         // Chains of products are rarely so small, and would take long to compile again.
         let product_axes = |runner: &Runner| {
@@ -144,7 +144,7 @@ impl Scheduler<'_> {
             let point: Vec<Index> = region.params.iter().map(|&counter| counter.into()).collect();
             let inner = (0..point.len()).filter(|axis| !runner.axes.contains(axis));
             contents.rows.extend(inner.map(|axis| runner.nest.extents[axis].clone()));
-            for &result in runner.results {
+            for &result in &runner.inst.results {
                 let Slice(mut reaches) = slice_of(&point)?;
                 reaches.resize(self.kernel.ty(result).rank(), Reach::Whole);
                 written.push((result, Slice(reaches)));

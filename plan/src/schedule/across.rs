@@ -138,10 +138,7 @@ impl Chooser<'_> {
                 && self.survey.may_tile(outer.last_counter())
             {
                 let extent = &outer.nest.extents[outer.nest.extents.len() - 1];
-                version.tiles.insert(
-                    outer.last_counter(),
-                    self.tile(extent, if is_roomy { 3 } else { 2 }, 1),
-                );
+                version.tiles.insert(outer.last_counter(), self.tile(extent, 3, 1));
             }
         }
     }

@@ -40,8 +40,9 @@ impl<'k> Scheduler<'k> {
         Scheduler { kernel, loop_facts, target, index_definitions, shuffle, by_columns: None }
     }
 
-    /// The ways to run a nest, of which the first whose guards hold is used.
-    pub fn versions(&self, nest: &Nest, kind: Kind) -> Vec<Rc<Version>> {
+    /// The ways to run a nest, of which the first whose guards hold is used. The last `whole_axes`
+    /// are literal, and are run from end to end.
+    pub fn versions(&self, nest: &Nest, kind: Kind, whole_axes: usize) -> Vec<Rc<Version>> {
         let survey = Survey::with_layout(self.kernel, nest, self.by_columns);
         let scanned = if let Kind::Scan(axis, _) = kind { Some(axis) } else { None };
         let axes = (0..nest.extents.len()).filter(|&axis| Some(axis) != scanned).collect();
@@ -82,6 +83,7 @@ impl<'k> Scheduler<'k> {
             axes,
             join,
             extents,
+            whole_axes,
             write,
         };
         let finish = |mut version: Version| {
@@ -114,6 +116,7 @@ pub struct Chooser<'a> {
     pub join: Option<Join>,
     /// The extents, where the last has in it those of the axes that can join it.
     pub extents: Vec<Index>,
+    pub whole_axes: usize,
     /// Where an update writes.
     pub write: Option<Access>,
 }

@@ -3,8 +3,9 @@
 use tensor_kernel_kir::{Index, Op};
 
 use super::choose::{Chooser, MEDIUM_BODY};
+use super::survey::Access;
 use super::{Kind, Tile, Version};
-use crate::cost;
+use crate::cost::{self, LONGEST_SHUFFLED_STRIDE};
 use crate::layout::{self, LARGEST_RECORD};
 use crate::query::literal_count;
 
@@ -39,10 +40,19 @@ impl Chooser<'_> {
             };
             read.can_be_early && !read.indices[..outer].iter().any(moves)
         });
+        // One short axis is better spread over copies, unless that takes gathers from larger records.
+        let is_scattered = |read: &Access| {
+            let stride = first
+                .checked_sub(1)
+                .and_then(|batch| self.survey.stride(read, self.counter(batch)));
+            stride.is_some_and(|stride| stride > LONGEST_SHUFFLED_STRIDE)
+        };
+        let gathers = count > 2 && self.survey.reads.iter().any(is_scattered);
+        let lanes = lanes.min(count.next_power_of_two());
         let suits = matches!(self.kind, Kind::Build)
-            && axes > 1
+            && axes <= self.whole_axes
+            && (gathers || (axes > 1 && count > 4))
             && lanes > 2
-            && 2 * count > lanes
             && self.join.is_none()
             && stays_in_record
             && cost::code_size(region) <= MEDIUM_BODY
