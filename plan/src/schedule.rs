@@ -2,6 +2,7 @@
 
 mod abreast;
 mod across;
+mod along;
 mod choose;
 mod estimate;
 pub mod gpu;

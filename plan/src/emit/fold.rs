@@ -135,7 +135,9 @@ impl Emitter<'_> {
     /// Merges the lanes of a state, halving them each time.
     pub fn merge_lanes(&mut self, fold: Fold, state: Vec<Wide>) -> Vec<Wide> {
         let Some(ops) = fold.combiner.operators() else {
-            return self.halve(state, |emitter, low, high| emitter.merge(fold, low, high));
+            let keeps_order = matches!(fold.combiner, Combiner::Custom { .. });
+            return self
+                .halve(state, keeps_order, |emitter, low, high| emitter.merge(fold, low, high));
         };
         ops.iter().zip(state).map(|(&op, lanes)| self.fold_lanes(op, lanes)).collect()
     }
@@ -143,7 +145,7 @@ impl Emitter<'_> {
     fn fold_lanes(&mut self, op: Binary, lanes: Wide) -> Wide {
         let dtype = self.code.dtype(lanes.parts[0]);
         let is_extreme = matches!(op, Binary::Min | Binary::Max) && dtype.is_float();
-        let folded = self.halve(vec![lanes.clone()], |emitter, low, high| {
+        let folded = self.halve(vec![lanes.clone()], false, |emitter, low, high| {
             if !is_extreme {
                 return vec![emitter.take_in(op, &low[0], &high[0])];
             }
@@ -164,20 +166,23 @@ impl Emitter<'_> {
         })
     }
 
+    /// Merges lanes in pairs until one is left: neighbours if it `keeps_order`, and otherwise halves.
     fn halve(
         &mut self,
         mut state: Vec<Wide>,
+        keeps_order: bool,
         merge: impl Fn(&mut Self, &[Wide], &[Wide]) -> Vec<Wide>,
     ) -> Vec<Wide> {
         while let half @ 1.. = self.code.lanes(state[0].parts[0]) / 2 {
-            let [low, high] = [0, half].map(|first| {
+            let step = 1 + usize::from(keeps_order);
+            let [low, high] = [0, if keeps_order { 1 } else { half }].map(|first| {
                 let take = |wide: &Wide| {
                     self.zip([wide], |code, [vector]| match half {
                         1 => code.lane(vector, first as i64),
                         _ => code.pure(Pure::Shuffle(
                             vector,
                             vector,
-                            (first..first + half).collect(),
+                            (first..).step_by(step).take(half).collect(),
                         )),
                     })
                 };

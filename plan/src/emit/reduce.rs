@@ -68,6 +68,9 @@ impl Emitter<'_> {
             return self.append(reduction.fold, &state, &term);
         };
         let (tile, span) = (self.version.tile(counter), reduction.spans[level]);
+        if tile.lanes > 1 && matches!(reduction.fold.combiner, Combiner::Custom { .. }) {
+            return self.fold_in_order(reduction, Tile { copies: 1, ..tile }, span, state);
+        }
         if tile.lanes > 1 {
             let row = self.fold_in_lanes(reduction, tile, span);
             return if level == 0 { row } else { self.append(reduction.fold, &state, &row) };
@@ -113,6 +116,33 @@ impl Emitter<'_> {
         let region = &reduction.nest.region;
         let terms = self.scalar_region(region);
         self.state_of(reduction.fold, terms, &self.scalar(region.params[0]))
+    }
+
+    /// Adds to `state` the terms of the innermost loop, each vector of which is first folded on its own.
+    fn fold_in_order(
+        &mut self,
+        reduction: &Reduction,
+        tile: Tile,
+        span: Span,
+        state: Vec<Wide>,
+    ) -> Vec<Wide> {
+        let (fold, counter) =
+            (reduction.fold, reduction.nest.region.params[reduction.spans.len() - 1]);
+        let (whole, rest) = self.whole_tiles(span, tile);
+        [(whole, tile), (rest, Tile::SINGLE)].into_iter().fold(state, |state, (span, tile)| {
+            self.carry(span, tile.size(), &state, |emitter, at, state| {
+                let terms = emitter.in_tile(counter, tile, at, None, |emitter| {
+                    let terms = emitter.term(reduction);
+                    if tile.lanes == 1 {
+                        return terms;
+                    }
+                    let terms = emitter.expand_all(&terms, emitter.vector_bit());
+                    emitter.copies_of(&terms).remove(0)
+                });
+                let folded = emitter.merge_lanes(fold, terms);
+                emitter.append(fold, &state, &folded)
+            })
+        })
     }
 
     /// The state of one loop whose terms take turns at several states, so that none waits for the last.

@@ -28,7 +28,8 @@ impl Emitter<'_> {
         let empty = self.empty_state(fold);
         let mut empty = self.expand_all(&empty, every_axis);
         if tile.lanes > 1 {
-            empty = vec![self.zip([&empty[0]], |code, [empty]| code.splat(empty, tile.lanes))];
+            let spread = |empty| self.zip([empty], |code, [empty]| code.splat(empty, tile.lanes));
+            empty = empty.iter().map(spread).collect();
         }
         let step = |emitter: &mut Self, at: Var, limit, before: Vec<Wide>, set_aside: &[Wide]| {
             emitter.in_tile(counter, tile, at, limit, |emitter| {
@@ -37,7 +38,7 @@ impl Emitter<'_> {
                 buffers.iter().for_each(|buffer| emitter.prefetch_ahead(buffer, &point));
                 emitter.lookahead = None;
                 if tile.lanes > 1 {
-                    terms = vec![emitter.scan_lanes(fold, &terms[0], tile.lanes)];
+                    terms = emitter.scan_lanes(fold, &terms, tile.lanes);
                 }
                 let running = emitter.append(fold, &before, &terms);
                 for (buffer, running) in buffers.iter().zip(&running) {
@@ -50,10 +51,9 @@ impl Emitter<'_> {
                     return running;
                 }
                 // The next vector waits for one operation, not for the whole of this one's scan.
-                let all = emitter.zip([&terms[0]], |code, [terms]| {
-                    code.pure(Pure::Shuffle(terms, terms, vec![tile.lanes - 1; tile.lanes]))
-                });
-                let all = emitter.innermost_copies(&all);
+                let all = emitter.shuffled(&terms, &terms, |_| tile.lanes - 1);
+                let all: Vec<Wide> =
+                    all.iter().flat_map(|all| emitter.innermost_copies(all)).collect();
                 emitter.append(fold, &before, &all)
             })
         };
@@ -74,23 +74,27 @@ impl Emitter<'_> {
     }
 
     /// Folds into each lane those before it, doubling the reach each time.
-    fn scan_lanes(&mut self, fold: Fold, terms: &Wide, lanes: usize) -> Wide {
+    fn scan_lanes(&mut self, fold: Fold, terms: &[Wide], lanes: usize) -> Vec<Wide> {
         // A negative zero adds nothing either, and is shifted in by a quicker instruction.
-        let negative_zero = self.code.constant(Scalar::from_float(fold.dtype, -0.0));
-        let empty =
-            if fold.is_float_sum() { negative_zero } else { self.empty_state(fold)[0].only() };
-        let empty = self.code.splat(empty, lanes);
-        let mut scanned = self.expand(terms, self.vector_bit());
-        for reach in (0..lanes.ilog2()).map(|step| 1 << step) {
-            let shifted = self.zip([&scanned], |code, [vector]| {
-                code.pure(Pure::Shuffle(
-                    empty,
-                    vector,
-                    (lanes - reach..2 * lanes - reach).collect(),
-                ))
-            });
-            scanned = self.append(fold, &[shifted], &[scanned]).remove(0);
-        }
-        scanned
+        let negative_zero = vec![self.code.constant(Scalar::from_float(fold.dtype, -0.0)).into()];
+        let empty = if fold.is_float_sum() { negative_zero } else { self.empty_state(fold) };
+        let (empty, bit) = (self.expand_all(&empty, self.vector_bit()), self.vector_bit());
+        (0..lanes.ilog2()).map(|step| 1 << step).fold(
+            self.expand_all(terms, bit),
+            |scanned, reach| {
+                let shifted = self.shuffled(&empty, &scanned, |lane| lanes + lane - reach);
+                self.append(fold, &shifted, &scanned)
+            },
+        )
+    }
+
+    /// For each pair of vectors, the lanes that `source` numbers through both.
+    fn shuffled(&mut self, a: &[Wide], b: &[Wide], source: impl Fn(usize) -> usize) -> Vec<Wide> {
+        let shuffle = |(a, b)| {
+            self.zip([a, b], |code, [a, b]| {
+                code.pure(Pure::Shuffle(a, b, (0..code.lanes(a)).map(&source).collect()))
+            })
+        };
+        a.iter().zip(b).map(shuffle).collect()
     }
 }

@@ -19,8 +19,6 @@ pub const LIGHT_BODY: usize = 8;
 /// Larger bodies get fewer copies, which bounds the size of the code.
 pub const MEDIUM_BODY: usize = 40;
 pub const HEAVY_BODY: usize = 256;
-/// In vectors.
-const LONGEST_SHORT_ROW: i64 = 16;
 
 pub struct Scheduler<'k> {
     pub(super) kernel: &'k Kernel,
@@ -191,6 +189,7 @@ impl Chooser<'_> {
             return self.several_rows(&long).into_iter().chain([long]).collect();
         };
         let mut versions = vec![self.across(axis, true, base.clone())];
+        let along = self.along_reductions(base.clone());
         if let Some(reuse) =
             self.reuse_axis(self.counter(axis)).filter(|&reuse| self.literal(reuse).is_none())
             && !versions[0].packs.is_empty()
@@ -202,16 +201,18 @@ impl Chooser<'_> {
             });
             let first = if versions[0].row_join.is_some() { reuse - 1 } else { reuse };
             let rows = Index::product(&self.nest.extents[first..=reuse]);
-            versions[0].guards.push(Guard::AtLeast(rows, if can_stream { 17 } else { 5 }));
-            if can_stream {
-                versions.push(self.across(axis, false, base.clone()));
-            }
+            let few_rows = match can_stream {
+                true => Some(self.across(axis, false, base)),
+                false => self.few_against_many(&along, reuse),
+            };
+            versions[0].guards.push(Guard::AtLeast(rows, if few_rows.is_some() { 17 } else { 5 }));
+            versions.extend(few_rows);
         }
         if versions.iter().any(|version| !version.guards.is_empty()) {
             if let Some(always) = versions.iter().position(|version| version.guards.is_empty()) {
                 versions.truncate(always + 1);
             } else {
-                versions.push(self.along_reductions(base));
+                versions.push(along);
             }
         }
         versions
@@ -339,83 +340,5 @@ impl Chooser<'_> {
             part_multiple: if is_row { 1024 } else { 4 },
         };
         (!has_effects && !is_short && !matches!(self.kind, Kind::Scan(..))).then_some(split)
-    }
-
-    /// For rows of a few vectors, a version that folds several together, so that their loops and
-    /// merges overlap.
-    fn several_rows(&self, long: &Version) -> Option<Version> {
-        let ([reduction], &axis) = (
-            self.survey.reductions.as_slice(),
-            self.axes.iter().rfind(|&&axis| self.literal(axis) != Some(1))?,
-        ) else {
-            return None;
-        };
-        let (counter, rows) = (reduction.last_counter(), self.counter(axis));
-        let lanes = long.tile(counter).lanes;
-        let longest = LONGEST_SHORT_ROW * lanes as i64;
-        if lanes == 1
-            || long.tiles.len() > 1
-            || long.is_ordered
-            || !self.survey.may_tile(rows)
-            || !reduction.has_fixed_extents
-            || self.body_size() > 2 * LIGHT_BODY
-            || reduction.row.as_constant().is_some_and(|row| row > longest)
-        {
-            return None;
-        }
-        let mut version = long.clone();
-        version.guards = vec![
-            Guard::AtMost(reduction.nest.extents.clone(), longest),
-            Guard::AtLeast(self.extents[axis].clone(), 4),
-        ];
-        version.tiles.insert(counter, Tile { copies: 1, lanes });
-        version.tiles.insert(rows, self.tile(&self.nest.extents[axis], 4, 1));
-        version.plain_sums.insert(reduction.inst.results[0]);
-        version.short_positions = true;
-        Some(version)
-    }
-
-    /// Runs points one by one, or a few together, and puts the terms of reductions or a scan in lanes.
-    fn along_reductions(&self, mut version: Version) -> Version {
-        if let Kind::Scan(axis, Combiner::Operator(_)) = self.kind {
-            let lanes = self.lanes(self.counter(axis), &self.nest.extents[axis]);
-            version.tiles.insert(self.counter(axis), Tile { copies: 1, lanes });
-            return version;
-        }
-        let mut reuse = None;
-        for reduction in &self.survey.reductions {
-            let (counter, extent) = (reduction.last_counter(), &reduction.row);
-            let (serial, Some(in_lanes)) = self.reduction_costs(reduction) else {
-                continue;
-            };
-            if self.shuffle.pick(in_lanes < serial, &[true, false]) {
-                reuse = reuse.or(self.reuse_axis(counter).filter(|_| !version.is_ordered));
-                let copies = match cost::code_size(&reduction.nest.region) {
-                    0..=LIGHT_BODY if reuse.is_none() && self.states() <= 2 => 4,
-                    0..=MEDIUM_BODY => 2,
-                    0..=HEAVY_BODY if self.target.registers() >= 32 => 2,
-                    _ => 1,
-                };
-                version
-                    .tiles
-                    .insert(counter, self.tile(extent, copies, self.lanes(counter, extent)));
-                version.joins.extend(reduction.join.clone().map(|join| (counter, join)));
-            }
-        }
-        if let Some(reuse) =
-            reuse.filter(|&reuse| self.body_size() <= LIGHT_BODY || self.is_record(reuse))
-        {
-            version.tiles.insert(self.counter(reuse), self.tile(&self.nest.extents[reuse], 4, 1));
-            version.inner.retain(|&axis| axis != reuse);
-            version.inner.push(reuse);
-        }
-        let outer = self.survey.reductions.iter().rfind(|reduction| reduction.has_inner_reduction);
-        let rows = outer.map(Reduction::last_counter).or(self.nest.region.params.last().copied());
-        version.rereads =
-            rows.filter(|_| version.tiles.values().filter(|tile| tile.lanes > 1).count() > 1);
-        if self.nest.extents.is_empty() {
-            version.split = self.split(None, None);
-        }
-        version
     }
 }

@@ -1,8 +1,9 @@
 //! What each choice of vector loop would cost.
 
-use tensor_kernel_kir::{Combiner, Index, Inst, Op, Region, Value};
+use tensor_kernel_kir::{Index, Inst, Op, Region, Value};
 
 use super::Kind;
+use super::along::folds_lanes;
 use super::choose::{Chooser, LIGHT_BODY};
 use super::survey::{Access, Reduction};
 use crate::cost::{self, LONGEST_SHUFFLED_STRIDE};
@@ -26,7 +27,9 @@ impl Chooser<'_> {
             .filter(|&axis| self.lanes(self.counter(axis), &self.extents[axis]) > 1);
         let legal: Vec<Option<usize>> = legal.map(Some).chain([None]).collect();
         let cost = |choice: &Option<usize>| match (*choice, self.kind) {
-            (None, Kind::Scan(axis, Combiner::Operator(_))) => self.cost_across(axis) + 0.5,
+            (None, Kind::Scan(axis, combiner)) if folds_lanes(combiner) => {
+                self.cost_across(axis) + 0.5
+            }
             (None, _) => 2.0 + self.region_cost(&self.nest.region, None),
             (Some(axis), _) => self.cost_across(axis),
         };
@@ -101,13 +104,15 @@ impl Chooser<'_> {
         let is_sparse = !reduction.has_fixed_extents
             && cost::code_size(region) <= LIGHT_BODY
             && self.survey.reads.iter().any(|read| self.survey.is_looked_up(read, counter));
-        let in_lanes =
-            (lanes > 1 && reduction.may_reorder() && !reduction.has_inner_reduction && !is_sparse)
-                .then(|| {
-                    let row = self.vectors(counter, extent)
-                        * (1.0 + self.region_cost(region, Some((counter, lanes))));
-                    (row + MERGE_COST) * trips / cost::typical_extent(extent).max(1.0)
-                });
+        let in_lanes = (lanes > 1
+            && folds_lanes(reduction.combiner)
+            && !reduction.has_inner_reduction
+            && !is_sparse)
+            .then(|| {
+                let row = self.vectors(counter, extent)
+                    * (1.0 + self.region_cost(region, Some((counter, lanes))));
+                (row + MERGE_COST) * trips / cost::typical_extent(extent).max(1.0)
+            });
         (trips * (3.0 + self.region_cost(region, None)), in_lanes)
     }
 

@@ -1,0 +1,141 @@
+//! Schedules that put the terms of reductions, or of a scan, in lanes.
+
+use tensor_kernel_kir::{Combiner, Op};
+
+use super::choose::{Chooser, HEAVY_BODY, LIGHT_BODY, MEDIUM_BODY};
+use super::survey::Reduction;
+use super::{Guard, Kind, Tile, Version};
+use crate::cost;
+
+/// In vectors.
+const LONGEST_SHORT_ROW: i64 = 16;
+
+/// Whether a combiner is arithmetic alone, and so can fold the lanes of a vector among themselves.
+pub fn folds_lanes(combiner: &Combiner) -> bool {
+    let Combiner::Custom { function, .. } = combiner else { return true };
+    cost::code_size(function) <= 2 * MEDIUM_BODY
+        && !function.any(&mut |op| {
+            !matches!(
+                op,
+                Op::Const(_)
+                    | Op::Unary(..)
+                    | Op::Binary(..)
+                    | Op::Compare(..)
+                    | Op::Fma(..)
+                    | Op::Select(..)
+                    | Op::Cast(..)
+                    | Op::Bitcast(..)
+            )
+        })
+}
+
+impl Chooser<'_> {
+    /// Runs points one by one, or a few together, and puts the terms of reductions or a scan in lanes.
+    pub fn along_reductions(&self, mut version: Version) -> Version {
+        if let Kind::Scan(axis, combiner) = self.kind
+            && folds_lanes(combiner)
+        {
+            let lanes = self.lanes(self.counter(axis), &self.nest.extents[axis]);
+            version.tiles.insert(self.counter(axis), Tile { copies: 1, lanes });
+            return version;
+        }
+        let mut reuse = None;
+        for reduction in &self.survey.reductions {
+            let (counter, extent) = (reduction.last_counter(), &reduction.row);
+            let (serial, Some(in_lanes)) = self.reduction_costs(reduction) else {
+                continue;
+            };
+            if self.shuffle.pick(in_lanes < serial, &[true, false]) {
+                reuse = reuse.or(self.reuse_axis(counter).filter(|_| !version.is_ordered));
+                let copies = match cost::code_size(&reduction.nest.region) {
+                    0..=LIGHT_BODY if reuse.is_none() && self.states() <= 2 => 4,
+                    0..=MEDIUM_BODY => 2,
+                    0..=HEAVY_BODY if self.target.registers() >= 32 => 2,
+                    _ => 1,
+                };
+                version
+                    .tiles
+                    .insert(counter, self.tile(extent, copies, self.lanes(counter, extent)));
+                version.joins.extend(reduction.join.clone().map(|join| (counter, join)));
+            }
+        }
+        if let Some(reuse) =
+            reuse.filter(|&reuse| self.body_size() <= LIGHT_BODY || self.is_record(reuse))
+        {
+            version.tiles.insert(self.counter(reuse), self.tile(&self.nest.extents[reuse], 4, 1));
+            version.inner.retain(|&axis| axis != reuse);
+            version.inner.push(reuse);
+        }
+        let outer = self.survey.reductions.iter().rfind(|reduction| reduction.has_inner_reduction);
+        let rows = outer.map(Reduction::last_counter).or(self.nest.region.params.last().copied());
+        version.rereads =
+            rows.filter(|_| version.tiles.values().filter(|tile| tile.lanes > 1).count() > 1);
+        if self.nest.extents.is_empty() {
+            version.split = self.split(None, None);
+        }
+        version
+    }
+
+    /// For rows of a few vectors, a version that folds several together, so that their loops and
+    /// merges overlap.
+    pub fn several_rows(&self, long: &Version) -> Option<Version> {
+        let ([reduction], &axis) = (
+            self.survey.reductions.as_slice(),
+            self.axes.iter().rfind(|&&axis| self.literal(axis) != Some(1))?,
+        ) else {
+            return None;
+        };
+        let (counter, rows) = (reduction.last_counter(), self.counter(axis));
+        let lanes = long.tile(counter).lanes;
+        let longest = LONGEST_SHORT_ROW * lanes as i64;
+        if lanes == 1
+            || long.tiles.len() > 1
+            || long.is_ordered
+            || !self.survey.may_tile(rows)
+            || !reduction.has_fixed_extents
+            || self.body_size() > 2 * LIGHT_BODY
+            || reduction.row.as_constant().is_some_and(|row| row > longest)
+        {
+            return None;
+        }
+        let mut version = long.clone();
+        version.guards = vec![
+            Guard::AtMost(reduction.nest.extents.clone(), longest),
+            Guard::AtLeast(self.extents[axis].clone(), 4),
+        ];
+        version.tiles.insert(counter, Tile { copies: 1, lanes });
+        version.tiles.insert(rows, self.tile(&self.nest.extents[axis], 4, 1));
+        version.plain_sums.insert(reduction.inst.results[0]);
+        version.short_positions = true;
+        Some(version)
+    }
+
+    /// For a few rows against many, both of which run along the terms, a version that tiles both. It
+    /// reads the many once, and packs nothing.
+    pub fn few_against_many(&self, usual: &Version, few: usize) -> Option<Version> {
+        let ([reduction], &many) = (self.survey.reductions.as_slice(), usual.inner.last()?) else {
+            return None;
+        };
+        let (counter, lanes) =
+            (reduction.last_counter(), usual.tile(reduction.last_counter()).lanes);
+        if lanes == 1
+            || many == few
+            || usual.tile(self.counter(many)).copies == 1
+            || self.body_size() > LIGHT_BODY
+            || !reduction.may_reorder()
+        {
+            return None;
+        }
+        let mut version = usual.clone();
+        version.guards = vec![Guard::AtLeast(self.nest.extents[few].clone(), 2)];
+        version.tiles.insert(counter, Tile { copies: 1, lanes });
+        version.tiles.insert(
+            self.counter(few),
+            self.tile(&self.nest.extents[few], self.target.registers() / 8, 1),
+        );
+        for order in [&mut version.inner, &mut version.shared] {
+            order.sort_by_key(|&axis| axis != many);
+        }
+        Some(version)
+    }
+}
