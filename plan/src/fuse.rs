@@ -7,6 +7,7 @@ mod choose;
 mod dots;
 mod fission;
 mod hazards;
+mod history;
 mod independence;
 mod invariants;
 mod loops;

@@ -233,9 +233,9 @@ pub fn origin(region: &Region, tensor: Value) -> Option<Value> {
 /// What each value that only names an index stands for.
 pub type Definitions = FxHashMap<Value, Index>;
 
-pub fn index_definitions(kernel: &Kernel) -> Definitions {
+pub fn index_definitions(region: &Region) -> Definitions {
     let mut definitions = FxHashMap::default();
-    kernel.body.walk(&mut |inst| match &inst.op {
+    region.walk(&mut |inst| match &inst.op {
         Op::Index(index) => definitions.extend([(inst.results[0], index.clone())]),
         Op::Const(constant) if constant.dtype() == DType::I64 => {
             definitions.extend([(inst.results[0], (constant.bits() as i64).into())])

@@ -2,7 +2,7 @@
 //! histogram, and does it ahead in lanes, a block of iterations at a time.
 
 use rustc_hash::FxHashSet;
-use tensor_kernel_kir::{Index, IndexOp, Inst, Kernel, Loop, Nest, Op, Value};
+use tensor_kernel_kir::{Index, Inst, Kernel, Loop, Nest, Op, Value};
 
 use super::rewrite::Rewriter;
 use crate::query;
@@ -92,42 +92,19 @@ impl<'k> Rewriter<'k> {
         extent: &Index,
         initial: &[Value],
     ) -> Option<Vec<Value>> {
-        let (facts, counter) = (self.new.facts(), repeat.region.params[0]);
-        let extent = facts.operation(IndexOp::Max, extent.clone(), Index::ZERO);
-        if repeat.exits
-            || repeat.parallel
-            || !facts.is_small(&extent)
-            || extent.as_constant().is_some_and(|extent| extent < 64)
-        {
-            return None;
-        }
-        let (free, stored) = free_part(self.old, repeat)?;
-        let blocks = facts.operation(IndexOp::Div, &extent + (BLOCK - 1), BLOCK.into());
-        Some(self.new_loop(
-            Some(blocks),
-            initial.to_vec(),
-            false,
-            false,
-            |rewriter, block, carried| {
-                let first = block * BLOCK;
-                let count = Index::operation(IndexOp::Min, &extent - &first, BLOCK.into());
-                let Nest { extents, region } =
-                    rewriter.nest(vec![count.clone()], |rewriter, point| {
-                        rewriter.bind_point(&[counter], &[&first + &point[0]]);
-                        free.iter().for_each(|inst| rewriter.inst(inst));
-                        rewriter.values(&stored)
-                    });
-                let tensors = rewriter.new.build(extents, region);
-                rewriter.new_loop(Some(count), carried, false, false, |rewriter, own, carried| {
-                    let values =
-                        tensors.iter().map(|&tensor| rewriter.new.read(tensor, vec![own.clone()]));
-                    rewriter.given = stored.iter().copied().zip(values).collect();
-                    let counter = rewriter.new.index(&(&first + &own));
-                    let next = rewriter.splice(&repeat.region, &[vec![counter], carried].concat());
-                    rewriter.given.clear();
-                    next
-                })
-            },
-        ))
+        let (free, stored) = &free_part(self.old, repeat).filter(|_| !repeat.parallel)?;
+        self.in_blocks(repeat, extent, initial, BLOCK, |rewriter, first, count, _| {
+            let Nest { extents, region } = rewriter.nest(vec![count.clone()], |rewriter, point| {
+                rewriter.bind_point(&repeat.region.params[..1], &[first + &point[0]]);
+                free.iter().for_each(|inst| rewriter.inst(inst));
+                rewriter.values(stored)
+            });
+            let tensors = rewriter.new.build(extents, region);
+            move |rewriter: &mut Self, step: &Index| {
+                let values =
+                    tensors.iter().map(|&tensor| rewriter.new.read(tensor, vec![step.clone()]));
+                rewriter.given = stored.iter().copied().zip(values).collect();
+            }
+        })
     }
 }

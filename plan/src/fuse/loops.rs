@@ -2,12 +2,14 @@
 
 use rustc_hash::FxHashMap;
 use tensor_kernel_kir::dependence::Sharing;
-use tensor_kernel_kir::{Index, Loop, Op, Type, Update, Value};
+use tensor_kernel_kir::{Index, IndexOp, Loop, Op, Type, Update, Value};
 
 use super::rewrite::{Goal, Rewriter};
 use super::{checks, independence};
 use crate::cost;
 use crate::query;
+
+const FEWEST_FOR_BLOCKS: i64 = 64;
 
 impl<'k> Rewriter<'k> {
     pub fn repeat(&mut self, repeat: &'k Loop) -> Vec<Value> {
@@ -40,9 +42,10 @@ impl<'k> Rewriter<'k> {
             && self.independent_loops_open == 0;
         let extent_to_split =
             extent.as_ref().filter(|_| has_lanes_to_spare && matches!(self.goal, Goal::Settle));
-        if let Some(results) =
-            extent_to_split.and_then(|extent| self.in_two_parts(repeat, extent, &initial))
-        {
+        if let Some(results) = extent_to_split.and_then(|extent| {
+            self.in_two_parts(repeat, extent, &initial)
+                .or_else(|| self.with_history(repeat, extent, &initial))
+        }) {
             return results;
         }
         let sharing = self.old_loops.independent.get(&repeat.region.params[0]);
@@ -111,6 +114,45 @@ impl<'k> Rewriter<'k> {
                 }
             }
         });
+    }
+
+    /// A loop that is cut into blocks of `length`. `ahead` takes a block's first iteration, how many it has
+    /// and the carried values. It gives what to do at the start of each, given how many came before.
+    pub fn in_blocks<Start: FnOnce(&mut Self, &Index)>(
+        &mut self,
+        repeat: &'k Loop,
+        extent: &Index,
+        initial: &[Value],
+        length: i64,
+        ahead: impl FnOnce(&mut Self, &Index, &Index, &[Value]) -> Start,
+    ) -> Option<Vec<Value>> {
+        let facts = self.new.facts();
+        let extent = facts.operation(IndexOp::Max, extent.clone(), Index::ZERO);
+        if repeat.exits
+            || !facts.is_small(&extent)
+            || extent.as_constant().is_some_and(|extent| extent < FEWEST_FOR_BLOCKS)
+        {
+            return None;
+        }
+        let blocks = facts.operation(IndexOp::Div, &extent + (length - 1), length.into());
+        Some(self.new_loop(
+            Some(blocks),
+            initial.to_vec(),
+            false,
+            false,
+            |rewriter, block, carried| {
+                let first = block * length;
+                let count = Index::operation(IndexOp::Min, &extent - &first, length.into());
+                let start = ahead(rewriter, &first, &count, &carried);
+                rewriter.new_loop(Some(count), carried, false, false, |rewriter, step, carried| {
+                    start(rewriter, &step);
+                    let counter = rewriter.new.index(&(&first + &step));
+                    let next = rewriter.splice(&repeat.region, &[vec![counter], carried].concat());
+                    (rewriter.given, rewriter.heads) = Default::default();
+                    next
+                })
+            },
+        ))
     }
 
     /// An update whose points may collide, as a loop over its first axis. Each iteration may then write a

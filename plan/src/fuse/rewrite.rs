@@ -6,6 +6,7 @@ use tensor_kernel_kir::{
     Update, Value,
 };
 
+use super::history::Head;
 use super::small::MOST_SCALARS;
 use super::{Fused, LoopFacts, checks, dots, hazards, invariants, reassociate, rebuild};
 use crate::query::{self, literal_count};
@@ -43,6 +44,8 @@ pub struct Rewriter<'k> {
     pub wasteful_updates: FxHashSet<Value>,
     /// Old values that are not to be computed, since these new ones stand for them.
     pub given: FxHashMap<Value, Value>,
+    /// The old sums of which a part is known.
+    pub heads: FxHashMap<Value, Head<'k>>,
     /// How many of the enclosing loops could run their iterations side by side.
     pub independent_loops_open: usize,
     used_whole: FxHashSet<Value>,
@@ -74,6 +77,7 @@ pub fn rewrite(old: &Fused, goal: Goal, target: Target) -> (Fused, bool) {
         has_restructured: false,
         built: FxHashSet::default(),
         given: FxHashMap::default(),
+        heads: FxHashMap::default(),
         independent_loops_open: 0,
         wasteful_updates: rebuild::wasteful_updates(&old.kernel),
         used_whole: query::used_whole(&old.kernel),
@@ -244,7 +248,10 @@ impl<'k> Rewriter<'k> {
                 }
                 tensors
             }
-            Op::Reduce { nest, combiner } => self.reduce(nest, combiner),
+            Op::Reduce { nest, combiner } => match self.heads.get(&inst.results[0]).cloned() {
+                Some(head) => vec![self.finish_sum(&head)],
+                None => self.reduce(nest, combiner),
+            },
             Op::Scan { nest, axis, combiner } => {
                 let (Nest { extents, region }, combiner) =
                     (self.copy_nest(nest), self.combiner(combiner));

@@ -34,7 +34,7 @@ impl<'k> Scheduler<'k> {
     pub fn new(fused: &'k Fused, target: Target, options: &Options) -> Scheduler<'k> {
         let Fused { kernel, loops: loop_facts } = fused;
         let (index_definitions, shuffle) =
-            (query::index_definitions(kernel), Shuffle::new(options.shuffle));
+            (query::index_definitions(&kernel.body), Shuffle::new(options.shuffle));
         Scheduler { kernel, loop_facts, target, index_definitions, shuffle, by_columns: None }
     }
 
