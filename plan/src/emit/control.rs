@@ -89,13 +89,8 @@ impl Emitter<'_> {
                 // A load that no lane wants is very slow if it lies in no page, as the far part of
                 // a `concat` may. Asking is cheap where the answer follows from the counters.
                 (matches!(op, Op::Read { .. }) && self.code.compares_formulas(condition.parts[0]))
-                    || matches!(
-                        op,
-                        Op::Loop(_)
-                            | Op::Reduce { .. }
-                            | Op::Argument { .. }
-                            | Op::ArgumentSize { .. }
-                    )
+                    || op.nest().is_some_and(|nest| !nest.extents.is_empty())
+                    || matches!(op, Op::Loop(_) | Op::Argument { .. } | Op::ArgumentSize { .. })
             });
             if cost::code_size(region) <= SHORT_SIDE && !needs_a_lane {
                 return self.masked(active, true, |emitter| side(emitter, taken));

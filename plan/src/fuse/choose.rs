@@ -56,6 +56,9 @@ struct Survey {
     elementwise: FxHashSet<Value>,
     /// The `Build`s with a read that uses the whole of their point.
     unfolding: FxHashSet<Value>,
+    /// The extent of each nest's counters.
+    extents: FxHashMap<Value, Index>,
+    argument_sizes: Vec<Index>,
     /// For each `Build`, the tensors that it reads.
     sources: FxHashMap<Value, FxHashSet<Value>>,
 }
@@ -65,6 +68,12 @@ impl Survey {
         for inst in &region.body {
             let position = self.positions.len();
             self.positions.extend(inst.results.first().map(|&result| (result, position)));
+            if let Some(nest) = inst.op.nest() {
+                self.extents
+                    .extend(nest.region.params.iter().copied().zip(nest.extents.iter().cloned()));
+            }
+            self.argument_sizes
+                .extend(matches!(inst.op, Op::ArgumentSize { .. }).then(|| inst.results[0].into()));
             let taken = match &inst.op {
                 Op::Update(update) => std::slice::from_ref(&update.target),
                 Op::Loop(repeat) => &repeat.initial,
@@ -274,7 +283,15 @@ impl Chooser<'_> {
     ) -> bool {
         let (survey, is_built) = (&self.survey, self.survey.costs.contains_key(&source));
         let is_kept = survey.used_whole.contains(&reshape);
-        let is_swept = reads.iter().any(|(reader, _)| reader.loops.len() > place.loops.len());
+        // In a loop, storing all of it for the sake of a slice would cost the whole at each iteration.
+        let covers = |(index, size): (&Index, &Index)| {
+            let extent = index.as_value().and_then(|counter| survey.extents.get(&counter));
+            extent.is_some_and(|extent| extent == size || survey.argument_sizes.contains(extent))
+        };
+        let is_swept = reads.iter().any(|(reader, at)| match place.loops.is_empty() {
+            true => !reader.loops.is_empty(),
+            false => at.iter().zip(&self.kernel.ty(reshape).shape).all(covers),
+        });
         query::literal_count(&self.kernel.ty(source).shape)
             .is_none_or(|count| count > LARGEST_RECORD)
             && place.loops.iter().all(|&(.., is_nest)| is_built && !is_nest)

@@ -60,6 +60,8 @@ struct Contents {
     /// The extent of the last loop of each inner nest.
     rows: Vec<Index>,
     reductions: Vec<(Value, Vec<Index>)>,
+    /// The shape of each tensor that is made inside.
+    shapes: Vec<Vec<Index>>,
     has_ordered_loop: bool,
     /// Whether a loop runs for some lanes only, so that the others would wait.
     has_optional_loop: bool,
@@ -207,6 +209,7 @@ impl Scheduler<'_> {
             for (number, inner) in regions.into_iter().enumerate() {
                 let carried = &inner.params[if number == 0 { counters } else { 0 }..];
                 contents.varying.extend(carried.iter().filter(|_| varies));
+                contents.inside.extend(&inner.params);
                 self.survey_abreast(inner, contents)?;
             }
             contents.add(self, inst, varies);
@@ -265,6 +268,10 @@ impl Scheduler<'_> {
         }));
         let is_known =
             |size: &Index| !size.any_value(&mut |value| contents.inside.contains(&value));
+        contents.shapes.iter().flatten().all(is_known).then_some(())?;
+        guards.extend(
+            contents.shapes.iter().map(|shape| Guard::AtMost(shape.clone(), MOST_IN_ORDER)),
+        );
         let mut version = Version::default();
         if !contents.has_ordered_loop {
             let longest = self.longest_row(&contents, lanes);
@@ -318,8 +325,27 @@ impl Contents {
     fn add(&mut self, scheduler: &Scheduler, inst: &Inst, varies: bool) {
         self.size += usize::from(!matches!(inst.op, Op::Const(_) | Op::Index(_)));
         self.inside.extend(&inst.results);
-        self.inside.extend(inst.op.regions().into_iter().flat_map(|region| &region.params));
+
         self.rows.extend(inst.op.nest().and_then(|nest| nest.extents.last().cloned()));
+        // What is only changed keeps its memory, unless it comes from outside the iteration.
+        let is_kept = |tensor: &Value| self.inside.contains(tensor);
+        let is_made = match &inst.op {
+            Op::Update(update) => !is_kept(&update.target),
+            Op::Loop(inner) => inner
+                .initial
+                .iter()
+                .any(|value| !scheduler.kernel.ty(*value).is_scalar() && !is_kept(value)),
+            Op::If { then, otherwise, .. } => then
+                .results
+                .iter()
+                .chain(&otherwise.results)
+                .any(|value| !scheduler.kernel.ty(*value).is_scalar() && !is_kept(value)),
+            op => !matches!(op, Op::Table(_)),
+        };
+        if is_made {
+            let types = inst.results.iter().map(|&result| scheduler.kernel.ty(result));
+            self.shapes.extend(types.filter(|ty| !ty.is_scalar()).map(|ty| ty.shape.clone()));
+        }
         match &inst.op {
             Op::Literal(_) => self.rows.push(1.into()),
             Op::Reduce { nest, .. } => {
