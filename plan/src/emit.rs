@@ -16,6 +16,7 @@ mod fronts;
 mod gpu;
 mod groups;
 mod host;
+mod lifetimes;
 mod lookahead;
 mod panels;
 mod parallel_loop;

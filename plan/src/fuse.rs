@@ -1,11 +1,13 @@
 //! KIR to KIR: tensors that are not worth storing are computed where they are read, and loops that
 //! need no order become nests.
 
+mod builds;
 mod cells;
 mod checks;
 mod choose;
 mod dots;
 mod fission;
+mod folds;
 mod hazards;
 mod history;
 mod independence;

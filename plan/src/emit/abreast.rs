@@ -60,6 +60,41 @@ impl Emitter<'_> {
         self.work_over(&spans, 1.0)
     }
 
+    /// Computes the whole of a `Build` or `Scan`, with its rows abreast where that suits them.
+    pub fn whole_nest(&mut self, inst: &Inst, spans: &[Span]) {
+        let stage = &self.stage_of(inst, spans);
+        if self.abreast.is_some() || self.target == crate::Target::Cuda {
+            return self.stage(stage);
+        }
+        let (nest, results) = (stage.nest, inst.results.as_slice());
+        let versions = self.versions(stage);
+        let Some((runner, plan)) = self.scheduler.nest_abreast(inst, stage.kind(), &versions[0])
+        else {
+            return self.run_versions(stage, &versions);
+        };
+        self.report.abreast(&plan);
+        let (axis, runners) = (runner.axes.len() - 1, [runner]);
+        let work = self.work_per_lane(&runners);
+        let suits = self.suits(&plan, work, &[]);
+        self.either(suits, |emitter, suits| {
+            if !suits {
+                emitter.run_versions(stage, &versions);
+                return Vec::new();
+            }
+            let mut axes: Vec<_> = spans[..=axis].iter().map(|&span| (span, 1)).collect();
+            axes[axis].1 = plan.tile.size();
+            let each = emitter.work_of(&nest.region, nest.region.params[0]);
+            let each = emitter.code.mul(each, 1.0 / plan.tile.lanes as f64);
+            let each = emitter.code.add(each, 1.0);
+            let work = emitter.work_over(spans, each);
+
+            emitter.share_blocks(&axes, work, &mut |emitter, block| {
+                emitter.nests_abreast(&plan, &runners, results, block)
+            });
+            Vec::new()
+        });
+    }
+
     /// Computes `runners`, readers first, over `spans` of the axes that they share. Only the results
     /// in `kept` have memory of their own.
     pub fn nests_abreast(

@@ -67,19 +67,35 @@ impl Emitter<'_> {
         });
     }
 
-    /// A copy between any strides is long and seldom runs, so a kernel has one for each rank and size
-    /// of element. It takes the sizes, then each buffer's address and strides, one to a word.
+    /// A copy between any strides is long and seldom runs, so a kernel has one for each size of element,
+    /// at its highest rank. It takes the sizes, then each buffer's address and strides, one to a word.
     fn call_general_copy(&mut self, to: &Buffer, from: &Buffer, shape: &[Index]) {
-        let (rank, dtype) = (shape.len(), to.dtype.unsigned());
+        let (kernel, dtype) = (self.kernel, to.dtype.unsigned());
+        let arrays = kernel
+            .body
+            .results
+            .iter()
+            .map(|&result| (kernel.ty(result).dtype, kernel.ty(result).rank()));
+        let arrays = arrays.chain(kernel.params.iter().map(|param| (param.dtype, param.rank)));
+        let rank = arrays
+            .filter(|(own, _)| own.unsigned() == dtype)
+            .map(|(_, rank)| rank)
+            .fold(shape.len(), usize::max);
         let function =
             self.routine(Routine::Copy(rank, dtype), &[Type::Address], |emitter, params| {
                 emitter.general_copy(params[0], rank, dtype)
             });
-        let mut words: Vec<Var> = shape.iter().map(|size| self.uniform(size)).collect();
+        // The first and last axes keep their places, as either may be the contiguous one.
+        let padded = |emitter: &mut Self, indices: &[Index], filler: i64| {
+            let mut words: Vec<Var> = indices.iter().map(|index| emitter.uniform(index)).collect();
+            let at = usize::from(indices.len() > 1);
+            words.splice(at..at, vec![emitter.code.int(filler); rank - indices.len()]);
+            words
+        };
+        let mut words = padded(self, shape, 1);
         for buffer in [to, from] {
-            let offset = self.uniform(&buffer.offset);
-            words.push(self.code.offset(buffer.base, offset, dtype.bytes()));
-            words.extend(buffer.strides.iter().map(|stride| self.uniform(stride)));
+            words.push(self.rows_at(buffer, &[], &Index::ZERO).address);
+            words.extend(padded(self, &buffer.strides, 0));
         }
         let arguments = vec![self.context, self.code.stack_words(&words)];
         let status = self.code.push(Op::Call { function, arguments }, &[STATUS])[0];

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use tensor_kernel_kir::{Combiner, Index, Inst, Nest, Op, Update, Value};
+use tensor_kernel_kir::{Combiner, Index, Nest, Op, Update, Value};
 
 use super::buffers::Buffer;
 use super::region::Lifetimes;
@@ -34,7 +34,7 @@ pub struct Stage<'a> {
 }
 
 impl Stage<'_> {
-    fn kind(&self) -> Kind<'_> {
+    pub fn kind(&self) -> Kind<'_> {
         match self.sink {
             Sink::Store(_) => Kind::Build,
             Sink::Update(_, update) => Kind::Update(update),
@@ -81,41 +81,6 @@ impl Emitter<'_> {
         self.run_versions(stage, &versions);
     }
 
-    /// Computes the whole of a `Build` or `Scan`, with its rows abreast where that suits them.
-    pub fn whole_nest(&mut self, inst: &Inst, spans: &[Span]) {
-        let stage = &self.stage_of(inst, spans);
-        if self.abreast.is_some() || self.target == crate::Target::Cuda {
-            return self.stage(stage);
-        }
-        let (nest, results) = (stage.nest, inst.results.as_slice());
-        let versions = self.versions(stage);
-        let Some((runner, plan)) = self.scheduler.nest_abreast(inst, stage.kind(), &versions[0])
-        else {
-            return self.run_versions(stage, &versions);
-        };
-        self.report.abreast(&plan);
-        let (axis, runners) = (runner.axes.len() - 1, [runner]);
-        let work = self.work_per_lane(&runners);
-        let suits = self.suits(&plan, work, &[]);
-        self.either(suits, |emitter, suits| {
-            if !suits {
-                emitter.run_versions(stage, &versions);
-                return Vec::new();
-            }
-            let mut axes: Vec<_> = spans[..=axis].iter().map(|&span| (span, 1)).collect();
-            axes[axis].1 = plan.tile.size();
-            let each = emitter.work_of(&nest.region, nest.region.params[0]);
-            let each = emitter.code.mul(each, 1.0 / plan.tile.lanes as f64);
-            let each = emitter.code.add(each, 1.0);
-            let work = emitter.work_over(spans, each);
-
-            emitter.share_blocks(&axes, work, &mut |emitter, block| {
-                emitter.nests_abreast(&plan, &runners, results, block)
-            });
-            Vec::new()
-        });
-    }
-
     /// Runs a stage inside a tile, through each axis that is not among those `given` already.
     pub fn point_by_point(&mut self, stage: &Stage, given: &[usize]) {
         let is_scanned =
@@ -127,7 +92,7 @@ impl Emitter<'_> {
         self.nested_tiles(&loops, &mut |emitter| emitter.whole_tile(stage, stage.spans));
     }
 
-    fn versions(&self, stage: &Stage) -> Vec<Rc<Version>> {
+    pub fn versions(&self, stage: &Stage) -> Vec<Rc<Version>> {
         let is_whole = |(span, extent): &(&Span, &Index)| {
             self.code.as_int(span.start) == Some(0)
                 && extent
@@ -139,7 +104,7 @@ impl Emitter<'_> {
         self.scheduler.versions(stage.nest, stage.kind(), whole_axes)
     }
 
-    fn run_versions(&mut self, stage: &Stage, versions: &[Rc<Version>]) {
+    pub fn run_versions(&mut self, stage: &Stage, versions: &[Rc<Version>]) {
         self.report.stage(stage.nest, versions);
         let outer = self.version.clone();
         self.first_that_applies(stage, versions);
