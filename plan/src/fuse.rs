@@ -23,6 +23,7 @@ mod sink;
 mod small;
 mod stencils;
 mod terms;
+mod whiles;
 
 use rustc_hash::FxHashMap;
 use tensor_kernel_kir::dependence::Sharing;

@@ -175,6 +175,17 @@ pub fn unclamped(index: &Index, counter: Value) -> Option<Unclamped> {
         .then_some(Unclamped { inner, edges: Some(edges) })
 }
 
+/// `sources`, which says whose memory each of the first few buffers takes, completed for `count`, unless
+/// two take the same. A buffer whose memory is taken has that of the one that is left over.
+pub fn permutation(sources: &[usize], count: usize) -> Option<Vec<usize>> {
+    let taker = |buffer: usize| sources.iter().position(|&source| source == buffer);
+    let left_over = |buffer| std::iter::successors(Some(buffer), |&at| taker(at)).last();
+    let spares = (sources.len()..count).filter_map(left_over);
+    (0..sources.len())
+        .all(|own| taker(sources[own]) == Some(own))
+        .then(|| sources.iter().copied().chain(spares).collect())
+}
+
 /// The positions through which `start` passes before it returns, in a permutation.
 pub fn cycle(sources: &[usize], start: usize) -> Vec<usize> {
     std::iter::successors(Some(start), |&at| Some(sources[at]).filter(|&next| next != start))

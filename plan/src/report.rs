@@ -89,6 +89,11 @@ impl Report {
             Op::Scan { .. } => "scans into",
             Op::Update(_) => "updates",
             Op::Reduce { .. } => "reduces to",
+            Op::If { .. }
+                if !inst.results.iter().any(|result| self.shapes.contains_key(result)) =>
+            {
+                return;
+            }
             Op::Loop(_) | Op::If { .. } => "",
             _ => return,
         };

@@ -2,11 +2,13 @@
 //! it writes, so it can follow a few rows behind the pass before, while those are still in cache.
 
 mod distance;
+mod frames;
 mod reach;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tensor_kernel_kir::{Condition, Index, Inst, Kernel, Loop, Op, Value};
 
+pub use self::frames::Frame;
 pub use self::reach::Position;
 use self::reach::{Footprint, Grid};
 use crate::cost::{self, FEW_ELEMENTS};
@@ -40,6 +42,7 @@ pub struct Pass<'k> {
     pub prelude: Vec<&'k Inst>,
     /// For each axis that is cut, where the pass writes, and how far it follows the start of its step.
     pub positions: Vec<(Position, i64)>,
+    pub frame: Option<Frame>,
 }
 
 impl<'k> Sweep<'k> {
@@ -79,6 +82,11 @@ impl<'k> Sweep<'k> {
         sweep.rewrites_all(yielded.len(), &footprints).then_some(())?;
         sweep.space_out(kernel, &footprints);
         sweep.find_inputs();
+        let carried: Vec<(Value, Value)> = sweep.buffers.iter().copied().zip(yielded).collect();
+        for number in 0..sweep.passes.len() {
+            sweep.passes[number].frame =
+                sweep.frame(number, &carried, region.params[0], definitions);
+        }
         Some(sweep)
     }
 
@@ -118,7 +126,7 @@ impl<'k> Sweep<'k> {
             if is_pass {
                 private.extend(prelude.iter().flat_map(|inst| &inst.results));
                 let prelude = std::mem::take(&mut prelude);
-                self.passes.push(Pass { inst, prelude, positions: Vec::new() });
+                self.passes.push(Pass { inst, prelude, positions: Vec::new(), frame: None });
             } else {
                 if is_changing { &mut prelude } else { &mut self.scalars }.push(inst);
             }
@@ -163,14 +171,7 @@ impl<'k> Sweep<'k> {
             .iter()
             .map(|tensor| self.buffer_of.get(tensor).copied())
             .collect::<Option<_>>()?;
-        let taker = |buffer: usize| next.iter().position(|&source| source == buffer);
-        if (0..next.len()).any(|own| taker(next[own]) != Some(own)) {
-            return None;
-        }
-        // A buffer whose memory is carried on takes that of the carried tensor that is left over.
-        let left_over = |buffer| std::iter::successors(Some(buffer), |&at| taker(at)).last();
-        let spares = (next.len()..self.buffers.len()).filter_map(left_over);
-        self.sources = next.iter().copied().chain(spares).collect();
+        self.sources = query::permutation(&next, self.buffers.len())?;
         Some(())
     }
 

@@ -262,11 +262,18 @@ impl Emitter<'_> {
         let starts = self.where_active(&starts);
         let (any, starts) = (self.any(&starts), self.project(&starts, axes));
         self.unless_skipped(any, initial, |emitter| {
+            let takes_turns = emitter.axes.is_empty()
+                && emitter.target != crate::Target::Cuda
+                && emitter.alternates(repeat);
+            let turns = takes_turns.then(|| emitter.take_turns(repeat, homes));
             let state = emitter.do_while(
                 &[&[zero.clone(), starts.clone()], initial].concat(),
                 |emitter, state| {
                     let (counter, active, carried) = (&state[0], &state[1], &state[2..]);
-                    let (places, fates) = emitter.places_in(repeat, counter.only(), homes);
+                    let (places, fates) = match &turns {
+                        Some(turns) => emitter.turn(repeat, turns, counter.only()),
+                        None => emitter.places_in(repeat, counter.only(), homes),
+                    };
                     let run = |emitter: &mut Self| {
                         emitter.iteration(
                             repeat,
@@ -299,7 +306,10 @@ impl Emitter<'_> {
                     ([vec![counter, goes_on], next].concat(), again)
                 },
             );
-            emitter.rotate_home(repeat, state[0].only(), homes);
+            match turns {
+                Some(turns) => emitter.end_turns(repeat, turns, state[0].only()),
+                None => emitter.rotate_home(repeat, state[0].only(), homes),
+            }
             state[2..].to_vec()
         })
     }

@@ -40,27 +40,41 @@ impl Emitter<'_> {
     /// Brings the carried tensors back to their homes after `taken` steps.
     pub fn rotate_home(&mut self, repeat: &Loop, taken: Var, homes: &[Buffer]) {
         let Some(sources) = &self.rotation(repeat) else { return };
-        let (kernel, tensors) = (self.kernel, self.carried_tensors(repeat));
         let places = self.places_after(taken, sources, homes);
         for ring in (0..sources.len())
             .map(|first| cycle(sources, first))
             .filter(|ring| ring.len() > 1 && ring.iter().min() == ring.first())
         {
-            let turns = self.code.rem(taken, ring.len() as i64);
-            let is_displaced = self.code.compare(Compare::Ne, turns, 0);
-            self.when(is_displaced, |emitter| {
-                let shape = &kernel.ty(tensors[ring[0]].0).shape;
-                let asides: Vec<Buffer> =
-                    ring.iter().map(|&tensor| emitter.allocate_for(tensors[tensor].0)).collect();
-                ring.iter()
-                    .zip(&asides)
-                    .for_each(|(&tensor, aside)| emitter.copy(aside, &places[tensor], shape));
-                for (&tensor, aside) in ring.iter().zip(asides) {
-                    emitter.copy(&homes[tensor], &aside, shape);
-                    emitter.release(aside);
-                }
-            });
+            self.bring_ring_home(repeat, &ring, taken, &places, homes);
         }
+    }
+
+    /// The same for the tensors of one ring, which lie in `places`. Spare buffers in it hold nothing.
+    pub fn bring_ring_home(
+        &mut self,
+        repeat: &Loop,
+        ring: &[usize],
+        taken: Var,
+        places: &[Buffer],
+        homes: &[Buffer],
+    ) {
+        let (kernel, tensors) = (self.kernel, self.carried_tensors(repeat));
+        let turns = self.code.rem(taken, ring.len() as i64);
+        let is_displaced = self.code.compare(Compare::Ne, turns, 0);
+        let ring: Vec<usize> =
+            ring.iter().copied().filter(|&tensor| tensor < tensors.len()).collect();
+        self.when(is_displaced, |emitter| {
+            let shape = &kernel.ty(tensors[ring[0]].0).shape;
+            let asides: Vec<Buffer> =
+                ring.iter().map(|&tensor| emitter.allocate_for(tensors[tensor].0)).collect();
+            ring.iter()
+                .zip(&asides)
+                .for_each(|(&tensor, aside)| emitter.copy(aside, &places[tensor], shape));
+            for (&tensor, aside) in ring.iter().zip(asides) {
+                emitter.copy(&homes[tensor], &aside, shape);
+                emitter.release(aside);
+            }
+        });
     }
 
     /// Where each carried tensor lies after this many steps.

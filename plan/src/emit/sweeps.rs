@@ -10,7 +10,7 @@ use super::{Emitter, Span};
 use crate::cost;
 use crate::loops::{Compare, Var};
 use crate::query;
-use crate::sweep::{Pass, Position, Sweep};
+use crate::sweep::{Frame, Pass, Position, Sweep};
 
 /// Rows, or buffers, that lie a multiple of this many lines apart compete for the same sets of a cache.
 const CLASHING_LINES: i64 = 16;
@@ -116,7 +116,7 @@ impl Emitter<'_> {
                 emitter.buffers.extend(placed);
                 emitter.aligned_bases = places.iter().map(|place| place.base).collect();
                 if let Some(front) = front {
-                    sweep.passes.iter().for_each(|pass| emitter.pass(pass, front, &lags));
+                    sweep.passes.iter().for_each(|pass| emitter.pass(pass, step, front, &lags));
                 }
                 emitter.scalars_of(&emitter.scalars_among(&region.results))
             })
@@ -162,16 +162,30 @@ impl Emitter<'_> {
         Span { start, end: self.code.clamp(other.end, start, span.end) }
     }
 
+    fn leave_out_frame(&mut self, frame: &Frame, step: Var, spans: &mut [Span]) {
+        let is_in_place = self.code.compare(Compare::Ge, step, frame.steps as i64);
+        for (limits, is_start) in [(&frame.starts, true), (&frame.ends, false)] {
+            for (axis, limit) in limits {
+                let (span, limit) = (&mut spans[*axis], self.uniform(limit));
+                let limit = self.code.clamp(limit, span.start, span.end);
+                let end = if is_start { &mut span.start } else { &mut span.end };
+                *end = self.code.select(is_in_place, limit, *end);
+            }
+        }
+    }
+
     /// Runs `pass` on `front`, for a step with these lags.
-    fn pass(&mut self, pass: &Pass, front: &Front, lags: &[Var]) {
+    fn pass(&mut self, pass: &Pass, step: Var, front: &Front, lags: &[Var]) {
         let nest = pass.inst.op.nest().expect("a pass is a nest");
         let lags: Vec<Var> = lags
             .iter()
             .zip(&pass.positions)
             .map(|(&lag, &(_, own))| self.code.add(lag, own))
             .collect();
+        let mut whole = self.wholes(&nest.extents);
+        pass.frame.iter().for_each(|frame| self.leave_out_frame(frame, step, &mut whole));
         self.behind(front, &lags, &mut |emitter, cut| {
-            let mut spans = emitter.wholes(&nest.extents);
+            let mut spans = whole.clone();
             let mut points = Vec::new();
             for ((Position { axis, offset }, _), cut) in pass.positions.iter().zip(cut) {
                 let offset = emitter.uniform(offset);

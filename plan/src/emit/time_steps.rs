@@ -1,4 +1,4 @@
-//! Loops that make each value of a tensor from the last, in two buffers that take turns.
+//! Loops that make new values of their tensors from the last, in spare buffers that take turns with them.
 
 use tensor_kernel_kir::{Loop, Op, Value};
 
@@ -9,6 +9,12 @@ use super::{Emitter, Span};
 use crate::cost::FEW_ELEMENTS;
 use crate::loops::{Compare, Var};
 use crate::query;
+
+/// The homes of a loop's tensors and then the spares, and whose memory each has in the next step.
+pub struct Turns {
+    buffers: Vec<Buffer>,
+    sources: Vec<usize>,
+}
 
 impl Emitter<'_> {
     /// Whether `next`, which a loop yields, is made in other memory than the value that it replaces.
@@ -35,46 +41,73 @@ impl Emitter<'_> {
         homes: &[Buffer],
         initial: &[Wide],
     ) -> Vec<Wide> {
-        let (kernel, tensors) = (self.kernel, self.carried_tensors(repeat));
         let runs = self.are_occupied(&[steps]);
         self.unless_skipped(runs, initial, |emitter| {
-            let mut spares = Vec::new();
-            for &(param, next) in &tensors {
-                let spare =
-                    emitter.is_made_apart(repeat, next).then(|| emitter.allocate_for(param));
-                spares.push(spare);
-            }
+            let turns = emitter.take_turns(repeat, homes);
             let last = emitter.carry(steps, 1, initial, |emitter, step, carried| {
-                let turns = homes.iter().zip(&spares).map(|(home, spare)| match spare {
-                    Some(spare) => {
-                        let [current, next] = emitter.turn(step, [home, spare]);
-                        (current, Fate::IsRemadeIn(next))
-                    }
-                    None => (home.borrowed(), Fate::Stays),
-                });
-                let (currents, fates): (Vec<_>, Vec<_>) = turns.unzip();
-                emitter.iteration(repeat, step.into(), &currents, &fates, carried)
+                let (places, fates) = emitter.turn(repeat, &turns, step);
+                emitter.iteration(repeat, step.into(), &places, &fates, carried)
             });
-            let ends_apart = emitter.is_odd(steps.end);
-            for ((&(param, _), home), spare) in tensors.iter().zip(homes).zip(spares) {
-                let Some(spare) = spare else { continue };
-                emitter.when(ends_apart, |emitter| {
-                    emitter.copy(home, &spare, &kernel.ty(param).shape)
-                });
-                emitter.release(spare);
-            }
+            emitter.end_turns(repeat, turns, steps.end);
             last
         })
     }
 
-    fn is_odd(&mut self, number: Var) -> Var {
-        let parity = self.code.and(number, 1);
-        self.code.compare(Compare::Ne, parity, 0)
+    pub fn take_turns(&mut self, repeat: &Loop, homes: &[Buffer]) -> Turns {
+        let (tensors, mut buffers) = (self.carried_tensors(repeat), homes.to_vec());
+        let mut sources = Vec::new();
+        for (own, &(param, next)) in tensors.iter().enumerate() {
+            sources.push(match self.is_made_apart(repeat, next) {
+                true => {
+                    buffers.push(self.allocate_for(param));
+                    buffers.len() - 1
+                }
+                false => tensors.iter().position(|&(other, _)| other == next).unwrap_or(own),
+            });
+        }
+        // If two want the same memory, each keeps its own, and is copied there.
+        let staying = || {
+            sources
+                .iter()
+                .enumerate()
+                .map(|(own, &source)| if source < homes.len() { own } else { source })
+        };
+        let sources = query::permutation(&sources, buffers.len())
+            .or_else(|| query::permutation(&staying().collect::<Vec<_>>(), buffers.len()))
+            .expect("each has memory of its own");
+        Turns { buffers, sources }
     }
 
-    /// The buffer that `step` reads, and the one that it writes.
-    fn turn(&mut self, step: Var, [home, spare]: [&Buffer; 2]) -> [Buffer; 2] {
-        let is_odd = self.is_odd(step);
-        [self.one_of(is_odd, spare, home), self.one_of(is_odd, home, spare)]
+    /// Where each carried tensor lies during a step, and where it goes.
+    pub fn turn(&mut self, repeat: &Loop, turns: &Turns, step: Var) -> (Vec<Buffer>, Vec<Fate>) {
+        let (places, count) = (
+            self.places_after(step, &turns.sources, &turns.buffers),
+            self.carried_tensors(repeat).len(),
+        );
+        let fate = |&source: &usize| match source < count {
+            true => Fate::MovesTo(places[source].clone()),
+            false => Fate::IsRemadeIn(places[source].clone()),
+        };
+        (places[..count].to_vec(), turns.sources[..count].iter().map(fate).collect())
+    }
+
+    /// Brings the carried tensors back to their homes after `taken` steps.
+    pub fn end_turns(&mut self, repeat: &Loop, turns: Turns, taken: Var) {
+        let (Turns { buffers, sources }, tensors) = (turns, self.carried_tensors(repeat));
+        let places = self.places_after(taken, &sources, &buffers);
+        for (tensor, &(param, _)) in tensors.iter().enumerate() {
+            let ring = query::cycle(&sources, tensor);
+            if let [_, spare] = ring[..]
+                && spare >= tensors.len()
+            {
+                let parity = self.code.and(taken, 1);
+                let is_odd = self.code.compare(Compare::Ne, parity, 0);
+                let shape = &self.kernel.ty(param).shape;
+                self.when(is_odd, |emitter| emitter.copy(&buffers[tensor], &buffers[spare], shape));
+            } else if ring.len() > 1 && ring.iter().min() == ring.first() {
+                self.bring_ring_home(repeat, &ring, taken, &places, &buffers);
+            }
+        }
+        buffers.into_iter().skip(tensors.len()).for_each(|spare| self.release(spare));
     }
 }

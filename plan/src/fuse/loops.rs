@@ -36,6 +36,10 @@ impl<'k> Rewriter<'k> {
             self.has_restructured = true;
             return results;
         }
+        if let Some(results) = self.reshaped_while(repeat, &initial) {
+            self.has_restructured = true;
+            return results;
+        }
         self.read_ahead(repeat);
         let has_lanes_to_spare = self.target.vector_bytes() > 0
             && !self.is_in_nest()
@@ -96,7 +100,9 @@ impl<'k> Rewriter<'k> {
         let count = extent.as_constant().filter(|count| (0..=most).contains(count))?;
         let is_flat = !repeat.region.any(&mut |op| {
             matches!(op, Op::Loop(_))
-                || op.nest().is_some_and(|nest| query::literal_count(&nest.extents).is_none())
+                || op
+                    .nest()
+                    .is_some_and(|nest| count > 2 && query::literal_count(&nest.extents).is_none())
         });
         (!repeat.exits && !repeat.parallel && is_flat && size <= 64).then_some(count)
     }

@@ -13,7 +13,9 @@ use crate::interior::Interior;
 /// The widest border whose points cost less one by one than in a masked vector.
 const WIDEST_SCALAR_BORDER: i64 = 4;
 /// The most instructions that the rows of one tile may come to.
-const LARGEST_TILE: usize = 2800;
+const LARGEST_TILE: usize = 1024;
+/// The most in one row of a weighted sum that is allowed more, since half of them fuse away.
+const LARGEST_WEIGHTED_SUM: usize = 350;
 
 /// How many reads of `nest` another one repeats in the next row along `rows`.
 pub fn shared_reads(nest: &Nest, rows: Value) -> usize {
@@ -137,10 +139,10 @@ impl Chooser<'_> {
     fn rows_at_once(&self, shared: usize, size: usize) -> usize {
         let wanted = match shared {
             // A plain weighted sum keeps one register for each row, and needs eight to hide latency.
-            16.. if size <= 6 * shared && size * TILE_ROWS <= LARGEST_TILE => TILE_ROWS,
+            16.. if size <= 6 * shared && size <= LARGEST_WEIGHTED_SUM => TILE_ROWS,
             0 if size > HEAVY_BODY / 2 => 1,
             0 => 2,
-            _ => (TILE_ROWS / 2).min(LARGEST_TILE / size.max(1)).max(1),
+            _ => (TILE_ROWS / 2).min(LARGEST_TILE / size.max(1)).max(2),
         };
         self.shuffle.pick(wanted.min(self.target.registers() * 3 / 8), &[1, 2, 3, TILE_ROWS])
     }
