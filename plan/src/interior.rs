@@ -58,7 +58,16 @@ impl Interior {
             widths: vec![0; nest.extents.len()],
         };
         let mut region = search.region(&nest.region);
-        drop_unused(&mut region, &mut FxHashSet::default());
+        // An update finds where it writes from the whole nest's indices.
+        let (mut used, mut named) = (FxHashSet::default(), region.results.clone());
+        while let Some(value) = named.pop() {
+            if used.insert(value)
+                && let Some(index) = definitions.get(&value)
+            {
+                index.for_each_value(&mut |value| named.push(value));
+            }
+        }
+        drop_unused(&mut region, &mut used);
         let Search { bounds, magnitudes, widths, .. } = search;
         Interior {
             nest: Nest { extents: nest.extents.clone(), region },
@@ -157,13 +166,17 @@ impl Search<'_> {
                 indices.iter_mut().for_each(|index| *index = self.simplified(index))
             }
             &mut Op::Select(condition, a, b) if self.truths.contains_key(&condition) => {
-                op = self.alias(inst.results[0], if self.truths[&condition] { a } else { b });
+                op = self.alias(
+                    inst.results[0],
+                    condition,
+                    if self.truths[&condition] { a } else { b },
+                );
             }
             Op::If { condition, then, otherwise } if self.truths.contains_key(condition) => {
                 let taken = if self.truths[condition] { then } else { otherwise };
                 taken.body.iter().for_each(|inst| self.inst(inst, body));
                 for (&result, &yielded) in inst.results.iter().zip(&taken.results) {
-                    let op = self.alias(result, yielded);
+                    let op = self.alias(result, *condition, yielded);
                     body.push(Inst { results: vec![result], op, line: inst.line });
                 }
                 return;
@@ -192,15 +205,15 @@ impl Search<'_> {
         body.push(Inst { results: inst.results.clone(), op, line: inst.line });
     }
 
-    /// An operation that defines `result` as `value`.
-    fn alias(&mut self, result: Value, value: Value) -> Op {
+    /// An operation that defines `result` as `value`, which `condition` is known to choose.
+    fn alias(&mut self, result: Value, condition: Value, value: Value) -> Op {
         let dtype = self.kernel.ty(result).dtype;
         if let Some(&truth) = self.truths.get(&value) {
             self.truths.insert(result, truth);
             return Op::Const(truth.into());
         }
         self.indices.extend((dtype == DType::I64).then_some((result, self.index_of(value))));
-        Op::Cast(dtype, value)
+        Op::Select(condition, value, value)
     }
 
     fn index_of(&self, value: Value) -> Index {

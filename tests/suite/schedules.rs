@@ -9,9 +9,9 @@ use std::path::Path;
 
 use tensor_kernel_jit::targets;
 use tensor_kernel_kir::interpret::Tensor;
-use tensor_kernel_kir::{Param, Scalar};
+use tensor_kernel_kir::{DType, Param, Scalar};
 
-use crate::harness::{Expected, Subject, Tolerance, Way, compile, integers};
+use crate::harness::{Expected, Subject, Tolerance, Way, compile, floats, integers};
 
 /// Integers are small enough to index with, and floats are small multiples of a quarter, so that
 /// sums of their products are exact.
@@ -98,4 +98,21 @@ fn reductions_rearranged() {
 #[test]
 fn reshapes() {
     check("reshapes.tk", 1, Tolerance::Scaled(1e-5));
+}
+
+/// Which copy of a nest computes a row depends on how threads cut it, so all must round alike.
+#[test]
+fn borders_and_interiors_round_alike() {
+    let source = "pub fn main(x: f32[H, W]) -> f32[H, W] {
+        [i, j] => sum[a in 0..3](if i + a >= 1 && i + a <= H && j > 0 { 0.3 * x[i + a - 1, j - 1] } else { x[i, j] })
+    }";
+    let (subject, x) = (Subject::from_text(source, false), floats((23, 37), 1));
+    let elements = x.iter().map(|&element| Scalar::from_float(DType::F32, element));
+    let inputs = [Tensor::from_scalars(DType::F32, x.shape(), elements)];
+    let expected = Expected::Values(subject.run_once(&inputs), Tolerance::Exact);
+    for seed in 0..4 {
+        let way =
+            Way { target: targets()[targets().len() - 1], shuffle: Some(seed), is_hasty: true };
+        subject.compiled(way).check(&inputs, &expected).unwrap();
+    }
 }

@@ -80,6 +80,7 @@ impl Emitter<'_> {
         let results = self.scalars_among(&inst.results);
         if condition.axes == 0 {
             let values = self.either(condition.only(), side);
+            let values = values.iter().map(|value| self.rounded(value)).collect();
             return self.bind(&results, values);
         }
         let [if_true, if_false] = [(then, true), (otherwise, false)].map(|(region, taken)| {

@@ -76,13 +76,27 @@ impl Emitter<'_> {
                 let [a, b, c] = code.spread(operands);
                 code.pure(Pure::Fma(a, b, c))
             }),
-            (Op::Select(..), [condition, a, b]) => self.select(condition, a, b),
+            (Op::Select(..), [condition, a, b]) => {
+                let chosen = self.select(condition, a, b);
+                self.rounded(&chosen)
+            }
             (&Op::Cast(dtype, _), [a]) => self.cast(a, dtype),
             (&Op::Bitcast(dtype, _), [a]) => self.zip([a], |code, [a]| {
                 code.pure(Pure::Bitcast(Type::Data { dtype, lanes: code.lanes(a) }, a))
             }),
             _ => unreachable!("{op:?} is not arithmetic"),
         }
+    }
+
+    /// `chosen`, in a form that no addition fuses with. Otherwise rounding would depend on whether the
+    /// choice was known while compiling, which differs between the copies of a nest.
+    pub fn rounded(&mut self, chosen: &Wide) -> Wide {
+        self.zip([chosen], |code, [chosen]| match code.definition(chosen) {
+            Some(Pure::Binary(Binary::Mul, ..)) if code.dtype(chosen).is_float() => {
+                code.pure(Pure::Bitcast(code.ty(chosen), chosen))
+            }
+            _ => chosen,
+        })
     }
 
     pub fn compare(&mut self, op: Compare, a: &Wide, b: &Wide) -> Wide {
