@@ -19,6 +19,8 @@ Real = Any
 Function = Callable[[Real], Real]
 BITS = {"f32": 24, "f64": 53}
 GRID = 600
+#: From this degree on, waiting for each step costs more than one more multiplication.
+LONG = 11
 LN2 = mp.log(2)
 
 
@@ -56,6 +58,28 @@ def minimax(basis: Any, target: Any) -> Any:
     return np.linalg.solve(triangle, solution)
 
 
+def horner(name: str, variable: str, coefficients: list[str]) -> list[str]:
+    """Statements that leave a polynomial's value in `name`."""
+    first, second, *others = reversed(coefficients)
+    steps = [f"fma({variable}, {first}, {second})"]
+    steps += [f"fma({name}, {variable}, {c})" for c in others]
+    return [f"let {name} = {step};" for step in steps]
+
+
+def evaluation(coefficients: list[str]) -> list[str]:
+    """A function's body. The last steps decide the rounding error, so they stay in one chain."""
+    if len(coefficients) <= LONG:
+        lines = horner("p", "x", coefficients)
+    else:
+        lines = [
+            "let square = x * x;",
+            *horner("odd", "square", coefficients[3::2]),
+            *horner("even", "square", coefficients[2::2]),
+            *horner("p", "x", [*coefficients[:2], "even", "odd"]),
+        ]
+    return [*lines[:-1], lines[-1].removeprefix("let p = ").removesuffix(";")]
+
+
 def polynomial(fit: Fit, width: str) -> str:
     low, high = fit.interval
     angles = [mp.pi * (i + 0.5) / GRID for i in range(GRID)]
@@ -80,14 +104,13 @@ def polynomial(fit: Fit, width: str) -> str:
                 known[k] += float(change)
         known[done] = rounded(known[done], BITS[width])
     error = max(abs(errors()))
-    first, second, *others = (literal(c, width) for c in reversed(known))
-    steps = [f"fma(x, {first}, {second})"] + [f"fma(p, x, {c})" for c in others]
+    lines = evaluation([literal(c, width) for c in known])
     return (
         f"// {fit.formula} on [{float(low):.4g}, {float(high):.4g}], "
         f"to {float(error):.1e}.\n"
         f"fn {fit.name}(x: {width}) -> {width} {{\n"
-        + "".join(f"    let p = {step};\n" for step in steps[:-1])
-        + f"    {steps[-1]}\n}}\n"
+        + "".join(f"    {line}\n" for line in lines)
+        + "}\n"
     )
 
 
@@ -128,6 +151,14 @@ def scaled_erfc(a: Real) -> Real:
     return mp.erfc(a) * mp.exp(a * a)
 
 
+def erf_exponent(x: Real) -> Real:
+    return mp.log(mp.erfc(x), 2) / x
+
+
+def erf_sensitivity(x: Real) -> Real:
+    return x * LN2 * mp.erfc(x) / mp.erf(x)
+
+
 def erfc_factor(x: Real) -> Real:
     a = 3 * (0.5 + x) / (0.5 - x)
     return (1 + 2 * a) * scaled_erfc(a) - 1
@@ -138,6 +169,11 @@ def gelu_factor(x: Real) -> Real:
     return (a + 3) * scaled_erfc(a / mp.sqrt(2)) / 2 - 1
 
 
+def per_ulp_near_one(x: Real) -> Real:
+    """For a function that rises through 1 at 0, where the spacing of floats doubles."""
+    return 2 if x < 0 else 1
+
+
 def both(single: int, double: int) -> dict[str, int]:
     return {"f32": single, "f64": double}
 
@@ -146,12 +182,13 @@ HALF = mp.mpf("0.5001")
 STEP = HALF * LN2
 MANTISSA = (mp.sqrt(0.5) - 1, mp.sqrt(2) - 1)
 RATIO = (0, (3 - mp.sqrt(8)) ** 2)
+QUADRANT = (0, mp.mpf("1.575") ** 2)
 OCTANT = (0, mp.mpf("0.795") ** 2)
 
 # fmt: off
 FITS = [
-    Fit("exp_fit", "e^x", mp.exp, (-STEP, STEP), both(5, 11), (1,)),
-    Fit("exp2_fit", "2^x", lambda x: 2**x, (-HALF, HALF), both(5, 11), (1,)),
+    Fit("exp_fit", "e^x", mp.exp, (-STEP, STEP), both(5, 10), (1,), per_ulp_near_one),
+    Fit("exp2_fit", "2^x", lambda x: 2**x, (-HALF, HALF), both(5, 10), (1,), per_ulp_near_one),
     Fit("expm1_fit", "(e^x - 1 - x) / x^2", lambda x: (mp.expm1(x) - x) / x**2,
         (-STEP, STEP), both(4, 10), weight=abs),
     Fit("gaussian_fit", "(e^(-x / 2) - 1) / x", lambda x: mp.expm1(-x / 2) / x,
@@ -181,20 +218,19 @@ FITS = [
     Fit("short_exp2_fit", "2^x", lambda x: 2**x, (-HALF, HALF), {"f64": 6}, (1,)),
     Fit("inverse_cbrt_fit", "x^(-1/3)", lambda x: 1 / mp.cbrt(x),
         (mp.sqrt(0.5), mp.sqrt(32)), both(5, 5)),
-    Fit("sin_fit", "sin(r) / r, x = r^2,", of_root(mp.sinc), OCTANT, both(3, 6), (1,)),
-    Fit("cos_fit", "cos(r), x = r^2,", of_root(mp.cos), OCTANT, both(3, 7), (1,)),
+    Fit("sin_fit", "sin(r) / r, x = r^2,", of_root(mp.sinc), QUADRANT, both(4, 8), (1,)),
     Fit("cot_fit", "r cot(r), x = r^2,", of_root(lambda r: r * mp.cot(r)),
         OCTANT, both(4, 9), (1,)),
     Fit("asin_fit", "(asin(s) - s) / s^3, x = s^2,",
         of_root(lambda s: (mp.asin(s) - s) / s**3), (0, 0.25), both(4, 11), weight=abs),
     Fit("atan_fit", "atan(t) / t, x = t^2,", of_root(lambda t: mp.atan(t) / t),
         (0, 1), both(8, 20), (1,)),
-    Fit("erf_exponent_fit", "log2(erfc(x)) / x", lambda x: mp.log(mp.erfc(x), 2) / x,
-        (0, 4), {"f32": 8}, weight=lambda x: x * LN2 * mp.erfc(x) / mp.erf(x)),
+    Fit("erf_exponent_fit", "log2(erfc(x)) / x", erf_exponent, (0, 4), {"f32": 8},
+        weight=erf_sensitivity),
+    Fit("erf_exponent_fit", "log2(erfc(x)) / x", erf_exponent, (0, 6), {"f64": 23},
+        weight=erf_sensitivity),
     Fit("one_minus_exp2_fit", "(1 - 2^x) / x", lambda x: (1 - 2**x) / x,
-        (-HALF, HALF), {"f32": 5}),
-    Fit("erf_fit", "erf(a) / a - 1, x = a^2,", of_root(lambda a: mp.erf(a) / a - 1),
-        (0, 1), {"f64": 11}, weight=lambda _: 1),
+        (-HALF, HALF), both(5, 10)),
     Fit("erfc_fit", "(1 + 2a) e^(a^2) erfc(a) - 1, x = a / (a + 3) - 1/2,", erfc_factor,
         (-0.5, 0.275), {"f32": 10}, weight=lambda _: 1),
     Fit("erfc_fit", "(1 + 2a) e^(a^2) erfc(a) - 1, x = a / (a + 3) - 1/2,", erfc_factor,

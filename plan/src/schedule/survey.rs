@@ -50,6 +50,16 @@ impl Reduction<'_> {
     }
 }
 
+/// How much a value weighs in the choice of lanes.
+#[derive(Clone, Copy, PartialEq)]
+enum Presence {
+    Lasting,
+    /// A step of arithmetic.
+    Passing,
+    /// In one side of an `if`.
+    Conditional,
+}
+
 pub struct Survey<'a> {
     pub kernel: &'a Kernel,
     first_inside: Value,
@@ -62,7 +72,7 @@ pub struct Survey<'a> {
     pub reads: Vec<Access>,
     pub reductions: Vec<Reduction<'a>>,
     /// What each operation depends on, and the size of its data.
-    widths: Vec<(Loops, usize)>,
+    widths: Vec<(Loops, usize, Presence)>,
     has_checked: bool,
 }
 
@@ -228,9 +238,15 @@ impl<'a> Survey<'a> {
                 Op::ArgumentSize { .. } | Op::Argument { .. } => self.serial |= loops,
                 Op::Extern { .. } | Op::Print { .. } => self.serial = Loops::MAX,
                 op => {
+                    let outside = self.widths.len();
                     for inner in op.regions() {
                         self.depends.extend(inner.params.iter().map(|&param| (param, loops)));
                         self.region(inner, within, false, false);
+                    }
+                    if matches!(op, Op::If { .. }) {
+                        self.widths[outside..]
+                            .iter_mut()
+                            .for_each(|width| width.2 = Presence::Conditional);
                     }
                 }
             }
@@ -240,16 +256,28 @@ impl<'a> Survey<'a> {
                 let is_index =
                     dtype == DType::I64 && !matches!(inst.op, Op::Read { .. } | Op::Binary(..));
                 if !is_index && dtype != DType::Bool {
-                    self.widths.push((loops, dtype.bytes()));
+                    let presence = match inst.op {
+                        Op::Unary(..) | Op::Binary(..) | Op::Cast(..) | Op::Bitcast(..) => {
+                            Presence::Passing
+                        }
+                        _ => Presence::Lasting,
+                    };
+                    self.widths.push((loops, dtype.bytes(), presence));
                 }
             }
         }
     }
 
-    /// The size of the widest data that changes along `counter`.
+    /// The size of the widest data that changes along `counter`. Where that is only a few steps of
+    /// arithmetic, or in a branch, it takes two registers so that the rest can fill one.
     pub fn widest_along(&self, counter: Value) -> usize {
-        let along = self.widths.iter().filter(|(loops, _)| loops & self.loops_of(counter) != 0);
-        along.map(|&(_, bytes)| bytes).max().unwrap_or(4)
+        let along = self.widths.iter().filter(|(loops, ..)| loops & self.loops_of(counter) != 0);
+        let widest = along.clone().map(|width| width.1).max().unwrap_or(4);
+        let usual = along.filter(|width| width.2 != Presence::Conditional);
+        let wide = usual.clone().filter(|width| width.1 == widest);
+        let is_rare = wide.clone().all(|width| width.2 == Presence::Passing)
+            && 4 * wide.count() < usual.count();
+        if is_rare && widest == 8 { 4 } else { widest }
     }
 
     pub fn moves_with(&self, access: &Access, counter: Value) -> bool {
