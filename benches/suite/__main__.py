@@ -13,7 +13,7 @@ from pathlib import Path
 from . import publish, report, setup
 from .entrant import PYTHON_PEERS, RUST_PEERS
 from .measure import measure
-from .results import Result, Run, TinyCall
+from .results import Build, Result, Run, TinyCall
 from .rows import BY_NAME, SIZES
 
 PEERS = [*RUST_PEERS, *PYTHON_PEERS]
@@ -86,19 +86,29 @@ def measure_rows(options: argparse.Namespace, threads: int) -> Iterator[Result]:
                     break
 
 
-def measure_tiny_calls(folder: Path) -> list[TinyCall]:
-    output = subprocess.run(folder / "tiny", check=True, stdout=subprocess.PIPE, text=True).stdout
-    lines = (line.split("\t") for line in output.splitlines())
-    return [TinyCall(name, float(ours), float(plain)) for name, ours, plain in lines]
+def printed_cells(*command: Path | str) -> list[list[str]]:
+    output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    return [line.split("\t") for line in output.splitlines()]
+
+
+def measure_tiny_calls() -> list[TinyCall]:
+    lines = printed_cells(setup.RELEASE / "tiny")
+    return [TinyCall(name, [float(time) for time in times]) for name, *times in lines]
+
+
+def measure_builds(rows: list[str]) -> dict[str, Build]:
+    lines = printed_cells(setup.DEBUG / "builds", *(BY_NAME[row].function for row in rows))
+    return {name: Build(float(seconds), int(size)) for name, seconds, size in lines}
 
 
 def main() -> int:
     options = parse_options()
     setup.install(options.peers)
-    folder = setup.build(options.avx2)
+    setup.build(options.avx2)
     setup.prepare_environment(options.avx2, options.cold)
 
-    run = Run(options.peers, options.avx2, options.cold, measure_tiny_calls(folder))
+    builds = measure_builds(options.rows) if options.seconds > 0 else {}
+    run = Run(options.peers, options.avx2, options.cold, measure_tiny_calls(), builds)
     for threads in options.threads:
         for result in measure_rows(options, threads):
             print(report.progress(result), flush=True)

@@ -10,6 +10,8 @@ import numpy as np
 from .rows import Array
 
 OURS = "ours"
+#: Ours, in a debug build.
+DEBUG = "debug"
 RUST_PEERS = ("ndarray", "fused", "faer")
 PYTHON_PEERS = ("numpy", "numba", "jax", "torch", "torch.compile")
 

@@ -8,7 +8,7 @@ from time import perf_counter, sleep
 
 import numpy as np
 
-from .entrant import OURS, Entrant
+from .entrant import DEBUG, OURS, Entrant
 from .results import Result, Timing
 from .rows import BY_NAME, Arguments, Array, Draw, Row
 
@@ -142,7 +142,8 @@ def measure(result: Result, peers: list[str], seconds: float) -> Result:
     reference = Reference(row, entrants("numpy", row.function, arguments)[0].result())
     ours = [(OURS, row.function, arguments), *variants(row, arguments)]
     entered = [(name, e) for name, kernel, inputs in ours for e in entrants(OURS, kernel, inputs)]
-    entered += [(peer, e) for peer in peers for e in entrants(peer, row.function, arguments)]
+    others = [DEBUG, *peers] if result.size == "large" else peers
+    entered += [(name, e) for name in others for e in entrants(name, row.function, arguments)]
 
     runners = []
     for name, entrant in entered:

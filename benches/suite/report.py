@@ -3,12 +3,13 @@
 import os
 import re
 import subprocess
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from importlib.metadata import version
 from pathlib import Path
 from statistics import geometric_mean, median
 
 from . import setup, text
+from .entrant import DEBUG
 from .results import Result, Run, Timing
 from .rows import BY_NAME
 from .text import ABSENT, duration, table, times
@@ -229,21 +230,47 @@ def temporaries(run: Run) -> str:
 
 def tiny_calls(run: Run) -> str:
     return table(
-        ["Kernel", "`f::into`", "Inlined plain Rust"],
-        ([call.name, duration(call.ours), duration(call.plain)] for call in run.tiny_calls),
+        ["Kernel", "`f::into`", "Inlined plain Rust", "`f`", "The same Rust, into a new `Vec`"],
+        ([call.name, *map(duration, call.seconds)] for call in run.tiny_calls),
     )
 
 
-def first_calls(run: Run) -> str:
-    # numba compiles once for all sizes and threads, so only a kernel's very first result counts.
-    firsts = {BY_NAME[r.row].function: r for r in reversed(run.results)}.values()
-    waits = {"ours": [r.ours.first_call for r in firsts if r.ours]}
-    for peer in "numba", "jax", "torch.compile":
-        waits[peer] = [r.peers[peer].first_call for r in firsts if peer in r.peers]
+def debug_builds(run: Run) -> str:
+    def cells(threads: int) -> Iterator[list[str]]:
+        ratios = {
+            r.row: r.variants[DEBUG].back_to_back / r.ours.back_to_back
+            for r in run.on(threads)
+            if r.ours and DEBUG in r.variants
+        }
+        if ratios:
+            worst = max(ratios, key=ratios.__getitem__)
+            yield [str(threads), mean_ratio(ratios.values()), f"{times(ratios[worst])} (`{worst}`)"]
+
     return table(
-        ["Contestant", "Median", "Longest"],
-        ([name, duration(median(s)), duration(max(s))] for name, s in waits.items() if s),
+        ["Threads", "Geometric mean", "Worst"], (row for n in run.thread_counts for row in cells(n))
     )
+
+
+def compile_times(run: Run) -> str:
+    # numba compiles once for all sizes and threads, so only a kernel's very first result counts.
+    firsts = {BY_NAME[r.row].function: r for r in reversed(run.results)}
+    peers = [peer for peer in ("numba", "jax", "torch.compile") if peer in run.peers]
+    columns: list[tuple[Callable[[float], str], dict[str, float]]] = [
+        (text.amount, {name: build.code_bytes for name, build in run.builds.items()}),
+        (duration, {name: build.seconds for name, build in run.builds.items()}),
+        (duration, {name: r.ours.first_call for name, r in firsts.items() if r.ours}),
+        *(
+            (duration, {name: r.peers[p].first_call for name, r in firsts.items() if p in r.peers})
+            for p in peers
+        ),
+    ]
+    medians = [show(median(c.values())) if c else ABSENT for show, c in columns]
+    rows = (
+        [f"`{name}`", *(show(c[name]) if name in c else ABSENT for show, c in columns)]
+        for name in reversed(firsts)
+    )
+    header = ["Kernel", "Our code", "Compiling it", "Our first call", *peers]
+    return table(header, [["Median", *medians], *rows])
 
 
 def summary(run: Run) -> list[str]:
@@ -280,7 +307,14 @@ def details(run: Run) -> list[str]:
             " inside a border, and stepped ones take every second column."
         ),
         variants(run, ["fortran", "sliced", "stepped"]),
-        "### First calls",
-        f"Ours are compiled with the crate. The peers' compile caches were {caches}.",
-        first_calls(run),
+        "### Debug builds",
+        "Time on the large sizes as a multiple of that in a release build.",
+        debug_builds(run),
+        "### Compile times and first calls",
+        (
+            "Ours are compiled with the crate, here one at a time and with no cache, for three"
+            " instruction sets in parallel. The peers compile during their first call; their caches"
+            f" were {caches}."
+        ),
+        compile_times(run),
     ]

@@ -21,7 +21,7 @@ class Result:
     threads: int
     ours: Timing | None = None
     peers: dict[str, Timing] = field(default_factory=dict)
-    #: Ours in other styles and on other layouts.
+    #: Ours in other styles, on other layouts and in a debug build.
     variants: dict[str, Timing] = field(default_factory=dict)
     #: The seconds that the machine needs at least, and what sets them.
     floor: float = 0
@@ -55,8 +55,16 @@ class Result:
 @dataclass(frozen=True)
 class TinyCall:
     name: str
-    ours: float
-    plain: float
+    #: Seconds for ours and for plain Rust, into memory that exists and then into new memory.
+    seconds: list[float]
+
+
+@dataclass(frozen=True)
+class Build:
+    """What one kernel costs, for all instruction sets together."""
+
+    seconds: float
+    code_bytes: int
 
 
 @dataclass
@@ -66,6 +74,7 @@ class Run:
     #: Whether the peers began with empty compile caches.
     cold: bool
     tiny_calls: list[TinyCall]
+    builds: dict[str, Build]
     results: list[Result] = field(default_factory=list)
 
     @property

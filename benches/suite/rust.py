@@ -1,19 +1,35 @@
 """Our kernels and the Rust peers, from the module that `benches/ours` builds."""
 
-import numpy as np
-import rust_contestants as module
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import ModuleType
 
-from .entrant import OURS, Entrant
+import numpy as np
+
+from . import setup
+from .entrant import DEBUG, OURS, Entrant
 from .rows import Arguments
 
 
+def load(folder: Path) -> ModuleType:
+    spec = spec_from_file_location("rust_contestants", folder / "librust_contestants.so")
+    assert spec and spec.loader
+    loaded = module_from_spec(spec)
+    spec.loader.exec_module(loaded)
+    return loaded
+
+
+module, debug_module = load(setup.RELEASE), load(setup.DEBUG)
+
+
 def entrants(contestant: str, function: str, arguments: Arguments) -> list[Entrant]:
-    if function not in module.functions(contestant):
+    run, name = (debug_module.run, OURS) if contestant == DEBUG else (module.run, contestant)
+    if function not in module.functions(name):
         return []
     return [
         Entrant(
-            lambda: np.asarray(module.run(contestant, function, arguments)),
-            lambda calls: float(module.run(contestant, function, arguments, calls)),
+            lambda: np.asarray(run(name, function, arguments)),
+            lambda calls: float(run(name, function, arguments, calls)),
         )
     ]
 

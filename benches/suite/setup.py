@@ -9,6 +9,8 @@ from pathlib import Path
 BENCHES = Path(__file__).resolve().parent.parent
 TARGET = BENCHES / "target"
 TRIPLE = "x86_64-unknown-linux-gnu"
+RELEASE = TARGET / TRIPLE / "release"
+DEBUG = TARGET / "debug"
 CORES = sorted(os.sched_getaffinity(0))
 
 THREAD_COUNTS = ("RAYON", "OMP", "MKL", "OPENBLAS", "NUMBA")
@@ -40,19 +42,17 @@ def install(peers: list[str]) -> None:
     subprocess.run([*pip, *packages(peers)], cwd=BENCHES, check=True)
 
 
-def build(avx2: bool) -> Path:
-    """Builds the Rust contestants, makes them importable, and returns the folder that has them."""
-    flags = f"-C target-cpu={'x86-64-v3' if avx2 else 'native'}"
+def build(avx2: bool) -> None:
+    """Builds the Rust contestants for speed, and again as a user's debug build would."""
+    cargo = ["../scripts/with-mlir", "cargo", "build", "--target-dir", str(TARGET)]
     # Naming the target keeps the flags off the macro, which is then built once for both modes.
-    cargo = ["cargo", "build", "--release", "--target", TRIPLE, "--target-dir", str(TARGET)]
-    environment = os.environ | {"RUSTFLAGS": flags, "PYO3_NO_PYTHON": "1"}
-    subprocess.run(["../scripts/with-mlir", *cargo], cwd=BENCHES, env=environment, check=True)
-    folder = TARGET / TRIPLE / "release"
-    module = folder / "rust_contestants.so"
-    if not module.is_symlink():
-        module.symlink_to("librust_contestants.so")
-    sys.path.append(str(folder))
-    return folder
+    release = (
+        ["--release", "--target", TRIPLE],
+        f"-C target-cpu={'x86-64-v3' if avx2 else 'native'}",
+    )
+    for options, flags in release, (["--features", "builds"], ""):
+        environment = os.environ | {"RUSTFLAGS": flags, "PYO3_NO_PYTHON": "1"}
+        subprocess.run([*cargo, *options], cwd=BENCHES, env=environment, check=True)
 
 
 def prepare_environment(avx2: bool, cold: bool) -> None:

@@ -21,8 +21,8 @@ def duration(seconds: float) -> str:
     return scaled(seconds * 1e9, ("ns", "µs", "ms", "s"))
 
 
-def amount(count: int) -> str:
-    return f"{count} B" if count < 1000 else scaled(count / 1000, ("kB", "MB", "GB"))
+def amount(count: float) -> str:
+    return f"{count:.0f} B" if count < 1000 else scaled(count / 1000, ("kB", "MB", "GB"))
 
 
 def times(ratio: float | None) -> str:

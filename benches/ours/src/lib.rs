@@ -8,30 +8,7 @@ use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
 static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
 mod kernels {
-    tensor_kernel::tensor_kernel! {
-        use "../kernels/elementwise.tk";
-        use "../kernels/reductions.tk";
-        use "../kernels/pairwise.tk";
-        use "../kernels/stencils.tk";
-        use "../kernels/products.tk";
-        use "../kernels/networks.tk";
-        use "../kernels/irregular.tk";
-        use "../kernels/forms.tk";
-    }
-
-    bench_harness::export! {
-        axpy, bias_gelu, black_scholes, image_to_chw, add_transposed, permute,
-        softmax_rows, softmax_columns, layer_norm_rows, cross_entropy, column_variance,
-        cumsum_rows, cumsum_columns,
-        nearest, nbody, density, max_plus,
-        heat, blur, harris,
-        matmul_f32, matmul_f64, matrix_vector, vector_matrix, batched_4x4, chain, matmul_i8,
-        dense, two_layers, attention, conv_3x3, conv_1x1, max_pool,
-        mandelbrot, histogram, embedding, csr_vector, cholesky, monte_carlo,
-        softmax_broadcast, softmax_indices, softmax_loops, nearest_broadcast, nearest_loops,
-        matmul_broadcast, matmul_indices, matmul_loops, bias_gelu_indices, bias_gelu_loops,
-        heat_indices, heat_loops,
-    }
+    include!(concat!(env!("OUT_DIR"), "/ours.rs"));
 }
 
 #[pyo3::pymodule]

@@ -9,10 +9,7 @@ use rayon::prelude::*;
 use crate::fused::loops::{GRAIN, fill, flat, flat_mut, row, update};
 use crate::fused::reductions::softmax_in_place;
 
-bench_harness::export! {
-    matmul_f32, matmul_f64, matrix_vector, vector_matrix, chain,
-    dense, two_layers, attention, conv_1x1, cholesky,
-}
+include!(concat!(env!("OUT_DIR"), "/faer.rs"));
 
 /// Below about a million multiply-adds, faer is faster on one thread.
 fn threads(multiply_adds: usize) -> Par {
@@ -48,23 +45,23 @@ fn product<T: ComplexField + From<u8>>(a: &[T], m: usize, b: &[T]) -> Array2<T> 
     y
 }
 
-fn matmul_f32(a: &ArrayRef2<f32>, b: &ArrayRef2<f32>) -> Array2<f32> {
+pub fn matmul_f32(a: &ArrayRef2<f32>, b: &ArrayRef2<f32>) -> Array2<f32> {
     product(flat(a), a.nrows(), flat(b))
 }
 
-fn matmul_f64(a: &ArrayRef2<f64>, b: &ArrayRef2<f64>) -> Array2<f64> {
+pub fn matmul_f64(a: &ArrayRef2<f64>, b: &ArrayRef2<f64>) -> Array2<f64> {
     product(flat(a), a.nrows(), flat(b))
 }
 
-fn matrix_vector(a: &ArrayRef2<f32>, v: &ArrayRef1<f32>) -> Array1<f32> {
+pub fn matrix_vector(a: &ArrayRef2<f32>, v: &ArrayRef1<f32>) -> Array1<f32> {
     product(flat(a), a.nrows(), flat(v)).remove_axis(Axis(1))
 }
 
-fn vector_matrix(v: &ArrayRef1<f32>, a: &ArrayRef2<f32>) -> Array1<f32> {
+pub fn vector_matrix(v: &ArrayRef1<f32>, a: &ArrayRef2<f32>) -> Array1<f32> {
     product(flat(v), 1, flat(a)).remove_axis(Axis(0))
 }
 
-fn chain(a: &ArrayRef2<f32>, b: &ArrayRef2<f32>, v: &ArrayRef1<f32>) -> Array1<f32> {
+pub fn chain(a: &ArrayRef2<f32>, b: &ArrayRef2<f32>, v: &ArrayRef1<f32>) -> Array1<f32> {
     matrix_vector(a, &matrix_vector(b, v))
 }
 
@@ -80,11 +77,11 @@ fn layer(
     y
 }
 
-fn dense(x: &ArrayRef2<f32>, w: &ArrayRef2<f32>, b: &ArrayRef1<f32>) -> Array2<f32> {
+pub fn dense(x: &ArrayRef2<f32>, w: &ArrayRef2<f32>, b: &ArrayRef1<f32>) -> Array2<f32> {
     layer(x, w, b, |y| y.max(0.0))
 }
 
-fn two_layers(
+pub fn two_layers(
     x: &ArrayRef2<f32>,
     w1: &ArrayRef2<f32>,
     b1: &ArrayRef1<f32>,
@@ -94,7 +91,7 @@ fn two_layers(
     layer(&dense(x, w1, b1), w2, b2, |y| y)
 }
 
-fn attention(q: &ArrayRef3<f32>, k: &ArrayRef3<f32>, v: &ArrayRef3<f32>) -> Array3<f32> {
+pub fn attention(q: &ArrayRef3<f32>, k: &ArrayRef3<f32>, v: &ArrayRef3<f32>) -> Array3<f32> {
     let (_, length, depth) = q.dim();
     fill(q.dim(), length * depth, length, |head, y| {
         let [q, k, v] = [q, k, v].map(|x| matrix(row(flat(x), length * depth, head), length));
@@ -105,7 +102,7 @@ fn attention(q: &ArrayRef3<f32>, k: &ArrayRef3<f32>, v: &ArrayRef3<f32>) -> Arra
     })
 }
 
-fn conv_1x1(x: &ArrayRef4<f32>, w: &ArrayRef4<f32>) -> Array4<f32> {
+pub fn conv_1x1(x: &ArrayRef4<f32>, w: &ArrayRef4<f32>) -> Array4<f32> {
     let ((images, channels, height, width), outputs) = (x.dim(), w.dim().0);
     fill((images, outputs, height, width), outputs * height * width, channels, |image, y| {
         let image = matrix(row(flat(x), channels * height * width, image), channels);
@@ -113,7 +110,7 @@ fn conv_1x1(x: &ArrayRef4<f32>, w: &ArrayRef4<f32>) -> Array4<f32> {
     })
 }
 
-fn cholesky(a: &ArrayRef2<f64>) -> Array2<f64> {
+pub fn cholesky(a: &ArrayRef2<f64>) -> Array2<f64> {
     faer::set_global_parallelism(threads(a.nrows().pow(3) / 6));
     // The matrix is symmetric, so its transpose gives faer the column-major order that it prefers.
     let factors =

@@ -1,5 +1,5 @@
-//! Times `f::into` on a few elements against inlined plain Rust. Prints one line for each case: its
-//! name and the two times in seconds, between tabs.
+//! Times calls on a few elements against inlined plain Rust. Prints one line for each case, between
+//! tabs: its name, and the seconds for `f::into`, plain Rust, `f`, and plain Rust with a new vector.
 
 use std::hint::black_box;
 use std::time::Instant;
@@ -36,13 +36,20 @@ macro_rules! compare {
             $kernel::into(black_box(&x), black_box(&y), black_box(&mut z)).expect("matching shapes")
         };
         let mut theirs = || *black_box(&mut expected) = plain(black_box(&a), black_box(&b));
-        let (mut our_time, mut their_time) = (f64::INFINITY, f64::INFINITY);
+        let mut ours_new = || drop(black_box($kernel(black_box(&x), black_box(&y))));
+        let mut theirs_new = || drop(black_box(plain(black_box(&a), black_box(&b)).to_vec()));
+        let mut best = [f64::INFINITY; 4];
         for _ in 0..10 {
-            our_time = our_time.min(seconds_per_call(&mut ours));
-            their_time = their_time.min(seconds_per_call(&mut theirs));
+            let times = [
+                seconds_per_call(&mut ours),
+                seconds_per_call(&mut theirs),
+                seconds_per_call(&mut ours_new),
+                seconds_per_call(&mut theirs_new),
+            ];
+            best = std::array::from_fn(|which| best[which].min(times[which]));
         }
         assert!(z.iter().zip(expected).all(|(z, e)| (z - e).abs() < 1e-5), "{} is wrong", $name);
-        println!("{}\t{our_time:e}\t{their_time:e}", $name);
+        println!("{}\t{}", $name, best.map(|time| time.to_string()).join("\t"));
     }};
 }
 
