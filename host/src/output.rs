@@ -11,8 +11,8 @@ impl Output<'_> {
     }
 
     /// Fills in `words` with a new array of these `sizes`, unless they hold an array of the caller's.
-    #[inline]
-    pub(crate) fn allocate(&self, words: &mut [u64], sizes: &[u64]) -> Option<()> {
+    #[inline(always)]
+    pub(crate) fn allocate(&self, (words, sizes): (&mut [u64], &[u64])) -> Option<()> {
         let count = self.lay_out(words, sizes)?;
         words[0] = Storage::for_result(count, self.dtype.bytes())?.into_address();
         Some(())
@@ -20,7 +20,7 @@ impl Output<'_> {
 
     /// Does all of [`Output::allocate`] but the address, and gives the number of elements. As in
     /// ndarray, the sizes other than zero must multiply to an `isize`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn lay_out(&self, words: &mut [u64], sizes: &[u64]) -> Option<usize> {
         let (_, rest) = words.split_first_mut().filter(|(address, _)| **address == 0)?;
         let (shape, strides) = rest.split_at_mut(sizes.len());

@@ -20,12 +20,9 @@ pub(crate) fn capacity(bytes: usize) -> usize {
 
 /// Asks for huge pages under `bytes` bytes at `start`, so that one page fault does the work of 512.
 #[cfg(target_os = "linux")]
-#[inline]
+#[inline(never)]
 pub(crate) fn prefer_huge(start: *mut u8, bytes: usize) {
     const MADV_COLLAPSE: libc::c_int = 25;
-    if bytes < HUGE_PAGE {
-        return;
-    }
     let first = (start.addr() - HEADER).next_multiple_of(HUGE_PAGE);
     let end = (start.addr() + bytes + HEADER) / HUGE_PAGE * HUGE_PAGE;
     // SAFETY: the block has bytes in each page of these ranges, and this advice changes no contents

@@ -5,10 +5,10 @@
 use std::slice;
 
 use half::f16;
-use tensor_kernel_abi::{Arithmetic, Context, FailureKind, Host, Status};
+use tensor_kernel_abi::{Arithmetic, Context, FailureKind, Host, Status, parameter_words};
 
 use crate::call::{SUCCEEDED, State};
-use crate::{parallel, print};
+use crate::{Output, parallel, print};
 
 pub(crate) const HOST: Host = Host {
     scratch,
@@ -52,15 +52,27 @@ unsafe extern "C" fn result(
     let state = unsafe { State::of(context) };
     let output = &state.kernel.results[number as usize];
     // SAFETY: these are the result's words, and apart from them a size for each of its axes.
-    let (words, sizes) = unsafe {
+    let parts = |rank| unsafe {
         (
-            slice::from_raw_parts_mut(tensor, output.words()),
-            slice::from_raw_parts(sizes, output.rank),
+            slice::from_raw_parts_mut(tensor, parameter_words(rank, 0)),
+            slice::from_raw_parts(sizes, rank),
         )
     };
-    if output.allocate(words, sizes).is_some() {
-        return SUCCEEDED;
-    }
+    // With a known rank there are no loops, which would be a good part of a tiny call.
+    let allocated = match output.rank {
+        1 => output.allocate(parts(1)),
+        2 => output.allocate(parts(2)),
+        rank => output.allocate(parts(rank)),
+    };
+    allocated.map_or_else(|| refuse_result(state, output, parts(output.rank)), |()| SUCCEEDED)
+}
+
+#[cold]
+fn refuse_result(
+    state: &mut State,
+    output: &Output,
+    (words, sizes): (&mut [u64], &[u64]),
+) -> Status {
     let (kind, message) = output.refusal(words, sizes);
     state.fail(0, kind, message)
 }

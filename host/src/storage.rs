@@ -25,7 +25,9 @@ impl Storage {
             _ => unsafe { alloc::alloc(layout) },
         };
         let data = NonNull::new(data)?;
-        pages::prefer_huge(data.as_ptr(), bytes);
+        if bytes >= pages::HUGE_PAGE {
+            pages::prefer_huge(data.as_ptr(), bytes);
+        }
         Some(Self { data, layout })
     }
 
