@@ -1,7 +1,7 @@
 """Measures the error of the `f64` math functions, as compiled, against mpmath.
 
 pip install mpmath numpy
-python scripts/measure_math.py path/to/tkc [SAMPLES]
+python scripts/measure_math.py path/to/tkc [SAMPLES] [--only FUNCTION...]
 """
 
 import argparse
@@ -100,9 +100,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tkc")
     parser.add_argument("samples", type=int, nargs="?", default=50_000)
+    parser.add_argument("--only", nargs="+", choices=FUNCTIONS, default=FUNCTIONS)
     options = parser.parse_args()
     random.seed(1)
-    for name, (reference, low, high) in FUNCTIONS.items():
+    for name in options.only:
+        reference, low, high = FUNCTIONS[name]
         rows = [arguments(name, low, high) for _ in range(options.samples)]
         error, at = max(
             (ulps(got, reference(*map(mp.mpf, row))), row)

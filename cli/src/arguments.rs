@@ -68,13 +68,20 @@ impl Input {
     fn argument(&self, param: &Param) -> Result<Argument> {
         let axes = param.lists + param.rank;
         match self {
+            Self::Text(text) if axes > 0 && text.starts_with('[') => {
+                let tensor = parse_elements(text, param.dtype, axes);
+                Ok(split(
+                    tensor.with_context(|| format!("`{param}` cannot be `{text}`"))?,
+                    param.lists,
+                ))
+            }
             Self::Text(text) if axes > 0 => {
                 let Some((shape, range)) =
                     parse_random(text).filter(|(shape, _)| shape.len() == axes)
                 else {
                     let example = vec!["100"; axes].join("x");
                     bail!(
-                        "`{param}` needs a .npy or .npz file, or a shape such as {example}, not `{text}`"
+                        "`{param}` needs a .npy or .npz file, its elements in brackets, or a shape such as {example}, not `{text}`"
                     );
                 };
                 Ok(split(random(param, &shape, range)?, param.lists))
@@ -121,6 +128,28 @@ fn parse(text: &str, dtype: DType) -> Option<Scalar> {
             Some(Scalar::from_int(dtype, number)).filter(|scalar| scalar.to_int() == number)
         }
     }
+}
+
+/// Lists in JSON, nested `axes` deep. An element in quotes may be `"nan"` or `"inf"`.
+fn parse_elements(text: &str, dtype: DType, axes: usize) -> Result<Tensor> {
+    let whole: serde_json::Value = serde_json::from_str(text)?;
+    let (mut items, mut shape) = (vec![&whole], Vec::new());
+    for _ in 0..axes {
+        let lists: Option<Vec<_>> = items.iter().map(|item| item.as_array()).collect();
+        let lists = lists.with_context(|| format!("the brackets should be {axes} deep"))?;
+        let length = lists.first().map_or(0, |list| list.len());
+        ensure!(lists.iter().all(|list| list.len() == length), "its rows differ in length");
+        shape.push(length);
+        items = lists.into_iter().flatten().collect();
+    }
+    let elements = items.iter().map(|item| {
+        parse(&unquoted(item), dtype).with_context(|| format!("{item} is not of type {dtype}"))
+    });
+    Ok(Tensor::from_scalars(dtype, &shape, elements.collect::<Result<Vec<_>>>()?))
+}
+
+pub fn unquoted(value: &serde_json::Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
 /// `100x50`, or `100x50:-1..1` with the range of the elements.

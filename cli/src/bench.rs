@@ -9,8 +9,8 @@ use clap::Args;
 use tensor_kernel_jit::{Call, Device, Error};
 use tensor_kernel_kir::interpret::Argument;
 
-use crate::Processor;
 use crate::invocation::Invocation;
+use crate::{Processor, operations};
 
 /// Batches this long make reading the clock, or waiting for a GPU, not count.
 const SHORTEST_BATCH: Duration = Duration::from_micros(50);
@@ -61,10 +61,16 @@ impl Bench {
         let written = results.iter().map(|result| result.bytes().len());
         let bytes: usize = arguments.iter().map(bytes).chain(written).sum();
         let rate = bytes as f64 / best.as_secs_f64() / 1e9;
+        let arithmetic = match operations::count(&kernel, &arguments) {
+            Some(count) if count > 0.0 => {
+                format!(", {:.1} GFLOP/s of {count:.3e}", count / best.as_secs_f64() / 1e9)
+            }
+            _ => String::new(),
+        };
         let name = &kernel.name;
         Ok(writeln!(
             std::io::stdout(),
-            "{name}: best {best:.2?}, median {median:.2?}, {rate:.1} GB/s \
+            "{name}: best {best:.2?}, median {median:.2?}, {rate:.1} GB/s{arithmetic} \
              ({place}; compiled in {compile_time:.0?})"
         )?)
     }

@@ -3,11 +3,12 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use tensor_kernel_compiler::{self as compiler, Options};
 
-use crate::{Isa, Processor, files, source};
+use crate::arguments::has_extension;
+use crate::{Isa, Processor, files, object, source};
 
 #[derive(Args)]
 pub struct Emit {
@@ -48,6 +49,8 @@ enum Stage {
     Llvm,
     /// Assembly
     Asm,
+    /// An object file, with a C header beside it
+    Obj,
     /// Assembly for NVIDIA GPUs
     Ptx,
 }
@@ -66,6 +69,7 @@ impl Emit {
             Stage::Mlir => self.each_kernel(Some(compiler::Stage::Mlir))?,
             Stage::Llvm => self.each_kernel(Some(compiler::Stage::Llvm))?,
             Stage::Asm | Stage::Ptx => self.each_kernel(Some(compiler::Stage::Assembly))?,
+            Stage::Obj => return self.write_object(),
         };
         match &self.output {
             Some(path) => files::write(path, &text),
@@ -73,14 +77,30 @@ impl Emit {
         }
     }
 
+    fn write_object(&self) -> Result<()> {
+        let path = self.output.as_ref().context("give the object file a name, with -o NAME.o")?;
+        ensure!(has_extension(path, "o"), "{} should end in .o", path.display());
+        let is_plain = self.isa.is_none() && self.target == Processor::Cpu;
+        ensure!(
+            is_plain,
+            "an object file holds every CPU variant, so it takes no --isa or --target"
+        );
+        let program = source::load(&self.file)?;
+        let mut functions = Vec::new();
+        for kernel in source::kernels(&program, self.kernel.as_deref())? {
+            for instance in source::instances(kernel, &self.types)? {
+                functions.push(object::Function::new(kernel, instance)?);
+            }
+        }
+        let (code, header) = (object::code(&functions)?, object::header(&functions));
+        files::write(path, &code)?;
+        files::write(&path.with_extension("h"), header.as_bytes())
+    }
+
     /// The text of each chosen kernel at `stage`, or as KIR.
     fn each_kernel(&self, stage: Option<compiler::Stage>) -> Result<Vec<u8>> {
         let program = source::load(&self.file)?;
-        let kernels = match &self.kernel {
-            Some(name) => vec![source::kernel(&program, name)?],
-            None => program.kernels.iter().collect(),
-        };
-        ensure!(!kernels.is_empty(), "{} has no kernels", self.file.display());
+        let kernels = source::kernels(&program, self.kernel.as_deref())?;
         let is_for_gpu = self.target == Processor::Cuda || matches!(self.stage, Stage::Ptx);
         let comment = match self.stage {
             Stage::Llvm => ";",

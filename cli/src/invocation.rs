@@ -16,7 +16,7 @@ use crate::source::{self, quoted};
 pub struct Invocation {
     /// The program
     file: PathBuf,
-    /// x=FILE.npy, x=FILE.npz, n=3, or x=100x50 for random data of that shape; or FILE.npz for
+    /// x=FILE.npy, x=FILE.npz, n=3, x=[[1,2],[3,4]], or x=100x50 for random data of that shape; or FILE.npz for
     /// every parameter that it names
     #[arg(value_name = "ARGUMENT")]
     inputs: Vec<String>,

@@ -2,18 +2,22 @@
 
 mod arguments;
 mod bench;
+mod check;
+mod doctor;
 mod emit;
 mod files;
 mod invocation;
+mod mcp;
 mod npy;
+mod object;
+mod operations;
 mod run;
 mod source;
 
-use std::io::ErrorKind;
-use std::path::PathBuf;
+use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand, ValueEnum};
+use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
 use tensor_kernel_jit::Target;
 
 /// Checks, inspects and runs tensor-kernel programs.
@@ -29,16 +33,22 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Report every error and warning, with source lines
-    Check {
-        /// The program
-        file: PathBuf,
-    },
+    Check(check::Check),
     /// Show a stage of compilation
     Emit(emit::Emit),
     /// Compile a kernel and run it
     Run(run::Run),
     /// Time a kernel
     Bench(bench::Bench),
+    /// Check that this machine can build and run kernels
+    Doctor,
+    /// Serve the manual and the compiler to coding agents, over standard input and output
+    Mcp,
+    /// Print a shell's completion script
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
 }
 
 /// A variant of a kernel's machine code.
@@ -75,12 +85,21 @@ fn target(isa: Option<Isa>) -> Target {
     tensor_kernel_compiler::TARGETS[isa.map_or_else(chosen, |isa| isa as usize)]
 }
 
+fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "tkc", &mut script);
+    Ok(std::io::stdout().write_all(&script)?)
+}
+
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
-        Command::Check { file } => source::load(&file).map(drop),
+        Command::Check(command) => command.execute(),
         Command::Emit(command) => command.execute(),
         Command::Run(command) => command.execute(),
         Command::Bench(command) => command.execute(),
+        Command::Doctor => doctor::execute(),
+        Command::Mcp => mcp::serve(),
+        Command::Completions { shell } => print_completions(shell),
     };
     let Err(error) = outcome else {
         return ExitCode::SUCCESS;

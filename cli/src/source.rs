@@ -10,6 +10,10 @@ pub fn accept(path: &Path, program: Program) -> Result<Program> {
     for diagnostic in &program.diagnostics {
         anstream::eprintln!("{}\n", diagnostic.render(&program.sources, true));
     }
+    without_errors(path, program)
+}
+
+pub fn without_errors(path: &Path, program: Program) -> Result<Program> {
     match program.diagnostics.iter().filter(|diagnostic| diagnostic.is_error()).count() {
         0 => Ok(program),
         1 => bail!("{} has 1 error", path.display()),
@@ -31,6 +35,15 @@ pub fn kernel<'a>(program: &'a Program, name: &str) -> Result<&'a Kernel> {
         let names = quoted(program.kernels.iter().map(|kernel| &kernel.name.text));
         format!("there is no kernel `{name}`; choose with --kernel from: {names}")
     })
+}
+
+/// The kernel of that name, or else all.
+pub fn kernels<'a>(program: &'a Program, name: Option<&str>) -> Result<Vec<&'a Kernel>> {
+    ensure!(!program.kernels.is_empty(), "the program has no kernels");
+    name.map_or_else(
+        || Ok(program.kernels.iter().collect()),
+        |name| Ok(vec![kernel(program, name)?]),
+    )
 }
 
 /// The instances of `kernel` whose type parameters begin with `types`.

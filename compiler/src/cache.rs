@@ -57,6 +57,11 @@ impl Cache {
         }
     }
 
+    /// Where it is.
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
     fn shard(&self, key: Key) -> PathBuf {
         self.folder.join(format!("{:02x}", key.0 as u64 % SHARDS))
     }
@@ -77,14 +82,17 @@ impl Cache {
         Some(data.to_vec())
     }
 
+    fn begin_entry(&self, key: Key) -> io::Result<tempfile::NamedTempFile> {
+        fs::create_dir_all(self.shard(key))?;
+        tempfile::Builder::new().suffix(SUFFIX).tempfile_in(self.shard(key))
+    }
+
     pub(crate) fn store(&self, key: Key, data: &[u8]) -> io::Result<()> {
-        let shard = self.shard(key);
-        fs::create_dir_all(&shard)?;
-        let mut file = tempfile::Builder::new().suffix(SUFFIX).tempfile_in(&shard)?;
+        let mut file = self.begin_entry(key)?;
         file.write_all(&key.checksum(data))?;
         file.write_all(data)?;
         file.persist(self.path(key))?;
-        trim(&shard, self.capacity / SHARDS)
+        trim(&self.shard(key), self.capacity / SHARDS)
     }
 }
 
@@ -151,6 +159,18 @@ mod tests {
         cache.store(new, b"code").unwrap();
         assert_eq!([used, unused, new].map(|key| cache.load(key).is_some()), [true, false, true]);
         assert!(notes.exists());
+    }
+
+    #[test]
+    fn what_a_killed_build_was_writing_is_evicted_in_time() {
+        let folder = tempfile::tempdir().unwrap();
+        let (cache, key) =
+            (Cache { folder: folder.path().into(), capacity: SHARDS * 4096 }, Key(0));
+        let (file, abandoned) = cache.begin_entry(key).unwrap().keep().unwrap();
+        file.set_modified(SystemTime::now() - Duration::from_secs(10)).unwrap();
+        assert_eq!(cache.load(key), None);
+        cache.store(key, b"code").unwrap();
+        assert!(cache.load(key).is_some() && !abandoned.exists());
     }
 
     #[test]

@@ -24,6 +24,11 @@ impl Span {
         Span { end: self.end.max(last.end), ..self }
     }
 
+    /// The empty span just after this one.
+    pub fn after(self) -> Span {
+        Span { start: self.end, ..self }
+    }
+
     pub(crate) fn contains(self, inner: Span) -> bool {
         self.source == inner.source && self.start <= inner.start && inner.end <= self.end
     }

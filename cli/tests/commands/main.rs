@@ -23,9 +23,13 @@ fn tkc(line: &str) -> Result<String, String> {
 #[test]
 fn every_form_of_input_gives_the_same_result() {
     for target in ["cpu", "interp"] {
-        for inputs in
-            ["x=x.npy by=2", "x=fortran.npy by=2.0", "x=big_endian.npy by=all.npz", "all.npz", "x=[[0,1,2],[3,4,5.0]] by=2"]
-        {
+        for inputs in [
+            "x=x.npy by=2",
+            "x=fortran.npy by=2.0",
+            "x=big_endian.npy by=all.npz",
+            "all.npz",
+            "x=[[0,1,2],[3,4,5.0]] by=2",
+        ] {
             assert_eq!(
                 tkc(&format!("run kernels.tk {inputs} --target {target}")).unwrap(),
                 DOUBLED
@@ -147,7 +151,8 @@ fn check_gives_each_diagnostic_as_a_line_of_json() {
     let output = command.output().unwrap();
     assert_eq!(output.status.code(), Some(1));
     let lines = String::from_utf8(output.stdout).unwrap();
-    let mut found = lines.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap());
+    let mut found =
+        lines.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap());
     let error = found.find(|diagnostic| diagnostic["level"] == "error").unwrap();
     let span = serde_json::json!({ "file": "f.tk", "line": 2, "column": 13, "end_line": 2, "end_column": 18 });
     assert_eq!((&error["span"], &error["helps"][0]), (&span, &"did you mean `width`?".into()));
@@ -161,17 +166,27 @@ fn arithmetic_is_counted_where_sizes_decide_it() {
         ("squares x=50 steps=7", Some(350.0)),
         ("halvings x=100", None),
     ] {
-        let report = tkc(&format!("bench counted.tk --milliseconds 0 --kernel {arguments}")).unwrap();
+        let report =
+            tkc(&format!("bench counted.tk --milliseconds 0 --kernel {arguments}")).unwrap();
         let count = report.split_once("GFLOP/s of ").and_then(|(_, rest)| rest.split(' ').next());
-        let error = count.zip(expected).map(|(count, expected)| count.parse::<f64>().unwrap() / expected - 1.0);
-        assert!(count.is_some() == expected.is_some() && error.unwrap_or(0.0).abs() < 0.01, "{report}");
+        let error = count
+            .zip(expected)
+            .map(|(count, expected)| count.parse::<f64>().unwrap() / expected - 1.0);
+        assert!(
+            count.is_some() == expected.is_some() && error.unwrap_or(0.0).abs() < 0.01,
+            "{report}"
+        );
     }
 }
 
 #[test]
 fn the_doctor_tells_a_missing_toolchain_from_a_missing_cache() {
     let examine = |variable, value| {
-        let output = Command::new(env!("CARGO_BIN_EXE_tkc")).arg("doctor").env(variable, value).output().unwrap();
+        let output = Command::new(env!("CARGO_BIN_EXE_tkc"))
+            .arg("doctor")
+            .env(variable, value)
+            .output()
+            .unwrap();
         (output.status.code(), String::from_utf8(output.stdout).unwrap())
     };
     let (code, report) = examine("TENSOR_KERNEL_CACHE", "");
