@@ -20,7 +20,7 @@ Function = Callable[[Real], Real]
 BITS = {"f32": 24, "f64": 53}
 GRID = 600
 #: From this degree on, waiting for each step costs more than one more multiplication.
-LONG = 11
+LONG = 12
 LN2 = mp.log(2)
 
 
@@ -187,8 +187,8 @@ OCTANT = (0, mp.mpf("0.795") ** 2)
 
 # fmt: off
 FITS = [
-    Fit("exp_fit", "e^x", mp.exp, (-STEP, STEP), both(5, 10), (1,), per_ulp_near_one),
-    Fit("exp2_fit", "2^x", lambda x: 2**x, (-HALF, HALF), both(5, 10), (1,), per_ulp_near_one),
+    Fit("exp_fit", "e^x", mp.exp, (-STEP, STEP), both(5, 11), (1,), per_ulp_near_one),
+    Fit("exp2_fit", "2^x", lambda x: 2**x, (-HALF, HALF), both(5, 11), (1,), per_ulp_near_one),
     Fit("expm1_fit", "(e^x - 1 - x) / x^2", lambda x: (mp.expm1(x) - x) / x**2,
         (-STEP, STEP), both(4, 10), weight=abs),
     Fit("gaussian_fit", "(e^(-x / 2) - 1) / x", lambda x: mp.expm1(-x / 2) / x,
