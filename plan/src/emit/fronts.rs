@@ -5,15 +5,17 @@
 
 use super::{Emitter, Span};
 use crate::cost::{self, TILE_ROWS};
-use crate::loops::{Compare, DType, Var};
+use crate::loops::{Compare, DType, Pure, Unary, Var};
 use crate::sweep::Sweep;
 
 /// A row beyond any that exists, yet far from overflow.
 const FAR: i64 = 1 << 56;
-/// How many bytes the rows of one front may fill, and those that a whole batch trails behind it.
+/// How many bytes a front should fill, and at most may, since each step reads what the last wrote.
 const FRONT_BYTES: f64 = 24e3;
-const BATCH_BYTES: f64 = 800e3;
-/// Rows are cut if a batch could not otherwise take this many steps.
+const MOST_FRONT_BYTES: f64 = 700e3;
+/// How many a batch may trail behind it. Each step reads few of those, so a far cache will do.
+const TRAIL_BYTES: f64 = 4e6;
+/// A batch is expected to take at least this many steps.
 const FEWEST_STEPS: i64 = 8;
 /// A band is this many times as tall as it narrows at each end, so that gaps have little of the work.
 const BAND_TO_MARGIN: i64 = 8;
@@ -70,7 +72,11 @@ impl Emitter<'_> {
         let (legal, cheap) = (code.div(legal, 2 * lag), code.max(cheap, FEWEST_STEPS / 2));
         let (most, has_gaps) =
             (code.min(legal, cheap), code.compare(Compare::Gt, bands, 1 - wraps));
-        let most = code.select(has_gaps, most, cached_steps);
+        // A trail much longer than the grid would leave most passes of most fronts with no rows.
+        let longest = code.max(sizes[0], front[0]);
+        let longest = code.div(longest, 2 * lag);
+        let longest = code.max(longest, FEWEST_STEPS);
+        let most = code.select(has_gaps, most, longest);
         let batch = code.min(cached_steps, most);
         let batch = code.max(batch, 1);
         let batches = code.div_ceil(steps, batch);
@@ -96,30 +102,30 @@ impl Emitter<'_> {
             2 => [TILE_ROWS as i64, line],
             _ => [TILE_ROWS as i64 / 2, TILE_ROWS as i64],
         };
-        let usual = (multiples, [FRONT_BYTES, BATCH_BYTES]);
-        let tiny = [usual, ([1, 1], [50.0, 150.0]), ([2, 1], [50.0, 2000.0])];
+        let usual = (multiples, [FRONT_BYTES, MOST_FRONT_BYTES, TRAIL_BYTES]);
+        let tiny = [usual, ([1, 1], [50.0, 150.0, 400.0]), ([2, 1], [50.0, 2000.0, 2000.0])];
         let ([row_multiple, column_multiple], budgets) = self.scheduler.shuffle.pick(usual, &tiny);
         let (code, lag) = (&mut self.code, sweep.lags[0].max(1));
         let row_bytes = code.max(row_bytes, 1.0);
-        let [in_front, in_batch] = budgets.map(|bytes| code.div(bytes, row_bytes));
-        let [rows, trailing] = [in_front, in_batch].map(|rows| code.cast(rows, DType::I64));
+        let [wanted, most, mut trailing] = budgets.map(|bytes| code.div(bytes, row_bytes));
+        let rows = code.cast(wanted, DType::I64);
         let rows = code.and(rows, -row_multiple);
-        let rows = code.max(rows, row_multiple);
-        let trailing = code.sub(trailing, rows);
-        let steps = code.div(trailing, lag);
-        if sweep.lags.len() == 1 {
-            return ([rows, code.int(FAR)], steps);
+        let (rows, mut columns) = (code.max(rows, row_multiple), code.int(FAR));
+        if sweep.lags.len() > 1 {
+            // Cut rows are fetched less well, so they stay whole while they fit.
+            let read = code.add(rows, 2 * lag);
+            let [read, real_width] = [read, width].map(|count| code.cast(count, DType::F64));
+            let strips = code.div(read, most);
+            let strips = code.pure(Pure::Unary(Unary::Ceil, strips));
+            let (is_cut, strip) =
+                (code.compare(Compare::Gt, strips, 1.0), code.div(real_width, strips));
+            let strip = code.cast(strip, DType::I64);
+            let strip = code.add(strip, 1);
+            let strip = code.round_up(strip, column_multiple);
+            (columns, trailing) = (code.select(is_cut, strip, FAR), code.mul(trailing, strips));
         }
-        // Cut rows are fetched less well, so they stay whole while a few steps fit.
-        let is_cut = code.compare(Compare::Lt, steps, FEWEST_STEPS / 2);
-        let needed = code.add(rows, FEWEST_STEPS * lag + 2);
-        let [needed, real_width] = [needed, width].map(|count| code.cast(count, DType::F64));
-        let share = code.div(in_batch, needed);
-        let columns = code.mul(real_width, share);
-        let columns = code.cast(columns, DType::I64);
-        let columns = code.clamp(columns, 3, width);
-        let columns = code.round_up(columns, column_multiple);
-        ([rows, code.select(is_cut, columns, FAR)], code.select(is_cut, FEWEST_STEPS, steps))
+        let trailing = code.cast(trailing, DType::I64);
+        ([rows, columns], code.div(trailing, lag))
     }
 
     /// Runs `body` on each front of a batch.
