@@ -1,6 +1,5 @@
 //! How much work and memory kernels take, and how far they can reach.
 
-use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use ndarray::{Array1, Array2};
@@ -11,28 +10,6 @@ use tensor_kernel_kir::{Scalar, interpret};
 
 use crate::harness::{Expected, Subject, case, whole};
 
-/// Refuses any block of more than a gigabyte, so that a kernel which asks for one fails.
-struct Capped;
-
-// SAFETY: it forwards to `System`, or reports failure.
-unsafe impl GlobalAlloc for Capped {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        if layout.size() > 1 << 30 {
-            return std::ptr::null_mut();
-        }
-        // SAFETY: the caller keeps the same contract.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: `System` made this block.
-        unsafe { System.dealloc(block, layout) }
-    }
-}
-
-#[global_allocator]
-static ALLOCATOR: Capped = Capped;
-
 #[test]
 fn a_result_too_large_for_memory_is_an_error() {
     let subject = Subject::from_text("pub fn main(n: usize) -> f32[n, n] { ones([n, n]) }", true);
@@ -42,7 +19,7 @@ fn a_result_too_large_for_memory_is_an_error() {
     }
 }
 
-/// The pairs would take more than [`Capped`] allows.
+/// The pairs would take more than the tests' allocator allows.
 #[test]
 fn a_broadcast_that_is_reduced_is_never_stored() {
     let (x, y) = (whole(17_011, 1), whole(17_021, 2));

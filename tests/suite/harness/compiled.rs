@@ -7,6 +7,7 @@ use tensor_kernel_jit::{Argument, Jit, Options, Target, targets};
 use tensor_kernel_kir::Kernel;
 use tensor_kernel_kir::interpret::Tensor;
 
+use super::allocator::check_scratch;
 use super::expected::{Expected, Outcome, Tolerance};
 use super::guarded::{Guarded, Layout};
 
@@ -55,6 +56,7 @@ impl Compiled {
         let standard = |_| Layout::Standard;
         let [alone, shared] =
             [0, 1].map(|pool| POOLS[pool].install(|| self.call(inputs, None, standard)));
+        check_scratch()?;
         expected.judge(&alone)?;
         expected.judge(&shared).map_err(|problem| format!("on several threads: {problem}"))?;
         let Ok(outputs) = alone else { return Ok(()) };
@@ -74,6 +76,7 @@ impl Compiled {
         ARRANGEMENTS.into_iter().skip(skipped).step_by(every).try_for_each(|(first, step)| {
             let layout = |number| Layout::ALL[(first + number * step) % Layout::ALL.len()];
             let outcome = POOLS[1].install(|| self.call(inputs, Some(&results), layout));
+            check_scratch()?;
             expected
                 .judge(&outcome)
                 .map_err(|problem| format!("on {:?}, {:?}, ..: {problem}", layout(0), layout(1)))

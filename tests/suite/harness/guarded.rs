@@ -6,7 +6,7 @@ use tensor_kernel_kir::DType;
 use tensor_kernel_kir::interpret::Tensor;
 
 /// Fills the gaps, and any output before it is written. As a float it is NaN, which spreads.
-const FILLER: u8 = 0xff;
+pub const FILLER: u8 = 0xff;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Layout {

@@ -1,5 +1,6 @@
 //! Runs one kernel in every way that it can be run.
 
+mod allocator;
 mod case;
 mod compiled;
 mod expected;

@@ -44,6 +44,9 @@ const RULES: &[(&str, &[&str])] = &[
             "outside($F)",
             "net.layers[$I].gain",
             "det(q)",
+            "sum(if $B { $V[..$I] } else { $S $V[$I..] })",
+            "sum(prefix($V, $I))",
+            "reduce($V, 0, $any)",
             "helper($F)",
             "$F ** $I",
             "sample(m, $F, $F)",
@@ -194,6 +197,9 @@ const RULES: &[(&str, &[&str])] = &[
             "let a = $V;",
             "let n = $I;",
             "let _ = $X;",
+            "let [s, _, acc] = $X;",
+            "for s in $X { $S $J }",
+            "#[parallel] for i in (0..$I).step_by($I) { w[$I / $I, i % $I] = $F; }",
             "if $B { $S }",
             "if $B { $S } else { $S }",
             "for i in $I..$I { $S $J $S }",
@@ -218,6 +224,7 @@ const RULES: &[(&str, &[&str])] = &[
             "if $B { $S continue; }",
             "if $B { return; }",
             "let s = if $B { break } else { $F };",
+            "acc += $F * if $B { continue } else { $F };",
         ],
     ),
     ("$op", &["+", "-", "*", "/", "%"]),
@@ -233,7 +240,8 @@ pub fn program(rng: &mut Rng) -> String {
     let depth = rng.u32(1..6);
     let template = format!(
         "{SIGNATURE} $S $S b += v + w[.., 0] + acc + count as f32; }}
-        fn helper(x) {{ for i in 0..3 {{ if sum(x) > i as f32 {{ return x * 2; }} }} x }}"
+        fn helper(x) {{ for i in 0..3 {{ if sum(x) > i as f32 {{ return x * 2; }} }} x }}
+        fn prefix(x, n) {{ for i in 0..n {{ if x[i] > 1 {{ return x[..i]; }} }} x }}"
     );
     let mut text = String::new();
     expand(&template, depth, rng, &mut text);
