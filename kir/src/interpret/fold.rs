@@ -2,6 +2,9 @@
 
 use crate::{Binary, Compare, DType, Region, Scalar};
 
+/// Runs the function of a custom combiner.
+type Call<'a, E> = &'a mut dyn FnMut(&Region, &[Scalar]) -> Result<Vec<Scalar>, E>;
+
 #[derive(Clone)]
 pub(super) enum Fold<'a> {
     /// A float sum, and what rounding has lost from it (Neumaier's method).
@@ -31,11 +34,7 @@ impl Fold<'_> {
     }
 
     /// Takes in the next terms. `call` runs a region on some scalars.
-    pub fn add<E>(
-        &mut self,
-        terms: &[Scalar],
-        call: &mut dyn FnMut(&Region, &[Scalar]) -> Result<Vec<Scalar>, E>,
-    ) -> Result<(), E> {
+    pub fn add<E>(&mut self, terms: &[Scalar], call: Call<'_, E>) -> Result<(), E> {
         let term = terms[0];
         match self {
             Fold::Sum { total, lost, .. } => {
