@@ -26,6 +26,7 @@ enum Lanes {
     Scattered,
 }
 
+#[derive(Clone)]
 struct Access {
     lanes: Lanes,
     /// The address of the first lane, or of offset zero.
@@ -138,6 +139,19 @@ impl Emitter<'_> {
             return self.fetch(buffer, indices);
         }
         let access = self.access(buffer, indices);
+        let Lanes::Likely { first: 1, .. } = access.lanes else {
+            return self.load_by(buffer, access);
+        };
+        // One test serves the whole tile.
+        let is_adjacent = self.code.compare(Compare::Eq, access.spread.only(), 1);
+        let load = |emitter: &mut Self, is_adjacent| {
+            let lanes = if is_adjacent { Lanes::Stride(1) } else { Lanes::Apart };
+            vec![emitter.load_by(buffer, Access { lanes, ..access.clone() })]
+        };
+        self.either(is_adjacent, load).remove(0)
+    }
+
+    fn load_by(&mut self, buffer: &Buffer, access: Access) -> Wide {
         let mask = self.mask_of(buffer, &access);
         let dtype = if buffer.dtype == DType::Bool { DType::U8 } else { buffer.dtype };
         let slack = if buffer.strides.last() == Some(&1.into()) { buffer.slack } else { [0, 0] };
@@ -189,7 +203,7 @@ impl Emitter<'_> {
             Lanes::Stride(stride @ 2..=LONGEST_SHUFFLED_STRIDE) if may_shuffle => {
                 return self.load_every(stride as usize, slack, address, ty, mask);
             }
-            Lanes::Likely { first, last } if first <= last && (first == 1 || may_shuffle) => {
+            Lanes::Likely { first, last } if first <= last && may_shuffle => {
                 let matches = self.code.compare(Compare::Eq, spread, first);
                 return self.either_vars(matches, |emitter, matches| {
                     let kind = if matches {

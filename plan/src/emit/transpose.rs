@@ -7,7 +7,7 @@ use super::host::STATUS;
 use super::tiles::COUNTER;
 use super::{Emitter, Routine, Span};
 use crate::cost::LONGEST_SHUFFLED_STRIDE;
-use crate::loops::{Binary, Compare, DType, Op, Pure, Type, Var};
+use crate::loops::{Binary, Code, Compare, DType, Op, Pure, Type, Var};
 use crate::schedule::Tile;
 
 /// Shuffles are quickest within parts of a vector of this many bytes, and such parts can be loaded
@@ -37,6 +37,14 @@ struct Method {
     spreads: bool,
     /// The length of the other side's rows, if they are shorter than a part and lie end to end.
     record: Option<usize>,
+}
+
+/// Whether the inner loop should take the first of two lengths. It takes the shorter, so that lines are
+/// used up while they are in cache, unless that is too short to be worth a loop.
+fn goes_along(code: &mut Code, first: Var, second: Var) -> Var {
+    let (shorter, is_shorter) = (code.min(first, second), code.compare(Compare::Lt, first, second));
+    let is_tiny = code.compare(Compare::Lt, shorter, MOST_LANES as i64);
+    code.binary(Binary::Xor, is_shorter, is_tiny)
 }
 
 impl Emitter<'_> {
@@ -122,8 +130,7 @@ impl Emitter<'_> {
         mut body: impl FnMut(&mut Self, [Var; 2]),
     ) {
         let (code, [(first, _), (second, _)]) = (&mut self.code, sides);
-        // The inner loop takes the shorter way, so that lines are used up while they are in cache.
-        let swaps = code.compare(Compare::Lt, first.length, second.length);
+        let swaps = goes_along(code, first.length, second.length);
         let one = code.int(1);
         let ways = [
             [first.length, code.int(sides[0].1 as i64), one, second.rows.stride],
@@ -181,7 +188,7 @@ impl Emitter<'_> {
     ) {
         let (code, count) = (&mut self.code, lanes.div_ceil(4));
         let (goes_down, below) =
-            (code.compare(Compare::Ge, rows, columns), code.mul(from.stride, 2 * lanes as i64));
+            (goes_along(code, columns, rows), code.mul(from.stride, 2 * lanes as i64));
         let ahead = code.select(goes_down, below, (8 * PART_BYTES / dtype.bytes()) as i64);
         let bits = code.pure(Pure::AddressBits(from.address));
         let bits = code.cast(bits, DType::I64);

@@ -10,7 +10,8 @@ use tensor_kernel_kir::{DType, Index, Inst, Loop, Nest, Op, Region, Value};
 use super::choose::{LIGHT_BODY, LONGEST_PLAIN_SUM, MEDIUM_BODY};
 use super::slices::{self, Reach, Slice};
 use super::{Guard, Kind, Scheduler, Tile, Version};
-use crate::{cost, query};
+use crate::cost::{self, LONGEST_SHUFFLED_STRIDE};
+use crate::{layout, query};
 
 /// The most elements of one tensor that a lane takes, with short rows and with loops that go in order.
 const MOST_OF_SHORT_ROWS: i64 = 256;
@@ -62,6 +63,7 @@ struct Contents {
     reductions: Vec<(Value, Vec<Index>)>,
     /// The shape of each tensor that is made inside.
     shapes: Vec<Vec<Index>>,
+    is_product: bool,
     has_ordered_loop: bool,
     /// Whether a loop runs for some lanes only, so that the others would wait.
     has_optional_loop: bool,
@@ -85,6 +87,12 @@ impl Scheduler<'_> {
             (_, Kind::Scan(scanned, _)) if scanned == last => last.checked_sub(1)?,
             (_, Kind::Scan(..)) => return None,
             (None, _) => last,
+            (Some(vector), _)
+                if vector == counters[last]
+                    && nest.region.any(&mut |op| self.reads_record(op, vector)) =>
+            {
+                last
+            }
             (Some(vector), _) if vector == counters[last] && !usual.joins.contains_key(&vector) => {
                 last.checked_sub(1)?
             }
@@ -108,6 +116,16 @@ impl Scheduler<'_> {
         Some((runner, plan))
     }
 
+    /// Whether `op` reads a field of one record for each lane, of a size that would take a gather.
+    fn reads_record(&self, op: &Op, vector: Value) -> bool {
+        let Op::Read { tensor, indices } = op else { return false };
+        let shape = &self.kernel.ty(*tensor).shape;
+        let first = shape.len() - layout::record_axes(shape);
+        query::literal_count(&shape[first..]).is_some_and(|size| size > LONGEST_SHUFFLED_STRIDE)
+            && indices[..first].last().is_some_and(|index| index.as_value() == Some(vector))
+            && indices[first..].iter().all(|index| index.as_constant().is_some())
+    }
+
     /// For nests that follow one another along the same axes, readers first.
     pub fn nests_abreast(&self, runners: &[Runner]) -> Option<Abreast> {
         let (leaders, mut contents, mut written) =
@@ -126,6 +144,7 @@ impl Scheduler<'_> {
         if runners.len() > 1 && runners.iter().map(product_axes).sum::<usize>() > 1 {
             return None;
         }
+        contents.is_product = product_axes(&runners[0]) > 0;
         for runner in runners {
             let (region, counters) = (&runner.nest.region, runner.counters());
             let as_leader = |index: &Index| {
@@ -237,6 +256,8 @@ impl Scheduler<'_> {
         let of_sixteen = match contents.reductions.len() {
             0 if contents.size <= LIGHT_BODY => 5,
             0 => 9,
+            // A lone product has register tiles that need no merging of lanes.
+            1 if contents.is_product => 10,
             reductions => 8 + 12 * reductions.min(3),
         };
         self.shuffle.pick((of_sixteen * lanes / 16).max(4) as i64, &[3, MOST_OF_SHORT_ROWS])
@@ -248,16 +269,19 @@ impl Scheduler<'_> {
         extent: &Index,
         written: Vec<(Value, Slice)>,
     ) -> Option<Abreast> {
+        contents.windows.retain(|window| window.slice.has_rows());
         let lanes = self.target.lanes(contents.widest.max(4));
         let waits = self.shuffle.pick(contents.has_optional_loop, &[false]);
         if lanes == 1
             || waits
             || contents.size > LARGEST_BODY
-            || (contents.rows.is_empty() && !contents.has_ordered_loop)
+            || (contents.rows.is_empty()
+                && contents.windows.is_empty()
+                && !contents.has_ordered_loop)
         {
             return None;
         }
-        contents.windows.retain(|window| window.slice.has_rows());
+
         let read = contents.windows.iter().map(|window| (window.tensor, &window.slice));
         let slices = read.chain(written.iter().map(|(tensor, slice)| (*tensor, slice)));
         let most = if contents.has_ordered_loop { MOST_IN_ORDER } else { MOST_OF_SHORT_ROWS };

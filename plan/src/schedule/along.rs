@@ -1,8 +1,8 @@
 //! Schedules that put the terms of reductions, or of a scan, in lanes.
 
-use tensor_kernel_kir::{Combiner, Op};
+use tensor_kernel_kir::{Combiner, Index, Op};
 
-use super::choose::{Chooser, HEAVY_BODY, LIGHT_BODY, MEDIUM_BODY};
+use super::choose::{Chooser, FEW_ROWS, HEAVY_BODY, LIGHT_BODY, MEDIUM_BODY};
 use super::survey::Reduction;
 use super::{Guard, Kind, Tile, Version};
 use crate::cost;
@@ -112,7 +112,7 @@ impl Chooser<'_> {
 
     /// For a few rows against many, both of which run along the terms, a version that tiles both. It
     /// reads the many once, and packs nothing.
-    pub fn few_against_many(&self, usual: &Version, few: usize) -> Option<Version> {
+    pub fn few_against_many(&self, usual: &Version, few: usize, rows: Index) -> Option<Version> {
         let ([reduction], &many) = (self.survey.reductions.as_slice(), usual.inner.last()?) else {
             return None;
         };
@@ -123,11 +123,17 @@ impl Chooser<'_> {
             || usual.tile(self.counter(many)).copies == 1
             || self.body_size() > LIGHT_BODY
             || !reduction.may_reorder()
+            || !reduction.has_fixed_extents
+            || reduction.row.as_constant().is_some_and(|row| row < 8 * lanes as i64)
         {
             return None;
         }
         let mut version = usual.clone();
-        version.guards = vec![Guard::AtLeast(self.nest.extents[few].clone(), 2)];
+        version.guards = vec![
+            Guard::AtMost(vec![rows], FEW_ROWS),
+            Guard::AtLeast(self.nest.extents[few].clone(), 2),
+            Guard::AtLeast(reduction.row.clone(), 8 * lanes as i64),
+        ];
         version.tiles.insert(counter, Tile { copies: 1, lanes });
         version.tiles.insert(
             self.counter(few),

@@ -19,6 +19,8 @@ pub const LIGHT_BODY: usize = 8;
 /// Larger bodies get fewer copies, which bounds the size of the code.
 pub const MEDIUM_BODY: usize = 40;
 pub const HEAVY_BODY: usize = 256;
+/// With at most this many rows to share it, an operand is better read as it lies.
+pub const FEW_ROWS: i64 = 16;
 
 pub struct Scheduler<'k> {
     pub(super) kernel: &'k Kernel,
@@ -194,19 +196,19 @@ impl Chooser<'_> {
             self.reuse_axis(self.counter(axis)).filter(|&reuse| self.literal(reuse).is_none())
             && !versions[0].packs.is_empty()
         {
-            // With few rows to share an operand, packing it would only cost another pass over it.
             let can_stream = self.survey.reads.iter().all(|read| {
                 self.is_contiguous(read, self.counter(axis))
                     || !self.survey.moves_with(read, self.counter(axis))
             });
             let first = if versions[0].row_join.is_some() { reuse - 1 } else { reuse };
             let rows = Index::product(&self.nest.extents[first..=reuse]);
-            let few_rows = match can_stream {
-                true => Some(self.across(axis, false, base)),
-                false => self.few_against_many(&along, reuse),
-            };
-            versions[0].guards.push(Guard::AtLeast(rows, if few_rows.is_some() { 17 } else { 5 }));
-            versions.extend(few_rows);
+            versions[0]
+                .guards
+                .push(Guard::AtLeast(rows.clone(), if can_stream { FEW_ROWS + 1 } else { 5 }));
+            match can_stream {
+                true => versions.push(self.across(axis, false, base)),
+                false => drop(versions.splice(..0, self.few_against_many(&along, reuse, rows))),
+            }
         }
         if versions.iter().any(|version| !version.guards.is_empty()) {
             if let Some(always) = versions.iter().position(|version| version.guards.is_empty()) {
