@@ -14,6 +14,8 @@ use crate::schedule::gpu::runs::Run;
 
 /// How far back from its last member a group may reach, in instructions.
 const REACH: usize = 256;
+/// How many rows may lie between two reads of a tensor that is computed by tiles.
+const FARTHEST_APART: u64 = 256;
 /// Tensors of a literal size below this are in cache anyway.
 const FEWEST_ELEMENTS: i64 = 2048;
 
@@ -224,7 +226,27 @@ fn needs_of(members: &[Member], tensors: &[Value], axis: usize) -> Option<Vec<Ne
             needs.push(Need { reader, least, greatest });
         }
     }
-    Some(needs)
+    // A tile takes all the rows between those that it reads, so they must lie near each other.
+    let start = |need: &Need| {
+        let counter = members[need.reader].counter();
+        without_clamps(&need.least, counter).with(counter, &members[0].counter().into())
+    };
+    let starts: Vec<Index> = needs.iter().map(start).collect();
+    let is_near = |start: &Index| {
+        (start - &starts[0])
+            .as_constant()
+            .is_some_and(|apart| apart.unsigned_abs() <= FARTHEST_APART)
+    };
+    starts.iter().all(is_near).then_some(needs)
+}
+
+fn without_clamps(index: &Index, counter: Value) -> Index {
+    index.map_atoms(&mut |atom| match atom.as_operation() {
+        Some((IndexOp::Min | IndexOp::Max, a, b)) if a.mentions(counter) != b.mentions(counter) => {
+            without_clamps(if a.mentions(counter) { a } else { b }, counter)
+        }
+        _ => Index::term(std::slice::from_ref(atom), 1),
+    })
 }
 
 /// `candidate` with its needs, if it can join `members`.

@@ -75,7 +75,8 @@ impl Emitter<'_> {
         self.report.abreast(&plan);
         let (axis, runners) = (runner.axes.len() - 1, [runner]);
         let work = self.work_per_lane(&runners);
-        let suits = self.suits(&plan, work, &[]);
+        let (suits, is_occupied) = (self.suits(&plan, work, &[]), self.are_occupied(spans));
+        let suits = self.code.and(suits, is_occupied);
         self.either(suits, |emitter, suits| {
             if !suits {
                 emitter.run_versions(stage, &versions);

@@ -143,8 +143,9 @@ impl Emitter<'_> {
                 if emitter.may_use_threads { several } else { emitter.code.constant(false.into()) };
             emitter.share(count, shared, &mut |emitter, number| {
                 let threads = std::mem::replace(&mut emitter.may_use_threads, false);
+                let uneven = std::mem::replace(&mut emitter.has_uneven_cuts, true);
                 emitter.fronts_of(sweep, cuts, number, is_gap, body);
-                emitter.may_use_threads = threads;
+                (emitter.may_use_threads, emitter.has_uneven_cuts) = (threads, uneven);
             });
         });
     }

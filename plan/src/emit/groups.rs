@@ -145,8 +145,13 @@ impl Emitter<'_> {
         let converted = self.code.max(bytes, CONVERTED.bytes.min(8.0 * size.bytes));
         let bytes = self.code.select(converts, converted, usual);
         let all = self.work_over(extents, row_bytes);
-        let (fits, is_occupied) =
-            (self.code.compare(Compare::Le, all, bytes), self.are_occupied(extents));
+        let fits = self.code.compare(Compare::Le, all, bytes);
+        let kept = group.dimensions[0].iter().filter(|member| member.escapes);
+        let is_occupied = kept.fold(self.code.constant(false.into()), |any, member| {
+            let spans = self.wholes(&member.nest.extents);
+            let own = self.are_occupied(&spans);
+            self.code.or(any, own)
+        });
         let (is_empty, count) =
             (self.code.not(is_occupied), self.code.cast(is_occupied, DType::I64));
         let is_whole = self.code.or(fits, is_empty);

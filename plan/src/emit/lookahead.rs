@@ -55,7 +55,11 @@ impl Emitter<'_> {
         let key = row.as_value()?;
         let &(keys, place) = self.keys.get(&key)?;
         let (last, before) = place.split_last()?;
-        if self.scalars[&key].axes != 0 || !column.mentions(vector) || last.as_constant().is_some()
+        // A stencil's interior may have dropped what the key's own indices mention.
+        if self.version.stencil.is_some()
+            || self.scalars[&key].axes != 0
+            || !column.mentions(vector)
+            || last.as_constant().is_some()
         {
             return None;
         }

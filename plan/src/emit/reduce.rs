@@ -94,7 +94,10 @@ impl Emitter<'_> {
             });
         }
         let is_long = self.code.as_int(length).is_none_or(|length| length > PLAIN_STEPS);
-        let is_lone = state.iter().all(|wide| wide.parts.len() == 1) && self.abreast.is_none();
+        // Narrow tiles round differently, so which points they take must not depend on the threads.
+        let is_placed =
+            self.version.stencil.is_none() && !self.has_uneven_cuts && self.abreast.is_none();
+        let is_lone = is_placed && state.iter().all(|wide| wide.parts.len() == 1);
         if is_long
             && is_lone
             && reduction.is_light

@@ -298,7 +298,7 @@ impl Chooser<'_> {
             && (is_kept || is_swept)
             && !(is_built
                 && (survey.elementwise.contains(&source)
-                    || (!is_kept && self.expands(source) && !survey.unfolding.contains(&source))))
+                    || (!is_kept && !survey.unfolding.contains(&source))))
     }
 
     /// Whether a tensor has more axes than any that it reads. Such a broadcast may be huge.

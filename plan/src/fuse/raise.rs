@@ -151,7 +151,8 @@ impl<'k> Rewriter<'k> {
                 vec![match rewriter.new.definition(term) {
                     Some(&Op::Binary(op, a, b))
                         if a == identities[which]
-                            && (op == fold || op == Binary::ContractedAdd) =>
+                            && (op == fold
+                                || (op, fold) == (Binary::ContractedAdd, Binary::Add)) =>
                     {
                         b
                     }

@@ -80,5 +80,5 @@ fn a_few_programs() {
 fn many_programs() {
     let seeds = std::env::var("SEEDS").unwrap_or("0..100000".to_owned());
     let (first, end) = seeds.split_once("..").expect("SEEDS=first..end");
-    run(first.parse().unwrap()..end.parse().unwrap(), 25);
+    run(first.parse().unwrap()..end.parse().unwrap(), 101);
 }
