@@ -50,7 +50,7 @@ pub fn slides(region: &Region, counter: Value) -> bool {
                 .filter_map(Atom::as_operation)
                 .any(|(_, a, b)| anywhere(a, test) || anywhere(b, test))
     }
-    region.any(&mut |op| matches!(op, Op::Read { indices, .. } if indices.iter().any(|index| anywhere(index, &is_sum))))
+    crate::query::reads(region, |_, indices| indices.iter().any(|index| anywhere(index, &is_sum)))
 }
 
 /// How many terms a reduction may have to be written out term by term. A long row is better left to

@@ -204,6 +204,33 @@ impl Emitter<'_> {
         function
     }
 
+    /// Runs `body` with one of the emitter's fields set to `value`.
+    fn with<T, R>(
+        &mut self,
+        field: fn(&mut Self) -> &mut T,
+        value: T,
+        body: impl FnOnce(&mut Self) -> R,
+    ) -> R {
+        let outer = std::mem::replace(field(self), value);
+        let result = body(self);
+        *field(self) = outer;
+        result
+    }
+
+    /// Runs `body`, whose loops are not to be shared among threads.
+    fn alone<R>(&mut self, body: impl FnOnce(&mut Self) -> R) -> R {
+        self.with(|own| &mut own.may_use_threads, false, body)
+    }
+
+    /// Runs `body`, whose accesses ask for what lies this much further along a loop.
+    fn looking_ahead<R>(
+        &mut self,
+        ahead: Option<(Value, Index)>,
+        body: impl FnOnce(&mut Self) -> R,
+    ) -> R {
+        self.with(|own| &mut own.lookahead, ahead, body)
+    }
+
     fn fresh_value(&mut self) -> Value {
         self.value_count += 1;
         Value(self.value_count - 1)

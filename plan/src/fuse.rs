@@ -22,6 +22,7 @@ mod siblings;
 mod sink;
 mod small;
 mod stencils;
+mod survey;
 mod terms;
 mod whiles;
 

@@ -73,7 +73,8 @@ impl Member<'_> {
 
     /// Whether `op` is a product with a matrix that every tile needs.
     pub fn shares_matrix(&self, op: &Op) -> bool {
-        cost::is_long_reduction(op) && op.any(&mut |op| matches!(op, Op::Read { indices, .. } if indices.len() > 1 && !self.moves_with(indices)))
+        let is_shared = |_, at: &[Index]| at.len() > 1 && !self.moves_with(at);
+        cost::is_long_reduction(op) && query::reads(op.regions()[0], is_shared)
     }
 
     fn is_large(&self) -> bool {

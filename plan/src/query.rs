@@ -280,3 +280,24 @@ pub fn reshaped(kernel: &Kernel, inst: &Inst) -> Option<Value> {
         && indices.iter().flat_map(Index::atoms).any(divides))
     .then_some(*tensor)
 }
+
+/// Whether `test` is true of the tensor and indices of any read in `region`.
+pub fn reads(region: &Region, test: impl Fn(Value, &[Index]) -> bool) -> bool {
+    region.any(&mut |op| matches!(op, Op::Read { tensor, indices } if test(*tensor, indices)))
+}
+
+/// Whether `op` makes a scalar from scalars, and cannot fail.
+pub fn is_arithmetic(op: &Op) -> bool {
+    use Op::{Binary, Bitcast, Cast, Compare, Const, Fma, Select, Unary};
+    matches!(
+        op,
+        Const(_)
+            | Unary(..)
+            | Binary(..)
+            | Compare(..)
+            | Fma(..)
+            | Select(..)
+            | Cast(..)
+            | Bitcast(..)
+    )
+}

@@ -79,6 +79,7 @@ impl Emitter<'_> {
         let suits = self.code.and(suits, is_occupied);
         self.either(suits, |emitter, suits| {
             if !suits {
+                emitter.report.enter(inst);
                 emitter.run_versions(stage, &versions);
                 return Vec::new();
             }
@@ -201,11 +202,7 @@ impl Emitter<'_> {
         let tiles = self.code.cast(tiles, DType::I64);
         let tiles = self.code.clamp(tiles, 1, self.scheduler.shuffle.pick(MOST_TILES, &[1, 2]));
         let width = self.code.mul(tiles, plan.tile.size());
-        let outer = (
-            std::mem::replace(&mut self.version, plan.version.clone()),
-            std::mem::replace(&mut self.may_use_threads, false),
-        );
-        self.pieces(span, width, |emitter, iterations| {
+        let mut run_block = |emitter: &mut Self, iterations| {
             let mut opened = Vec::new();
             for window in &read {
                 let block = Block { tensor: window.tensor, slice: &window.slice, iterations };
@@ -236,8 +233,12 @@ impl Emitter<'_> {
                 .for_each(|(block, home, buffer)| emitter.exchange(block, home, &buffer, false));
             emitter.windows.clear();
             opened.into_iter().for_each(|buffer| emitter.release(buffer));
-        });
-        (self.version, self.may_use_threads) = outer;
+        };
+        self.with(
+            |own| &mut own.version,
+            plan.version.clone(),
+            |emitter| emitter.alone(|emitter| emitter.pieces(span, width, &mut run_block)),
+        );
     }
 
     fn tiles_abreast(

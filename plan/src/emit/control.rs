@@ -3,7 +3,7 @@
 use tensor_kernel_kir::{Inst, Loop, Op, Value};
 
 use super::buffers::Buffer;
-use super::region::Lifetimes;
+use super::lifetimes::Lifetimes;
 use super::wide::Wide;
 use super::{Emitter, Span};
 use crate::cost;

@@ -8,7 +8,7 @@ use tensor_kernel_kir::{Index, Inst, Kernel, Op, Value};
 
 use super::Emitter;
 use super::buffers::{Buffer, dense_strides};
-use super::region::Lifetimes;
+use super::lifetimes::Lifetimes;
 use super::sources::Unconverted;
 use super::tiles::COUNTER;
 use super::wide::Wide;
@@ -34,11 +34,13 @@ fn preamble(kernel: &Kernel) -> (Vec<&Inst>, Vec<&Inst>) {
         inst.op.for_each_use(&mut |value| is_early &= !late.contains(&value));
         let is_heard = inst.op.any(&mut |op| matches!(op, Op::Print { .. } | Op::Extern { .. }));
         // A late check may be all that makes it safe to pick an item of a list, or to loop.
-        let needs_checks = inst.op.any(&mut |op| {
-            matches!(op, Op::ArgumentSize { items, .. } | Op::Argument { items, .. } if !items.is_empty())
-                || matches!(op, Op::Loop(_))
+        let needs_checks = inst.op.any(&mut |op| match op {
+            Op::ArgumentSize { items, .. } | Op::Argument { items, .. } => !items.is_empty(),
+            op => matches!(op, Op::Loop(_)),
         });
-        let must_wait = is_heard || (has_printed && query::has_effects(kernel, &inst.op)) || (needs_checks && has_late_check);
+        let must_wait = is_heard
+            || (has_printed && query::has_effects(kernel, &inst.op))
+            || (needs_checks && has_late_check);
         is_early &= !must_wait;
         has_printed |= is_heard;
         if !is_early {

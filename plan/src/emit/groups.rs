@@ -3,13 +3,13 @@
 use rustc_hash::FxHashMap;
 use tensor_kernel_kir::{Index, Op, Value};
 
-use super::region::Lifetimes;
+use super::lifetimes::Lifetimes;
 use super::{Emitter, Span};
 use crate::cost::{self, TILE_ROWS};
 use crate::group::{Group, Member, Need};
 use crate::loops::{Compare, DType, Operand, Var};
-use crate::schedule::Runner;
-use crate::schedule::shared_reads;
+use crate::query;
+use crate::schedule::{Runner, shared_reads};
 
 /// How many bytes a tile should touch, and the multiple of rows that it takes unless they are
 /// longer than that. Tiles depend on sizes alone, and so do results.
@@ -35,11 +35,9 @@ const PRODUCTS: TileSize = TileSize { bytes: 600e3, fewest_rows: 96, multiple: 4
 /// Of the members that read rows from outside the group, the one that does the most for each element.
 fn busiest_reader(members: &[Member]) -> Option<usize> {
     let is_outside =
-        |tensor: &Value| !members.iter().any(|member| member.inst.results.contains(tensor));
+        |tensor: Value| !members.iter().any(|member| member.inst.results.contains(&tensor));
     let reads_rows = |member: &Member| {
-        member.nest.region.any(&mut |op| {
-            matches!(op, Op::Read { tensor, indices } if is_outside(tensor) && indices.iter().any(|index| index.mentions(member.counter())))
-        })
+        query::reads(&member.nest.region, |tensor, at| is_outside(tensor) && member.moves_with(at))
     };
     let readers = (0..members.len()).filter(|&number| reads_rows(&members[number]));
     readers.max_by_key(|&number| cost::code_size(&members[number].nest.region))
@@ -110,6 +108,7 @@ impl Emitter<'_> {
         let abreast =
             runners.and_then(|runners| Some((self.scheduler.nests_abreast(&runners)?, runners)));
         let suits = abreast.as_ref().map_or(self.code.constant(false.into()), |(plan, runners)| {
+            self.report.enter(members[0].inst);
             self.report.abreast(plan);
             let work = self.work_per_lane(runners);
             self.suits(plan, work, &[])
@@ -315,10 +314,9 @@ impl Emitter<'_> {
                 live.push(result);
             }
             self.report.enter(member.inst);
-            self.lookahead =
+            let ahead =
                 (Some(number) == busiest).then(|| (rows[number].counter(), distance.clone()));
-            self.fill(member.inst, &spans[number]);
-            self.lookahead = None;
+            self.looking_ahead(ahead, |emitter| emitter.fill(member.inst, &spans[number]));
             let mut still_read = Vec::new();
             members[..number]
                 .iter()

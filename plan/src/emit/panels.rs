@@ -127,10 +127,9 @@ impl Emitter<'_> {
                 if is_adjacent { tile } else { Tile { copies: 1, ..tile } },
             ));
             emitter.nested_tiles(&loops, &mut |emitter| {
-                emitter.lookahead =
-                    pack.loops.first().map(|&(counter, _)| (counter, ROWS_AHEAD.into()));
-                let elements = emitter.load(&source, &pack.indices);
-                emitter.lookahead = None;
+                let ahead = pack.loops.first().map(|&(counter, _)| (counter, ROWS_AHEAD.into()));
+                let elements =
+                    emitter.looking_ahead(ahead, |emitter| emitter.load(&source, &pack.indices));
                 emitter.in_panel(&panel, |emitter, indices| {
                     emitter.store(&panel.buffer, indices, &elements)
                 });

@@ -34,11 +34,13 @@ impl Emitter<'_> {
             if !emitter.may_use_threads {
                 return emitter.iterations(repeat, span, homes, initial);
             }
-            let outer = emitter.shares_rows;
-            emitter.shares_rows |= emitter.scheduler.own_slices(repeat, sharing).is_none();
-            let last = emitter.shared_loop(repeat, sharing, span, homes, initial);
-            emitter.shares_rows = outer;
-            last
+            let shares_rows =
+                emitter.shares_rows || emitter.scheduler.own_slices(repeat, sharing).is_none();
+            emitter.with(
+                |own| &mut own.shares_rows,
+                shares_rows,
+                |emitter| emitter.shared_loop(repeat, sharing, span, homes, initial),
+            )
         };
         let Some(plan) = self.scheduler.loop_abreast(repeat, sharing).filter(|_| !self.shares_rows)
         else {
@@ -121,8 +123,7 @@ impl Emitter<'_> {
         let is_scalar = |which: &usize| kernel.ty(repeat.initial[*which]).is_scalar();
         let (scalars, tensors): (Vec<usize>, Vec<usize>) = (0..privates.len()).partition(is_scalar);
         self.report.shared_loop();
-        self.share(pieces, shared, &mut |emitter, piece| {
-            let outer = std::mem::replace(&mut emitter.may_use_threads, false);
+        let run_piece = |emitter: &mut Self, piece| {
             let (number, is_first) =
                 (emitter.name(piece), emitter.code.compare(Compare::Eq, piece, 0));
             let homes: Vec<Buffer> = (tensors.iter().zip(homes))
@@ -149,7 +150,9 @@ impl Emitter<'_> {
                     emitter.store(&private.copies, std::slice::from_ref(&number), &total);
                 }
             }
-            emitter.may_use_threads = outer;
+        };
+        self.share(pieces, shared, &mut |emitter, piece| {
+            emitter.alone(|emitter| run_piece(emitter, piece))
         });
         let later = Span { start: self.code.int(1), end: pieces };
         for (private, home) in tensors

@@ -33,10 +33,11 @@ impl Emitter<'_> {
         }
         let step = |emitter: &mut Self, at: Var, limit, before: Vec<Wide>, set_aside: &[Wide]| {
             emitter.in_tile(counter, tile, at, limit, |emitter| {
-                emitter.lookahead = (tile.lanes == 1).then(|| (counter, ROWS_AHEAD.into()));
-                let mut terms = emitter.scalar_region(&nest.region);
-                buffers.iter().for_each(|buffer| emitter.prefetch_ahead(buffer, &point));
-                emitter.lookahead = None;
+                let ahead = (tile.lanes == 1).then(|| (counter, ROWS_AHEAD.into()));
+                let mut terms = emitter.looking_ahead(ahead, |emitter| {
+                    buffers.iter().for_each(|buffer| emitter.prefetch_ahead(buffer, &point));
+                    emitter.scalar_region(&nest.region)
+                });
                 if tile.lanes > 1 {
                     terms = emitter.scan_lanes(fold, &terms, tile.lanes);
                 }

@@ -3,8 +3,8 @@
 use tensor_kernel_kir::{Index, Inst, Nest, Value};
 
 use super::buffers::Buffer;
+use super::lifetimes::Lifetimes;
 use super::reduce::Reduction;
-use super::region::Lifetimes;
 use super::stage::Stage;
 use super::wide::Wide;
 use super::{Emitter, Span};
@@ -206,8 +206,7 @@ impl Emitter<'_> {
         let mut loops =
             self.loops(stage, &[version.outer.as_slice(), &version.inner].concat(), stage.spans);
         loops.iter_mut().for_each(|(.., tile)| tile.copies = 1);
-        let threads = std::mem::replace(&mut self.may_use_threads, false);
-        self.nested_tiles(&loops, &mut |emitter| {
+        let join = &mut |emitter: &mut Self| {
             emitter.scalar_insts(split.before);
             let reduction = emitter.reduction(split.reduce);
             let (all, empty) = (
@@ -225,7 +224,7 @@ impl Emitter<'_> {
                 false => emitter.carry(all, 1, &empty, add_part),
             };
             emitter.finish(stage, split, &reduction, state);
-        });
-        self.may_use_threads = threads;
+        };
+        self.alone(|emitter| emitter.nested_tiles(&loops, join));
     }
 }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use tensor_kernel_kir::{Combiner, Index, Nest, Op, Update, Value};
 
 use super::buffers::Buffer;
-use super::region::Lifetimes;
+use super::lifetimes::Lifetimes;
 use super::rows::Ends;
 use super::shuffled;
 use super::split::{Pass, Split};

@@ -4,7 +4,7 @@ use tensor_kernel_kir::{Index, Inst, Loop, Op, Value};
 
 use super::buffers::Buffer;
 use super::fronts::Front;
-use super::region::Lifetimes;
+use super::lifetimes::Lifetimes;
 use super::wide::Wide;
 use super::{Emitter, Span};
 use crate::cost;

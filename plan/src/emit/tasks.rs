@@ -137,9 +137,7 @@ impl Emitter<'_> {
             let shared = emitter.code.compare(Compare::Gt, chunks, 1);
             emitter.share(chunks, shared, &mut |emitter, chunk| {
                 let block = emitter.block_number(chunk, &spans, &cuts);
-                let outer = std::mem::replace(&mut emitter.may_use_threads, false);
-                body(emitter, &block);
-                emitter.may_use_threads = outer;
+                emitter.alone(|emitter| body(emitter, &block));
             });
         });
     }

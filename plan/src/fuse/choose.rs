@@ -7,12 +7,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tensor_kernel_kir::{Index, IndexOp, Inst, Kernel, Nest, Op, Region, Value};
 
 use super::stencils;
+use super::survey::{CHEAP, Survey};
 use crate::cost;
 use crate::layout::LARGEST_RECORD;
 use crate::{Target, interior, query};
 
-/// Work of at most this many instructions is repeated rather than stored.
-const CHEAP: f64 = 4.0;
 /// Work of more than this many instructions should not lose its lanes to a reduction.
 const COSTLY: f64 = 16.0;
 /// How many inlined tensors may nest, which bounds both recursion and the size of one loop body.
@@ -30,113 +29,13 @@ pub fn inlined_builds(kernel: &Kernel, target: Target) -> FxHashSet<Value> {
     let mut chooser = Chooser {
         kernel,
         target,
-        survey: Survey { used_whole: query::used_whole(kernel), ..Survey::default() },
+        survey: Survey::of(kernel),
         reads: FxHashMap::default(),
         choices: FxHashMap::default(),
     };
-    chooser.survey.region(&kernel.body);
+
     chooser.region(&kernel.body, &Place::default(), &FxHashMap::default());
     chooser.choices.into_iter().filter_map(|(value, inlined)| inlined.then_some(value)).collect()
-}
-
-/// What a walk in program order finds.
-#[derive(Default)]
-struct Survey {
-    /// The position in the program of the instruction that defines each first result.
-    positions: FxHashMap<Value, usize>,
-    /// The positions at which each tensor's memory may be taken over and written.
-    overwritten: FxHashMap<Value, Vec<usize>>,
-    /// Tensors that are used other than by reading elements.
-    used_whole: FxHashSet<Value>,
-    /// For each `Build`, the cost of an element with the cheap tensors that it reads.
-    costs: FxHashMap<Value, f64>,
-    /// For each result of a `Build`, its first.
-    builds: FxHashMap<Value, Value>,
-    /// The `Build`s that take each element from the same place in stored tensors, at any remove.
-    elementwise: FxHashSet<Value>,
-    /// The `Build`s with a read that uses the whole of their point.
-    unfolding: FxHashSet<Value>,
-    /// The extent of each nest's counters.
-    extents: FxHashMap<Value, Index>,
-    argument_sizes: Vec<Index>,
-    /// For each `Build`, the tensors that it reads.
-    sources: FxHashMap<Value, FxHashSet<Value>>,
-}
-
-impl Survey {
-    fn region(&mut self, region: &Region) {
-        for inst in &region.body {
-            let position = self.positions.len();
-            self.positions.extend(inst.results.first().map(|&result| (result, position)));
-            if let Some(nest) = inst.op.nest() {
-                self.extents
-                    .extend(nest.region.params.iter().copied().zip(nest.extents.iter().cloned()));
-            }
-            self.argument_sizes
-                .extend(matches!(inst.op, Op::ArgumentSize { .. }).then(|| inst.results[0].into()));
-            let taken = match &inst.op {
-                Op::Update(update) => std::slice::from_ref(&update.target),
-                Op::Loop(repeat) => &repeat.initial,
-                _ => &[],
-            };
-            taken
-                .iter()
-                .for_each(|&tensor| self.overwritten.entry(tensor).or_default().push(position));
-            inst.op.regions().into_iter().for_each(|inner| self.region(inner));
-            if let Op::Build(nest) = &inst.op {
-                let mut sources = FxHashSet::default();
-                nest.region.walk(&mut |inst| {
-                    if let Op::Read { tensor, .. } = inst.op {
-                        sources.insert(tensor);
-                    }
-                });
-                let cheap = sources
-                    .iter()
-                    .filter_map(|source| self.costs.get(source))
-                    .filter(|&&cost| cost <= CHEAP);
-                let cost = cost::of_region(&nest.region) + cheap.sum::<f64>();
-                self.builds.extend(inst.results.iter().map(|&result| (result, inst.results[0])));
-                let uses_point = |indices: &[Index]| {
-                    nest.region
-                        .params
-                        .iter()
-                        .all(|&counter| indices.iter().any(|index| index.mentions(counter)))
-                };
-                if nest
-                    .region
-                    .any(&mut |op| matches!(op, Op::Read { indices, .. } if uses_point(indices)))
-                {
-                    self.unfolding.insert(inst.results[0]);
-                }
-                if self.is_elementwise(nest, sources.len()) {
-                    self.elementwise.insert(inst.results[0]);
-                }
-                self.costs.insert(inst.results[0], cost);
-                self.sources.insert(inst.results[0], sources);
-            }
-        }
-    }
-
-    /// Whether a nest uses its point only to read that element of each of its `sources`.
-    fn is_elementwise(&self, nest: &Nest, sources: usize) -> bool {
-        let (counters, mut uses) = (&nest.region.params, 0);
-        let strays = |op: &Op| {
-            let Op::Read { tensor, indices } = op else { return false };
-            !indices.iter().map(Index::as_value).eq(counters.iter().copied().map(Some))
-                || (self.costs.contains_key(tensor) && !self.elementwise.contains(tensor))
-        };
-        nest.region.for_each_use(&mut |value| uses += usize::from(counters.contains(&value)));
-        uses <= sources * counters.len() && !nest.region.any(&mut |op| strays(op))
-    }
-
-    /// Whether a tensor that `build` reads is overwritten after it and before `position`. Reading
-    /// it that late would force a copy of the whole.
-    fn is_stale_at(&self, build: Value, position: usize) -> bool {
-        let defined = self.positions[&build];
-        let mut writes =
-            self.sources[&build].iter().filter_map(|source| self.overwritten.get(source)).flatten();
-        writes.any(|&write| defined < write && write < position)
-    }
 }
 
 /// Where something is computed.

@@ -38,17 +38,8 @@ fn free_part<'k>(kernel: &Kernel, repeat: &'k Loop) -> Option<(Vec<&'k Inst>, Ve
         has_checked |= inst.op.any(&mut |op| matches!(op, Op::Check { .. }));
         let mut is_free = match inst.op {
             Op::Read { .. } => !has_checked,
-            Op::Const(_)
-            | Op::Index(_)
-            | Op::Unary(..)
-            | Op::Binary(..)
-            | Op::Compare(..)
-            | Op::Fma(..)
-            | Op::Select(..)
-            | Op::Cast(..)
-            | Op::Bitcast(..)
-            | Op::Table(_) => true,
-            _ => false,
+            Op::Index(_) | Op::Table(_) => true,
+            ref op => query::is_arithmetic(op),
         };
         let mut moves = false;
         inst.op.for_each_use(&mut |value| {

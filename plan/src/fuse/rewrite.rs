@@ -63,6 +63,12 @@ pub enum Goal<'k> {
     Settle,
 }
 
+impl Goal<'_> {
+    fn inlines(self, build: Value) -> bool {
+        matches!(self, Goal::Inline(inlined) if inlined.contains(&build))
+    }
+}
+
 /// The kernel, simplified, and whether its structure changed.
 pub fn rewrite(old: &Fused, goal: Goal, target: Target) -> (Fused, bool) {
     let mut rewriter = Rewriter {
@@ -229,8 +235,7 @@ impl<'k> Rewriter<'k> {
             return self.bind(&inst.results, &[value]);
         }
         let results = match &inst.op {
-            Op::Build(nest) if matches!(self.goal, Goal::Inline(inlined) if inlined.contains(&inst.results[0])) =>
-            {
+            Op::Build(nest) if self.goal.inlines(inst.results[0]) => {
                 self.has_restructured = true;
                 self.visits += 1;
                 for (which, result) in inst.results.iter().enumerate() {

@@ -53,8 +53,7 @@ fn elementwise<'k>(kernel: &Kernel, repeat: &'k Loop) -> Option<Elementwise<'k>>
             }
             _ => return None,
         };
-        let strays = |op: &Op| matches!(op, Op::Read { tensor, indices } if is_local(tensor) && *indices != place);
-        if nest.region.any(&mut |op| strays(op))
+        if query::reads(&nest.region, |tensor, at| is_local(&tensor) && at != place)
             || place.iter().any(|index| changes(index, &nest.region.params))
             || nest.region.results.iter().any(|&value| is_tensor(value))
             || nest.region.body.iter().any(|inst| query::makes_tensors(kernel, inst))

@@ -1,11 +1,11 @@
 //! Schedules that put the terms of reductions, or of a scan, in lanes.
 
-use tensor_kernel_kir::{Combiner, Index, Op};
+use tensor_kernel_kir::{Combiner, Index};
 
 use super::choose::{Chooser, FEW_ROWS, HEAVY_BODY, LIGHT_BODY, MEDIUM_BODY};
 use super::survey::Reduction;
 use super::{Guard, Kind, Tile, Version};
-use crate::cost;
+use crate::{cost, query};
 
 /// In vectors.
 const LONGEST_SHORT_ROW: i64 = 16;
@@ -14,19 +14,7 @@ const LONGEST_SHORT_ROW: i64 = 16;
 pub fn folds_lanes(combiner: &Combiner) -> bool {
     let Combiner::Custom { function, .. } = combiner else { return true };
     cost::code_size(function) <= 2 * MEDIUM_BODY
-        && !function.any(&mut |op| {
-            !matches!(
-                op,
-                Op::Const(_)
-                    | Op::Unary(..)
-                    | Op::Binary(..)
-                    | Op::Compare(..)
-                    | Op::Fma(..)
-                    | Op::Select(..)
-                    | Op::Cast(..)
-                    | Op::Bitcast(..)
-            )
-        })
+        && function.body.iter().all(|inst| query::is_arithmetic(&inst.op))
 }
 
 impl Chooser<'_> {

@@ -151,7 +151,10 @@ impl Chooser<'_> {
             ..Version::default()
         };
         let yields_tensors = region.results.iter().any(|&value| !kernel.ty(value).is_scalar());
-        let combines_tensors = matches!(self.kind, Kind::Scan(_, Combiner::Custom { function, .. }) if !self.is_plain(function));
+        let combines_tensors = match self.kind {
+            Kind::Scan(_, Combiner::Custom { function, .. }) => !self.is_plain(function),
+            _ => false,
+        };
         if yields_tensors
             || combines_tensors
             || region.body.iter().any(|inst| query::makes_tensors(kernel, inst))
