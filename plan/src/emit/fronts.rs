@@ -50,8 +50,10 @@ impl Emitter<'_> {
     pub fn cuts(&mut self, sweep: &Sweep, steps: Var, work: Var) -> Cuts {
         let mut sizes = [self.code.int(1); 2];
         for &tensor in &sweep.buffers {
-            for (most, size) in sizes.iter_mut().zip(&self.kernel.ty(tensor).shape) {
-                let size = self.uniform(size);
+            let spans = self.wholes(&self.kernel.ty(tensor).shape);
+            let is_occupied = self.are_occupied(&spans);
+            for (most, span) in sizes.iter_mut().zip(spans) {
+                let size = self.code.select(is_occupied, span.end, 0);
                 *most = self.code.max(*most, size);
             }
         }

@@ -74,7 +74,9 @@ impl Emitter<'_> {
         let (spans, line) = (self.wholes(&ty.shape), cost::line_of(ty.dtype));
         let mut spans = self.with_padded_rows(ty.dtype, spans);
         if let [_, .., row] = spans.as_mut_slice() {
-            let excess = self.code.and(row.end, CLASHING_LINES * line - 1);
+            // An empty row stays empty.
+            let excess = self.code.max(row.end, 1);
+            let excess = self.code.and(excess, CLASHING_LINES * line - 1);
             let (clashes, longer) =
                 (self.code.compare(Compare::Eq, excess, 0), self.code.add(row.end, line));
             row.end = self.code.select(clashes, longer, row.end);
