@@ -49,6 +49,7 @@ impl<'k> Rewriter<'k> {
         if let Some(results) = extent_to_split.and_then(|extent| {
             self.in_two_parts(repeat, extent, &initial)
                 .or_else(|| self.with_history(repeat, extent, &initial))
+                .or_else(|| self.with_pivots(repeat, extent, &initial))
         }) {
             return results;
         }
@@ -122,15 +123,15 @@ impl<'k> Rewriter<'k> {
         });
     }
 
-    /// A loop that is cut into blocks of `length`. `ahead` takes a block's first iteration, how many it has
-    /// and the carried values. It gives what to do at the start of each, given how many came before.
-    pub fn in_blocks<Start: FnOnce(&mut Self, &Index)>(
+    /// A loop over blocks of `length` iterations. `body` takes a block's first iteration, how many it has,
+    /// and the carried values.
+    pub fn over_blocks(
         &mut self,
-        repeat: &'k Loop,
+        repeat: &Loop,
         extent: &Index,
         initial: &[Value],
         length: i64,
-        ahead: impl FnOnce(&mut Self, &Index, &Index, &[Value]) -> Start,
+        body: impl FnOnce(&mut Self, &Index, &Index, Vec<Value>) -> Vec<Value>,
     ) -> Option<Vec<Value>> {
         let facts = self.new.facts();
         let extent = facts.operation(IndexOp::Max, extent.clone(), Index::ZERO);
@@ -148,17 +149,42 @@ impl<'k> Rewriter<'k> {
             false,
             |rewriter, block, carried| {
                 let first = block * length;
-                let count = Index::operation(IndexOp::Min, &extent - &first, length.into());
-                let start = ahead(rewriter, &first, &count, &carried);
-                rewriter.new_loop(Some(count), carried, false, false, |rewriter, step, carried| {
+                body(
+                    rewriter,
+                    &first,
+                    &Index::operation(IndexOp::Min, &extent - &first, length.into()),
+                    carried,
+                )
+            },
+        ))
+    }
+
+    /// A loop that is cut into blocks, with work done `ahead` of each. That gives what to do at the start of
+    /// an iteration, given how many of the block's came before.
+    pub fn in_blocks<Start: FnOnce(&mut Self, &Index)>(
+        &mut self,
+        repeat: &'k Loop,
+        extent: &Index,
+        initial: &[Value],
+        length: i64,
+        ahead: impl FnOnce(&mut Self, &Index, &Index, &[Value]) -> Start,
+    ) -> Option<Vec<Value>> {
+        self.over_blocks(repeat, extent, initial, length, |rewriter, first, count, carried| {
+            let start = ahead(rewriter, first, count, &carried);
+            rewriter.new_loop(
+                Some(count.clone()),
+                carried,
+                false,
+                false,
+                |rewriter, step, carried| {
                     start(rewriter, &step);
-                    let counter = rewriter.new.index(&(&first + &step));
+                    let counter = rewriter.new.index(&(first + &step));
                     let next = rewriter.splice(&repeat.region, &[vec![counter], carried].concat());
                     (rewriter.given, rewriter.heads) = Default::default();
                     next
-                })
-            },
-        ))
+                },
+            )
+        })
     }
 
     /// An update whose points may collide, as a loop over its first axis. Each iteration may then write a
