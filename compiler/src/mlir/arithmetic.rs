@@ -98,7 +98,12 @@ impl<'c> Builder<'c> {
     fn float_extreme(&self, order: Compare, a: Value<'c>, b: Value<'c>) -> Value<'c> {
         let pick = |first, second| self.select(self.compare(order, first, second), first, second);
         let number = |x: Value| x.constant.map(Scalar::to_float).filter(|x| !x.is_nan());
-        if number(b).is_some() {
+        // A GPU's own instruction passes NaN on, and differs only in which of two zeros it picks.
+        if (self.target, a.dtype()) == (Target::Cuda, DType::F32)
+            && [a, b].into_iter().filter_map(number).any(|x| x != 0.0)
+        {
+            self.op(if order == Compare::Lt { "arith.minimumf" } else { "arith.maximumf" }, &[a, b])
+        } else if number(b).is_some() {
             pick(b, a)
         } else if number(a).is_some_and(|a| a != 0.0) {
             pick(a, b)

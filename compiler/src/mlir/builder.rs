@@ -166,23 +166,27 @@ impl<'c> Builder<'c> {
         self.op_with(name, operands, &[], operands[0].ty)
     }
 
-    /// The first of the pair that an operation gives.
-    pub fn first_of(
+    /// The fields of the structure that an operation gives.
+    pub fn fields_of(
         &self,
         name: &str,
-        operands: &[Value<'c>],
+        operands: &[ir::Value<'c, 'c>],
         attributes: Attributes<'_, 'c>,
-        types: [Type; 2],
-    ) -> Value<'c> {
-        let pair = melior::dialect::llvm::r#type::r#struct(
-            self.context,
-            &types.map(|ty| self.ty(ty)),
-            false,
-        );
-        let pair = self.raw(name, &raw_values(operands), attributes, pair);
-        let position = [("position", DenseI64ArrayAttribute::new(self.context, &[0]).into())];
-        let raw = self.raw("llvm.extractvalue", &[pair], &position, self.ty(types[0]));
-        Value { raw, ty: types[0], constant: None }
+        types: &[Type],
+    ) -> Vec<Value<'c>> {
+        let fields: Vec<_> = types.iter().map(|&ty| self.ty(ty)).collect();
+        let whole = melior::dialect::llvm::r#type::r#struct(self.context, &fields, false);
+        let whole = self.raw(name, operands, attributes, whole);
+        let field = |(number, &ty): (i64, &Type)| {
+            let position =
+                [("position", DenseI64ArrayAttribute::new(self.context, &[number]).into())];
+            Value {
+                raw: self.raw("llvm.extractvalue", &[whole], &position, self.ty(ty)),
+                ty,
+                constant: None,
+            }
+        };
+        (0..).zip(types).map(field).collect()
     }
 
     /// An operation with no result.
@@ -229,7 +233,7 @@ impl<'c> Builder<'c> {
         self.op_with(name, operands, &[callee, &shape].concat(), ty)
     }
 
-    fn segments(&self, sizes: &[usize]) -> (&'static str, Attribute<'c>) {
+    pub fn segments(&self, sizes: &[usize]) -> (&'static str, Attribute<'c>) {
         let sizes: Vec<_> = sizes.iter().map(|&size| size as i32).collect();
         ("operandSegmentSizes", self.i32_array(&sizes))
     }
@@ -335,6 +339,6 @@ impl<'c> Builder<'c> {
     }
 }
 
-fn raw_values<'c>(values: &[Value<'c>]) -> Vec<ir::Value<'c, 'c>> {
+pub(super) fn raw_values<'c>(values: &[Value<'c>]) -> Vec<ir::Value<'c, 'c>> {
     values.iter().map(|value| value.raw).collect()
 }

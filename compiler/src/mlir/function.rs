@@ -5,7 +5,6 @@ use std::collections::HashMap;
 use melior::ir::Attribute;
 use melior::ir::attribute::FlatSymbolRefAttribute;
 use tensor_kernel_plan::Target;
-use tensor_kernel_plan::loops::gpu::GpuOp;
 use tensor_kernel_plan::loops::{Block, Compare, DType, Function, Inst, Op, Pure, Type, Var};
 
 use super::builder::{Builder, Label, Value, parsed_attribute, scalar_type};
@@ -135,9 +134,14 @@ impl<'c> Emitter<'c, '_> {
                 let [base, offsets, value] = [base, offsets, value].map(|&var| self.get(var));
                 self.builder.scatter(base, offsets, value, self.mask(*mask));
             }
-            Op::Gpu(GpuOp::Barrier, _) => self.builder.barrier(),
             Op::Gpu(op, operands) => {
-                self.define(inst, |this, ty| this.builder.gpu_op(*op, &this.get_all(operands), ty))
+                let types: Vec<Type> =
+                    inst.results.iter().map(|var| self.types[var.0 as usize]).collect();
+                let results = self.builder.gpu_op(*op, &self.get_all(operands), &types);
+                inst.results
+                    .iter()
+                    .zip(results)
+                    .for_each(|(var, value)| self.values[var.0 as usize] = Some(value));
             }
             Op::Prefetch(address) => self.builder.prefetch(self.get(*address)),
             Op::Pure(pure) => self.define(inst, |this, _| this.pure(pure)),

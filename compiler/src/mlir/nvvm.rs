@@ -1,7 +1,7 @@
 //! GPU functions, in MLIR's NVVM dialect.
 
 use melior::dialect::llvm;
-use melior::ir::attribute::{FlatSymbolRefAttribute, TypeAttribute};
+use melior::ir::attribute::{FlatSymbolRefAttribute, StringAttribute, TypeAttribute};
 use melior::ir::operation::OperationBuilder;
 use melior::ir::{Attribute, Module, Region};
 use tensor_kernel_abi::{LaunchHeader, gpu_function_name};
@@ -10,7 +10,8 @@ use tensor_kernel_plan::loops::gpu::{GpuFunction, GpuOp, WARP};
 use tensor_kernel_plan::loops::{Binary, Compare, DType, Program, Scalar, Type, Unary};
 
 use super::builder::{
-    Builder, Value, integer_attribute, mlir_type, operation, parsed_attribute, scalar_type,
+    Builder, Value, integer_attribute, mlir_type, operation, parsed_attribute, raw_values,
+    scalar_type, with_lanes,
 };
 use super::{Mlir, function};
 use crate::Fault;
@@ -52,9 +53,8 @@ impl Mlir {
             ("nvvm.kernel", Attribute::unit(context)),
             ("nvvm.maxntid", builder.i32_array(&[function.limits.threads as i32])),
         ]);
-        if function.limits.blocks > 1 {
-            attributes
-                .push(("nvvm.minctasm", integer_attribute(context, 32, function.limits.blocks)));
+        if let Some(blocks) = function.limits.blocks {
+            attributes.push(("nvvm.minctasm", integer_attribute(context, 32, blocks)));
         }
         let sizes = builder.shared.take().1.into_iter().enumerate();
         let shared = sizes.map(|(number, bytes)| self.shared(&shared_name(&name, number), bytes));
@@ -90,12 +90,41 @@ impl<'c> Builder<'c> {
         Value { raw, ty: Type::Address, constant: None }
     }
 
-    pub fn barrier(&self) {
-        self.effect("nvvm.barrier0", &[], &[]);
+    /// An instruction whose results have these types.
+    pub fn gpu_op(&self, op: GpuOp, operands: &[Value<'c>], types: &[Type]) -> Vec<Value<'c>> {
+        let mut raw = raw_values(operands);
+        let name = match op {
+            GpuOp::Barrier => {
+                self.effect("nvvm.barrier0", &[], &[]);
+                return Vec::new();
+            }
+            GpuOp::LoadMatrices { is_turned } => {
+                let shared = llvm::r#type::pointer(self.context, SHARED_SPACE);
+                raw[0] = self.raw("llvm.addrspacecast", &raw, &[], shared);
+                format!(
+                    "ldmatrix.sync.aligned.m8n8.x4{}.b16",
+                    if is_turned { ".trans" } else { "" }
+                )
+            }
+            GpuOp::MultiplyAdd(DType::BF16) => "mma.m16n8k16.row.col.bf16".to_owned(),
+            GpuOp::MultiplyAdd(_) => {
+                let pair = with_lanes(melior::ir::Type::float16(self.context), 2);
+                raw[..6]
+                    .iter_mut()
+                    .for_each(|word| *word = self.raw("llvm.bitcast", &[*word], &[], pair));
+                "mma.m16n8k16.row.col.f32.f32".to_owned()
+            }
+            _ => return vec![self.single_gpu_op(op, operands, types[0])],
+        };
+        let attributes = [
+            ("intrin", StringAttribute::new(self.context, &format!("llvm.nvvm.{name}")).into()),
+            self.segments(&[raw.len(), 0]),
+            ("op_bundle_sizes", self.i32_array(&[])),
+        ];
+        self.fields_of("llvm.call_intrinsic", &raw, &attributes, types)
     }
 
-    /// An instruction that gives a value of type `ty`.
-    pub fn gpu_op(&self, op: GpuOp, operands: &[Value<'c>], ty: Type) -> Value<'c> {
+    fn single_gpu_op(&self, op: GpuOp, operands: &[Value<'c>], ty: Type) -> Value<'c> {
         let number = |name, value| (name, integer_attribute(self.context, 64, value));
         let register =
             |name| self.cast(self.op_with(name, &[], &[], scalar_type(DType::U32)), DType::I64);
@@ -136,9 +165,14 @@ impl<'c> Builder<'c> {
                     number("failure_ordering", MONOTONIC),
                     self.device_scope(),
                 ];
-                self.first_of("llvm.cmpxchg", operands, &attributes, [ty, scalar_type(DType::Bool)])
+                self.fields_of(
+                    "llvm.cmpxchg",
+                    &raw_values(operands),
+                    &attributes,
+                    &[ty, scalar_type(DType::Bool)],
+                )[0]
             }
-            GpuOp::Barrier => unreachable!("a barrier gives no value"),
+            _ => unreachable!("{op:?} does not give one value"),
         }
     }
 

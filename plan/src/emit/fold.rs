@@ -237,7 +237,7 @@ impl Emitter<'_> {
     }
 
     /// What rounding loses of `total + addend`, and the sum.
-    fn add_exactly(&mut self, total: &Wide, addend: &Wide) -> (Wide, Wide) {
+    pub fn add_exactly(&mut self, total: &Wide, addend: &Wide) -> (Wide, Wide) {
         let sum = self.binary(Binary::Add, total, addend);
         let lost = self.zip([&sum, total, addend], |code, [sum, total, addend]| {
             let added = code.sub(sum, total);

@@ -10,6 +10,7 @@ mod product;
 mod rows;
 mod scan;
 mod scatter;
+mod stencil;
 mod teams;
 
 use std::rc::Rc;

@@ -70,7 +70,7 @@ impl Emitter<'_> {
     }
 
     /// The part of `span` that the bounds on `counter` leave.
-    fn inside(&mut self, interior: &Interior, counter: Value, span: Span) -> Span {
+    pub fn inside(&mut self, interior: &Interior, counter: Value, span: Span) -> Span {
         let Span { mut start, mut end } = span;
         for Bound { slope, rest, .. } in interior.bounds.iter().filter(|own| own.counter == counter)
         {

@@ -12,6 +12,8 @@ use crate::cost;
 use crate::layout::LARGEST_RECORD;
 use crate::{Target, interior, query};
 
+/// A GPU does this many in the time that it takes to store an element and load it again.
+const CHEAP_ON_GPU: f64 = 32.0;
 /// Work of more than this many instructions should not lose its lanes to a reduction.
 const COSTLY: f64 = 16.0;
 /// How many inlined tensors may nest, which bounds both recursion and the size of one loop body.
@@ -252,6 +254,13 @@ impl Chooser<'_> {
         match reads.len() {
             // Copies of a loop body for a few literal iterations share what they have in common.
             0 | 1 => total <= 4.0,
+            _ if self.target == Target::Cuda
+                && cost <= CHEAP_ON_GPU
+                && total <= 2.0
+                && !is_long =>
+            {
+                true
+            }
             _ => cost <= CHEAP && total <= if self.expands(build) { 16.0 } else { 3.0 },
         }
     }

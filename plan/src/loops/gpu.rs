@@ -1,6 +1,6 @@
 //! What Loops has for GPUs.
 
-use super::{Binary, Function};
+use super::{Binary, DType, Function};
 
 /// How many threads exchange values without going through memory.
 pub const WARP: i64 = 32;
@@ -28,8 +28,8 @@ pub struct GpuFunction {
 pub struct Limits {
     /// The most threads in a block.
     pub threads: i64,
-    /// How many such blocks should fit on one processor.
-    pub blocks: i64,
+    /// How many such blocks should fit on one processor, unless that is left to the assembler.
+    pub blocks: Option<i64>,
 }
 
 /// An instruction of a GPU function. Threads that have returned take no part in any.
@@ -55,4 +55,11 @@ pub enum GpuOp {
     Swap,
     /// Takes an address and two integers. As `Swap` with the second, if memory holds the first.
     CompareSwap,
+    /// A warp loads four 8 by 8 matrices of 16-bit elements from shared memory. Thread `8 * m + r` passes
+    /// the address of row `r` of matrix `m`, aligned to 16. Thread `4 * r + c` gets a `u32` of each matrix,
+    /// with elements `2 * c` and `2 * c + 1` of its row `r`, or if `is_turned` of its column `r`.
+    LoadMatrices { is_turned: bool },
+    /// A warp adds the product of 16 by 16 and 16 by 8 matrices of this type to `f32` sums. Each thread
+    /// passes 4 `u32`s of the first, 2 of the second and 4 sums, laid out as for PTX's `mma.m16n8k16`.
+    MultiplyAdd(DType),
 }

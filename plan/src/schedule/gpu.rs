@@ -8,6 +8,8 @@ pub mod placement;
 pub mod product;
 pub mod rows;
 pub mod runs;
+pub mod squares;
+pub mod stencil;
 
 use tensor_kernel_kir::{Index, Value};
 

@@ -261,7 +261,12 @@ impl<'k> Emitter<'k> {
             let (inst, part) = (&body[folding.position], part.filter(|_| grid.cut == Some(number)));
             let (fold, state) = self.fold_in_team(inst, folding, team, part);
             if let Some((parts, part)) = part {
-                self.leave_with_part(parts, part, &state, is_leader);
+                let is_cut = self.code.compare(Compare::Gt, parts.count, 1);
+                self.return_if(is_cut, |emitter| {
+                    emitter
+                        .when(is_leader, |emitter| emitter.store_part_state(parts, part, &state));
+                    emitter.success()
+                });
             }
             let results = self.results_of(fold, state);
             self.bind(&inst.results, results);
@@ -304,24 +309,13 @@ impl<'k> Emitter<'k> {
         (fold, self.merge_in_team(fold, state, team))
     }
 
-    /// If there are several parts, stores the state of this one where `writes` holds, and leaves.
-    pub(super) fn leave_with_part(
-        &mut self,
-        parts: &Parts,
-        part: Var,
-        state: &[Wide],
-        writes: Var,
-    ) {
-        let is_cut = self.code.compare(Compare::Gt, parts.count, 1);
-        self.return_if(is_cut, |emitter| {
-            emitter.when(writes, |emitter| {
-                let indices = parts.indices(emitter.name(part));
-                for (buffer, wide) in parts.states.iter().zip(state) {
-                    emitter.store(buffer, &indices, wide);
-                }
-            });
-            emitter.success()
-        });
+    pub(super) fn store_part_state(&mut self, parts: &Parts, part: Var, state: &[Wide]) {
+        let indices = parts.indices(self.name(part));
+        parts
+            .states
+            .iter()
+            .zip(state)
+            .for_each(|(buffer, wide)| self.store(buffer, &indices, wide));
     }
 
     /// If there are several parts, folds their states and does the rest of each point's work.

@@ -16,7 +16,7 @@ use crate::schedule::gpu::{Spread, WIDEST_ACCESS};
 
 /// How many threads a block has, unless there is reason for another number.
 pub const BLOCK: i64 = 256;
-pub const USUAL: Limits = Limits { threads: BLOCK, blocks: 1 };
+pub const USUAL: Limits = Limits { threads: BLOCK, blocks: None };
 /// About how many threads keep a large GPU busy. It is fixed, so that results depend on sizes alone.
 pub const FULL_LOAD: i64 = 1 << 18;
 /// Threads that run whole loops are often few, so their blocks are small and reach more processors.
@@ -133,7 +133,7 @@ impl Emitter<'_> {
     pub fn on_threads(&mut self, count: Var, body: impl FnMut(&mut Self, Var)) {
         let is_single = self.code.as_int(count) == Some(1);
         let stand_in = if is_single { count } else { self.code.stand_in(COUNTER) };
-        let limits = Limits { threads: WORKER_BLOCK, blocks: 1 };
+        let limits = Limits { threads: WORKER_BLOCK, blocks: None };
         let mut built = self.device_function(limits, |emitter, seat| {
             let first = emitter.code.mul(seat.block, WORKER_BLOCK);
             let own =

@@ -11,6 +11,7 @@ use crate::emit::{Emitter, Span};
 use crate::loops::{Binary, DType, Var};
 use crate::schedule::Tile;
 use crate::schedule::gpu::Spread;
+use crate::schedule::gpu::stencil::TimeStencil;
 
 /// The most elements that the pieces of a loop accumulate into, between them.
 const MOST_ACCUMULATED: f64 = 16e6;
@@ -44,6 +45,9 @@ impl Emitter<'_> {
         if placement.is_serial(&inst.op) && !is_on_host {
             self.report.gpu_loop("one thread runs the loop");
             return self.computing_cells(&results, |emitter| emitter.run_loop(inst, repeat, homes));
+        }
+        if let Some(stencil) = TimeStencil::of(self.kernel, repeat) {
+            return self.steps_in_patches(repeat, &stencil, &homes[0]);
         }
         self.note_repeats(&repeat.region);
         let sharing = self.loop_facts.independent.get(&repeat.region.params[0]);

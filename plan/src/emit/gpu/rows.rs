@@ -27,9 +27,8 @@ struct Held<'a> {
     /// Where the row lies.
     row: Vec<Index>,
     column: Spread,
-    /// The first column of each copy, and whether it is real, rather than the row's first again.
-    firsts: Vec<Var>,
-    are_real: Vec<Var>,
+    /// The first column of each copy, and whether it lies within the row.
+    copies: (Vec<Var>, Vec<Var>),
     /// The elements of each member, and of each other tensor that has been read, by its indices.
     members: FxHashMap<Value, Wide>,
     loaded: FxHashMap<(Value, Vec<Index>), Wide>,
@@ -85,26 +84,34 @@ impl Emitter<'_> {
         let outer = Spread::all(&counters, &rows.outer);
         let (count, length) = (self.count_of(&outer), self.uniform(&rows.length));
         let wanted = self.code.div_ceil(length, column.tile.size());
+        // Many copies of a single element are a warp apart, so that their addresses differ by constants.
+        let is_by_warps = column.tile.lanes == 1 && most > WARP;
+        let wanted = self.code.max(wanted, if is_by_warps { WARP } else { 1 });
         let teams = self.snug_teams_for(wanted, most);
         let size = self.blocks_for(teams, count);
-        self.launch(size, Limits { threads: most.max(BLOCK), blocks: 1 }, |emitter, seat| {
-            let (number, team) = emitter.join_team(teams, seat, count);
-            emitter.bind_point(&outer, number);
-            let place = |copy: usize| {
-                let code = &mut emitter.code;
-                let skipped = code.mul(teams.size, copy as i64);
-                let vector = code.add(team.member, skipped);
-                let first = code.mul(vector, column.tile.lanes as i64);
-                let is_real = code.compare(Compare::Lt, first, length);
-                (code.select(is_real, first, 0), is_real)
-            };
-            let (firsts, are_real) = (0..column.tile.copies).map(place).unzip();
-            let row = counters.iter().map(|&counter| counter.into()).collect();
-            let (members, loaded, column) =
-                (FxHashMap::default(), FxHashMap::default(), column.clone());
-            let mut held = Held { run, rows, team, row, column, firsts, are_real, members, loaded };
-            run.insts.iter().for_each(|inst| emitter.row_member(&mut held, inst));
-        });
+        self.launch(
+            size,
+            Limits { threads: most.max(BLOCK), blocks: (most > BLOCK).then_some(1) },
+            |emitter, seat| {
+                let (number, team) = emitter.join_team(teams, seat, count);
+                emitter.bind_point(&outer, number);
+                let (code, Tile { copies, lanes }) = (&mut emitter.code, column.tile);
+                let (first, gap) = if is_by_warps {
+                    let (lane, warp) =
+                        (code.and(team.member, WARP - 1), code.and(team.member, -WARP));
+                    let skipped = code.mul(warp, copies as i64);
+                    (code.add(skipped, lane), code.int(WARP))
+                } else {
+                    (code.mul(team.member, lanes as i64), code.mul(teams.size, lanes as i64))
+                };
+                let copies = emitter.copies_before([first, gap, length], copies);
+                let row = counters.iter().map(|&counter| counter.into()).collect();
+                let (members, loaded, column) =
+                    (FxHashMap::default(), FxHashMap::default(), column.clone());
+                let mut held = Held { run, rows, team, row, column, copies, members, loaded };
+                run.insts.iter().for_each(|inst| emitter.row_member(&mut held, inst));
+            },
+        );
     }
 
     fn row_member(&mut self, held: &mut Held, member: &Inst) {
@@ -132,7 +139,7 @@ impl Emitter<'_> {
                     .body
                     .iter()
                     .for_each(|inst| emitter.held_inst(held, inst, row, Some(rest[0])));
-                finish(emitter, held, Wide { axes: 1, parts: held.are_real.clone() });
+                finish(emitter, held, Wide { axes: 1, parts: held.copies.1.clone() });
             });
         }
         let zero = self.code.int(0);
@@ -155,7 +162,7 @@ impl Emitter<'_> {
     ) -> T {
         let (column, lanes) = (Spread { counter, ..held.column.clone() }, held.column.tile.lanes);
         self.assume_whole_vectors(Some(&column).filter(|_| lanes > 1));
-        self.with_copies(counter, held.firsts.clone(), lanes, |emitter| body(emitter, held))
+        self.with_real_copies((counter, lanes), &held.copies.clone(), |emitter| body(emitter, held))
     }
 
     fn fold_row(&mut self, held: &mut Held, inst: &Inst, row: &[Value]) {
@@ -172,7 +179,7 @@ impl Emitter<'_> {
             let lanes = held.column.tile.lanes;
             let spread = |wide: &Wide| emitter.code.splat(wide.only(), lanes).into();
             let empty: Vec<Wide> = reduction.empty.iter().map(spread).collect();
-            let copies = emitter.copies_of(&term).into_iter().zip(&held.are_real);
+            let copies = emitter.copies_of(&term).into_iter().zip(&held.copies.1);
             copies.fold(empty, |state, (term, &is_real)| {
                 let added = emitter.append(fold, &state, &term);
                 emitter.choose(&is_real.into(), &added, &state)
@@ -194,7 +201,8 @@ impl Emitter<'_> {
         let key = (*tensor, indices.iter().map(|index| index.substitute(shared_name)).collect());
         let element = held.members.get(tensor).or(held.loaded.get(&key)).cloned();
         let element = element.unwrap_or_else(|| self.load(&self.buffers[tensor].clone(), indices));
-        held.loaded.insert(key, element.clone());
+        // What is the same along the row is not loaded by a thread that has none of it.
+        held.loaded.extend((element.axes != 0).then(|| (key, element.clone())));
         self.bind(&inst.results, vec![element]);
     }
 }

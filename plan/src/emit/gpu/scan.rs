@@ -9,13 +9,13 @@ use crate::emit::buffers::Buffer;
 use crate::emit::fold::Fold;
 use crate::emit::wide::Wide;
 use crate::emit::{Emitter, Span};
-use crate::loops::gpu::WARP;
+use crate::loops::gpu::{Limits, WARP};
 use crate::loops::{Binary, Compare, Var};
 use crate::schedule::gpu::Spread;
 use crate::{cost, query};
 
-/// How many terms a thread loads at a time, if they are cheap.
-const COPIES: usize = 8;
+/// How many bytes of terms a thread loads at a time, if they are cheap.
+const HELD_BYTES: usize = 64;
 const LIGHT_BODY: usize = 48;
 /// The fewest terms that a thread has in a part.
 const TERMS_PER_PART: i64 = 128;
@@ -41,24 +41,44 @@ impl<'k> Emitter<'k> {
         combiner: &Combiner,
         buffers: &[Buffer],
     ) {
-        let (fold, region) = (self.fold(nest, combiner), &nest.region);
-        let mut points = Spread::all(&region.params, &nest.extents);
-        let Spread { counter, extent, .. } = points.remove(axis);
-        let (rows, extent) = (self.count_of(&points), self.uniform(&extent));
         let is_row = query::literal_count(&nest.extents[axis + 1..]) == Some(1);
         self.report.gpu_stage(if is_row {
             "a warp for each row"
         } else {
             "a thread for each column"
         });
-        let teams = if is_row { self.teams_for(extent, WARP) } else { self.teams_of(1) };
-        // Only whole warps are cut, so that all the teams in a warp take the same number of steps.
-        let each = self.scheduler.shuffle.pick(TERMS_PER_PART, &[2, 4]);
-        let fewest = self.code.int(each * if is_row { WARP } else { 1 });
-        let threads = self.code.mul(rows, teams.size);
-        let threads = self.code.mul(threads, 2);
-        let [parts, length] =
-            self.part_sizes([threads, extent, fewest], if is_row { WARP } else { 1 });
+        let extent = self.uniform(&nest.extents[axis]);
+        let is_short = self.code.compare(Compare::Le, extent, 2 * WARP);
+        let is_short = if is_row { is_short } else { self.code.constant(false.into()) };
+        self.either(is_short, |emitter, is_short| {
+            let size = if is_row { WARP } else { 1 };
+            emitter.scan_in_teams((nest, axis), combiner, buffers, (!is_short).then_some(size));
+            Vec::new()
+        });
+    }
+
+    /// Teams have `size` threads, or without one are as small as a short row allows.
+    fn scan_in_teams(
+        &mut self,
+        (nest, axis): (&Nest, usize),
+        combiner: &Combiner,
+        buffers: &[Buffer],
+        size: Option<i64>,
+    ) {
+        let (fold, region) = (self.fold(nest, combiner), &nest.region);
+        let mut points = Spread::all(&region.params, &nest.extents);
+        let Spread { counter, extent, .. } = points.remove(axis);
+        let (rows, extent) = (self.count_of(&points), self.uniform(&extent));
+        let (teams, [parts, length]) = match size {
+            // Only whole warps are cut, so that all the teams in a warp take the same number of steps.
+            None => (self.teams_for(extent, WARP), [self.code.int(1), extent]),
+            Some(size) => {
+                let fewest =
+                    self.code.int(size * self.scheduler.shuffle.pick(TERMS_PER_PART, &[2, 4]));
+                let threads = self.code.mul(rows, 2 * size);
+                (self.teams_of(size), self.part_sizes([threads, extent, fewest], size))
+            }
+        };
         let (is_cut, count) =
             (self.code.compare(Compare::Gt, parts, 1), self.code.mul(rows, parts));
         let shape = [self.name(parts), self.name(rows)];
@@ -67,11 +87,13 @@ impl<'k> Emitter<'k> {
         let may_copy =
             cost::code_size(region) <= LIGHT_BODY && !region.any(&mut |op| op.nest().is_some());
         let has_loops = matches!(combiner, Combiner::Custom { function, .. } if function.any(&mut |op| op.nest().is_some()));
-        let copies = if may_copy && !has_loops { COPIES } else { 1 };
+        let bytes: usize = buffers.iter().map(|buffer| buffer.dtype.bytes().max(4)).sum();
+        let copies =
+            if may_copy && !has_loops && size.is_some() { (HELD_BYTES / bytes).max(1) } else { 1 };
         let point: Vec<Index> = region.params.iter().map(|&counter| counter.into()).collect();
-        let size = self.blocks_for(teams, count);
+        let blocks = self.blocks_for(teams, count);
         let pass = |emitter: &mut Self, is_last: bool| {
-            emitter.launch(size, USUAL, |emitter, seat| {
+            emitter.launch(blocks, Limits { blocks: Some(4), ..USUAL }, |emitter, seat| {
                 let (number, team) = emitter.join_team(teams, seat, count);
                 let [part, row] = emitter.part_and_rest(number, rows, parts);
                 emitter.bind_point(&points, row);
@@ -140,18 +162,12 @@ impl<'k> Emitter<'k> {
                 let code = &mut emitter.code;
                 let (skipped, own) = (code.mul(number, step), code.add(span.start, team.member));
                 let first = code.add(own, skipped);
-                let place = |copy: usize| {
-                    let skipped = code.mul(team.of.size, copy as i64);
-                    let at = code.add(first, skipped);
-                    let is_real = code.compare(Compare::Lt, at, span.end);
-                    (code.select(is_real, at, span.start), is_real)
-                };
-                let (places, are_real): (Vec<Var>, Vec<Var>) = (0..copies).map(place).unzip();
-                let terms = emitter.with_copies(counter, places.clone(), 1, |emitter| {
+                let places = emitter.copies_before([first, team.of.size, span.end], copies);
+                let terms = emitter.with_real_copies((counter, 1), &places, |emitter| {
                     let terms = term(emitter);
                     emitter.copies_of(&terms)
                 });
-                for ((term, at), is_real) in terms.iter().zip(places).zip(are_real) {
+                for ((term, at), is_real) in terms.iter().zip(places.0).zip(places.1) {
                     let term = emitter.choose(&is_real.into(), term, &empty);
                     let [own, all] = emitter.scan_in_team(fold, term, team);
                     if let Some(emit) = &mut emit {

@@ -239,6 +239,36 @@ impl<'k> Emitter<'k> {
         if tile.lanes > 1 { self.merge_lanes(fold, state) } else { state }
     }
 
+    /// Where `copies` copies start, `gap` apart from `first`, and whether each lies before `end`.
+    pub fn copies_before(
+        &mut self,
+        [first, gap, end]: [Var; 3],
+        copies: usize,
+    ) -> (Vec<Var>, Vec<Var>) {
+        let left = self.code.sub(end, first);
+        let left = self.code.clamp(left, 0, i64::from(i32::MAX));
+        let left = self.code.cast(left, DType::I32);
+        let place = |copy: usize| {
+            let skipped = self.code.mul(gap, copy as i64);
+            let short = self.code.cast(skipped, DType::I32);
+            (self.code.add(first, skipped), self.code.compare(Compare::Lt, short, left))
+        };
+        (0..copies).map(place).unzip()
+    }
+
+    /// Builds `body` for those copies of a loop that are real.
+    pub fn with_real_copies<T>(
+        &mut self,
+        (counter, lanes): (Value, usize),
+        (firsts, are_real): &(Vec<Var>, Vec<Var>),
+        body: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        let active = Wide { axes: 1 << self.axes.len(), parts: are_real.clone() };
+        self.with_copies(counter, firsts.clone(), lanes, |emitter| {
+            emitter.masked(active, true, body)
+        })
+    }
+
     /// Carries a state through `span`, keeping a long sum accurate.
     pub fn fold_steps(
         &mut self,

@@ -1,6 +1,6 @@
 //! Chooses how the points of a nest, and the terms of its reductions, are spread over threads.
 
-use tensor_kernel_kir::{Index, Kernel, Nest, Op, Region, Update, Value};
+use tensor_kernel_kir::{Index, Inst, Kernel, Nest, Op, Region, Update, Value};
 
 use super::{Spread, WIDEST_ACCESS};
 use crate::schedule::survey::{Access, Reduction, Survey};
@@ -44,18 +44,29 @@ impl Grid {
     }
 }
 
+/// Whether `insts` could run on whole vectors along `counter`, each read in one access with no mask.
+pub(super) fn take_vectors<'k>(
+    survey: &Survey,
+    insts: impl IntoIterator<Item = &'k Inst>,
+    counter: Value,
+) -> bool {
+    let is_read = |op: &Op| matches!(op, Op::Read { .. });
+    let spoils = &mut |op: &Op| match op {
+        Op::Read { tensor, indices } => {
+            let read = survey.access(*tensor, *tensor, indices.clone());
+            let is_linear = indices.iter().all(|index| index.linear_in(counter).is_some());
+            survey.moves_with(&read, counter)
+                && !(is_linear && survey.stride(&read, counter) == Some(1))
+        }
+        Op::If { .. } => op.any(&mut |op| is_read(op)),
+        _ => matches!(op, Op::Loop(_)),
+    };
+    survey.may_tile(counter) && !insts.into_iter().any(|inst| inst.op.any(spoils))
+}
+
 /// How many neighbours along `counter` each access in `region` could take at once.
 pub(super) fn lanes_along(survey: &Survey, region: &Region, counter: Value) -> usize {
-    let mut moving = survey.reads.iter().filter(|read| survey.moves_with(read, counter));
-    let is_contiguous = |read: &Access| {
-        let is_linear = read.indices.iter().all(|index| index.linear_in(counter).is_some());
-        is_linear && survey.stride(read, counter) == Some(1)
-    };
-    let needs_masks = region.any(&mut |op| match op {
-        Op::If { .. } => op.any(&mut |op| matches!(op, Op::Read { .. })),
-        _ => matches!(op, Op::Loop(_)),
-    });
-    let has_lanes = survey.may_tile(counter) && !needs_masks && moving.all(is_contiguous);
+    let has_lanes = take_vectors(survey, &region.body, counter);
     if has_lanes { WIDEST_ACCESS / survey.widest_along(counter).max(4) } else { 1 }
 }
 
@@ -189,6 +200,7 @@ impl Chooser<'_> {
             0..=MEDIUM_BODY => 4,
             _ => 1,
         };
+        let is_tiled = wanted > 1;
         let Some((last, outer)) = points.split_last_mut() else { return };
         last.tile.lanes = lanes;
         let is_record = |spread: &Spread| spread.extent.as_constant().is_some_and(|n| n <= RECORD);
@@ -220,8 +232,13 @@ impl Chooser<'_> {
             }
             None => last,
         };
+        let shares_terms = survey.reads.iter().all(|read| {
+            let is_term = read.within.iter().any(|&(inner, _)| survey.moves_with(read, inner));
+            !(is_term && survey.moves_with(read, chosen.counter))
+        });
         let copies = match (has_reductions, lanes) {
             (false, 2..) => wanted / 2,
+            (true, 1) if !chosen.is_adjacent && shares_terms && is_tiled => 2,
             (true, _) if !chosen.is_adjacent => 1,
             _ => wanted,
         };

@@ -3,11 +3,13 @@
 //! and each thread keeps a tile of results in registers.
 
 use rustc_hash::FxHashSet;
-use tensor_kernel_kir::{Combiner, DType, Inst, Kernel, Nest, Op, Value};
+use tensor_kernel_kir::{Binary, Combiner, DType, Inst, Kernel, Nest, Op, Value};
 
 use super::Spread;
-use crate::cost;
+use super::grid::take_vectors;
+use crate::schedule::Tile;
 use crate::schedule::survey::{Loops, Reduction, Survey};
+use crate::{cost, query};
 
 /// The most instructions that are copied for every element of a tile: for each term, and at the end.
 const LARGEST_TERM: usize = 32;
@@ -24,6 +26,8 @@ pub struct Side<'k> {
     pub staged: Vec<Value>,
     /// Whether memory is contiguous along the terms, rather than along its own loops.
     pub runs_along_terms: bool,
+    /// The loop along which it is contiguous, if it can be fetched in vectors.
+    pub vector: Option<Spread>,
 }
 
 pub struct Product<'k> {
@@ -39,6 +43,10 @@ pub struct Product<'k> {
     pub outer: Option<&'k Inst>,
     /// Whether a thread has registers and code enough for the largest tile.
     pub is_light: bool,
+    /// The 16-bit type of both factors, if it is a plain sum of products that tensor cores can do.
+    pub narrow: Option<DType>,
+    /// The loop along which what follows the reduction can run in vectors.
+    pub ending: Option<Spread>,
 }
 
 /// The instructions of `region` before and after `inst`.
@@ -50,7 +58,7 @@ pub fn around<'k>(nest: &'k Nest, inst: &Inst) -> (&'k [Inst], &'k [Inst]) {
 }
 
 impl<'k> Product<'k> {
-    pub fn of(kernel: &'k Kernel, nest: &'k Nest) -> Option<Product<'k>> {
+    pub fn of(kernel: &'k Kernel, nest: &'k Nest, is_build: bool) -> Option<Product<'k>> {
         let survey = Survey::of(kernel, nest);
         let (inner, outer) = match survey.reductions.as_slice() {
             [only] if only.position.is_some() => (only, None),
@@ -103,7 +111,13 @@ impl<'k> Product<'k> {
                     && survey.stride(read, loops[loops.len() - 1].counter) != Some(1)
             });
             let insts = before.iter().copied().chain(body).filter(is_own).collect();
-            Side { insts, staged: results.filter(is_staged).collect(), runs_along_terms, loops }
+            Side {
+                insts,
+                staged: results.filter(is_staged).collect(),
+                runs_along_terms,
+                loops,
+                vector: None,
+            }
         };
         let sides = [side(0, rows, column_loops), side(1, columns, row_loops)];
         let staged = sides.iter().flat_map(|side| &side.staged).map(|&v| kernel.ty(v).dtype);
@@ -124,7 +138,7 @@ impl<'k> Product<'k> {
             && combining.len() <= LARGEST_TERM / 4
             && ending <= LARGEST_ENDING / 4;
         let (reduction, outer) = (inner.inst, outer.map(|outer| outer.inst));
-        is_worthwhile.then_some(Product {
+        let mut product = Product {
             batch,
             sides,
             reduction,
@@ -132,7 +146,59 @@ impl<'k> Product<'k> {
             combining,
             outer,
             is_light,
+            narrow: None,
+            ending: None,
+        };
+        is_worthwhile.then(|| {
+            product.stage_narrow_factors(kernel);
+            product.find_vectors(&survey, is_build.then_some(nest));
+            product
         })
+    }
+
+    /// The loops that must be whole vectors for a shape that has them.
+    pub fn vectors(&self) -> impl Iterator<Item = &Spread> {
+        self.sides.iter().flat_map(|side| &side.vector).chain(&self.ending)
+    }
+
+    /// If the terms are products of two 16-bit floats, stages those as they are.
+    fn stage_narrow_factors(&mut self, kernel: &Kernel) -> Option<()> {
+        let Op::Reduce { nest, combiner: Combiner::Operator(Binary::Add) } = &self.reduction.op
+        else {
+            return None;
+        };
+        let source = |value: Value| query::definition(&nest.region, value).map(|inst| &inst.op);
+        let &Op::Binary(Binary::Mul, a, b) = source(nest.region.results[0])? else { return None };
+        let narrow = |side: &Side| match (side.staged.as_slice(), source(side.staged[0])?) {
+            (&[only], &Op::Cast(DType::F32, narrow)) if only == a || only == b => Some(narrow),
+            _ => None,
+        };
+        let factors = [narrow(&self.sides[0])?, narrow(&self.sides[1])?];
+        let [dtype, other] = factors.map(|factor| kernel.ty(factor).dtype);
+        self.narrow =
+            Some(dtype).filter(|_| dtype == other && dtype.is_half() && self.outer.is_none());
+        self.narrow?;
+        self.sides.iter_mut().zip(factors).for_each(|(side, factor)| side.staged = vec![factor]);
+        Some(())
+    }
+
+    /// `build` is the nest, if it writes each point in its own place.
+    fn find_vectors(&mut self, survey: &Survey, build: Option<&Nest>) {
+        let vector = |loops: &[Spread], insts: &[&Inst], lanes: usize| {
+            let last = loops.last()?;
+            let divides = last.extent.as_constant().is_none_or(|extent| extent % lanes as i64 == 0);
+            let fits = divides && take_vectors(survey, insts.iter().copied(), last.counter);
+            fits.then(|| Spread { tile: Tile { copies: 1, lanes }, ..last.clone() })
+        };
+        let (staged, written) = if self.narrow.is_some() { (8, 2) } else { (4, 4) };
+        for side in &mut self.sides {
+            let loops = if side.runs_along_terms { &self.terms } else { &side.loops };
+            side.vector = vector(loops, &side.insts, staged);
+        }
+        self.ending = build.filter(|_| self.outer.is_none()).and_then(|nest| {
+            let (before, after) = around(nest, self.reduction);
+            vector(&self.sides[1].loops, &before.iter().chain(after).collect::<Vec<_>>(), written)
+        });
     }
 }
 

@@ -245,6 +245,13 @@ impl Interpreter<'_> {
         if op == GpuOp::Barrier {
             self.barriers += 1;
             return self.are_together(threads, self.launch.threads, op);
+        } else if let GpuOp::LoadMatrices { .. } | GpuOp::MultiplyAdd(_) = op {
+            self.are_together(threads, warp, op)?;
+            return (0..).zip(results).try_for_each(|(number, &result)| {
+                self.define(result, threads, |this, thread, _| {
+                    this.matrix_op(op, operands, thread, number)
+                })
+            });
         } else if op == GpuOp::Exchange {
             self.are_together(threads, warp, op)?;
             threads.iter().for_each(|thread| self.exchanges[thread / warp] += 1);
@@ -273,6 +280,45 @@ impl Interpreter<'_> {
                 this.memory.store(at, new, None).map(|()| old)
             }
         })
+    }
+
+    /// Result number `number` of an operation that a warp does on matrices, as the PTX manual lays them out.
+    fn matrix_op(
+        &mut self,
+        op: GpuOp,
+        operands: &[Var],
+        thread: usize,
+        number: usize,
+    ) -> Outcome<Scalar> {
+        let (first, group, pair) = (thread / 32 * 32, thread % 32 / 4, thread % 4);
+        if let GpuOp::MultiplyAdd(dtype) = op {
+            let factor = |operand: usize, line: usize, term: usize| {
+                let word = self.bits(operands[operand], first + 4 * line + term % 8 / 2);
+                Scalar::from_bits(dtype, word >> (16 * (term % 2))).to_float()
+            };
+            let product = |term| {
+                factor(number / 2 + 2 * (term / 8), group, term)
+                    * factor(4 + term / 8, 2 * pair + number % 2, term)
+            };
+            let sum = self.get(operands[6 + number], thread, 0).to_float()
+                + (0..16).map(product).sum::<f64>();
+            return Ok(Scalar::from_float(DType::F32, sum));
+        }
+        let is_turned = op == GpuOp::LoadMatrices { is_turned: true };
+        let word = (0..2).try_fold(0, |word, half| {
+            let (row, column) =
+                if is_turned { (2 * pair + half, group) } else { (group, 2 * pair + half) };
+            let (line, by) = (
+                self.bits(operands[0], first + 8 * number + row),
+                self.access(operands[0], thread, 0)?.1,
+            );
+            if !line.is_multiple_of(16) {
+                return Err(format!("a matrix has a row at {line:#x}"));
+            }
+            Ok(word
+                | self.memory.load(line + 2 * column as u64, DType::U16, by)?.bits() << (16 * half))
+        });
+        Ok(Scalar::from_bits(DType::U32, word?))
     }
 
     fn pure(&self, pure: &Pure, thread: usize, lane: usize) -> Scalar {
