@@ -63,4 +63,7 @@ mod manual {
     struct Library;
     #[doc = include_str!("../../docs/rust.md")]
     struct Rust;
+    #[cfg(feature = "cuda")]
+    #[doc = include_str!("../../docs/gpu.md")]
+    struct Gpu;
 }

@@ -36,7 +36,7 @@ impl Report {
                 (vector.tile.lanes, self.list(std::slice::from_ref(&vector.extent), ""));
             format!("{lanes} elements to an access if {lanes} divides {extent}")
         }));
-        choices.extend(plainest.cut.map(|_| "a long reduction is cut into parts".to_owned()));
+        choices.extend(plainest.cut().map(|_| "a long reduction is cut into parts".to_owned()));
         self.gpu_stage(&choices.join("; "));
     }
 }

@@ -145,7 +145,7 @@ impl<'k> Emitter<'k> {
         self.report.gpu_grids(&grids);
         let plainest = &grids[grids.len() - 1];
         let teams = self.teams_of_grid(plainest);
-        let cut = plainest.cut.map(|cut| {
+        let cut = plainest.cut().map(|cut| {
             let (folding, tiles) = (&plainest.foldings[cut], self.tile_count(&plainest.points));
             let inst = &stage.nest.region.body[folding.position];
             let (threads, extent) =
@@ -175,8 +175,8 @@ impl<'k> Emitter<'k> {
     }
 
     fn teams_of_grid(&mut self, grid: &Grid) -> Teams {
-        let row = |cut: usize| grid.foldings[cut].loops.last().map(|row| &row.extent);
-        match grid.cut.and_then(row) {
+        let row = |main: usize| grid.foldings[main].loops.last().map(|row| &row.extent);
+        match grid.main.and_then(row) {
             _ if !grid.has_teams => self.teams_of(1),
             None => self.teams_of(RAGGED_TEAM),
             Some(row) => {
@@ -258,7 +258,8 @@ impl<'k> Emitter<'k> {
         let is_leader = self.code.compare(Compare::Eq, team.member, 0);
         for (number, folding) in grid.foldings.iter().enumerate() {
             self.plain_insts(&body[done..folding.position]);
-            let (inst, part) = (&body[folding.position], part.filter(|_| grid.cut == Some(number)));
+            let (inst, part) =
+                (&body[folding.position], part.filter(|_| grid.cut() == Some(number)));
             let (fold, state) = self.fold_in_team(inst, folding, team, part);
             if let Some((parts, part)) = part {
                 let is_cut = self.code.compare(Compare::Gt, parts.count, 1);

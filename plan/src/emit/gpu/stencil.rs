@@ -62,7 +62,6 @@ impl Emitter<'_> {
         let interior =
             Interior::of(self.kernel, &self.scheduler.index_definitions, stencil.nest, &[0, 1]);
         let counters = [0, 1].map(|axis| stencil.nest.region.params[axis]);
-        let inside = [0, 1].map(|axis| self.inside(&interior, counters[axis], wholes[axis]));
         let wholes = [wholes[0], wholes[1]];
         let blocks = [self.code.mul(counts[0], counts[1]), self.code.int(BLOCK)];
         self.launch(blocks, USUAL, |emitter, seat| {
@@ -75,18 +74,19 @@ impl Emitter<'_> {
                 emitter.store(&first, &point, &element);
             });
             emitter.barrier();
-            let is_inside = (0..2).fold(emitter.code.constant(true.into()), |all, axis| {
-                let end = emitter.code.add(strip.origin[axis], size[axis]);
-                let starts =
-                    emitter.code.compare(Compare::Ge, strip.origin[axis], inside[axis].start);
-                let ends = emitter.code.compare(Compare::Le, end, inside[axis].end);
-                let both = emitter.code.and(starts, ends);
-                emitter.code.and(all, both)
-            });
             emitter.step_through(steps, 1, |emitter, step| {
                 emitter.bind(&repeat.region.params[..1], vec![step.into()]);
                 emitter.plain_insts(stencil.scalars);
                 let taken = emitter.code.sub(step, steps.start);
+                let is_inside = (0..2).fold(emitter.code.constant(true.into()), |all, axis| {
+                    let inside = emitter.inside(&interior, counters[axis], wholes[axis]);
+                    let end = emitter.code.add(strip.origin[axis], size[axis]);
+                    let starts =
+                        emitter.code.compare(Compare::Ge, strip.origin[axis], inside.start);
+                    let ends = emitter.code.compare(Compare::Le, end, inside.end);
+                    let both = emitter.code.and(starts, ends);
+                    emitter.code.and(all, both)
+                });
                 emitter.either(is_inside, |emitter, is_inside| {
                     match is_inside {
                         true => emitter.step_strip(

@@ -32,11 +32,17 @@ pub struct Grid {
     /// Whether a team of threads takes each point, and shares the terms of `foldings`.
     pub has_teams: bool,
     pub foldings: Vec<Folding>,
-    /// The one of `foldings` whose first loop is cut into parts when there are few points.
-    pub cut: Option<usize>,
+    /// The costliest of `foldings`, if its extents are known before the launch.
+    pub main: Option<usize>,
 }
 
 impl Grid {
+    /// The folding whose first loop is cut into parts when there are few points. Any other would be left
+    /// to the one thread that finishes each point.
+    pub fn cut(&self) -> Option<usize> {
+        self.main.filter(|_| self.foldings.len() == 1)
+    }
+
     /// The loop that has lanes, if one has.
     pub fn vector(&self) -> Option<&Spread> {
         let terms = self.foldings.iter().flat_map(|folding| &folding.loops);
@@ -115,8 +121,9 @@ impl Chooser<'_> {
             && main.is_some_and(|main| {
                 self.shuffle.pick(self.prefers_teams(top[main], fastest), &[true, false])
             });
-        let cut = main.filter(|&main| top[main].has_fixed_extents);
-        let mut grid = Grid { points, has_teams, foldings: top.iter().map(folding).collect(), cut };
+        let fixed = main.filter(|&main| top[main].has_fixed_extents);
+        let mut grid =
+            Grid { points, has_teams, foldings: top.iter().map(folding).collect(), main: fixed };
         for (folding, reduction) in grid.foldings.iter_mut().zip(&top) {
             let last = folding.loops.last_mut().expect("a reduction has a loop");
             let is_light = cost::code_size(&reduction.nest.region) <= MEDIUM_BODY;

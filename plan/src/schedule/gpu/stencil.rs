@@ -48,7 +48,9 @@ impl<'k> TimeStencil<'k> {
         let counters = nest.region.params.iter().zip(&nest.extents);
         counters.for_each(|(&counter, extent)| facts.assume_counter(counter, extent));
         let distance = |gap: Index| {
-            let is_within = |&reach: &i64| [&gap, &-&gap].iter().all(|side| facts.is_at_most(side, &reach.into()));
+            let is_within = |&reach: &i64| {
+                [&gap, &-&gap].iter().all(|side| facts.is_at_most(side, &reach.into()))
+            };
             (0..=RIM / 2).find(is_within)
         };
         repeat.region.for_each_use(&mut |value| uses += usize::from(value == carried));
