@@ -200,7 +200,8 @@ impl Emitter<'_> {
         };
         let key = (*tensor, indices.iter().map(|index| index.substitute(shared_name)).collect());
         let element = held.members.get(tensor).or(held.loaded.get(&key)).cloned();
-        let element = element.unwrap_or_else(|| self.load(&self.buffers[tensor].clone(), indices));
+        let element = element
+            .unwrap_or_else(|| self.load_real_copies(&self.buffers[tensor].clone(), indices));
         // What is the same along the row is not loaded by a thread that has none of it.
         held.loaded.extend((element.axes != 0).then(|| (key, element.clone())));
         self.bind(&inst.results, vec![element]);

@@ -162,7 +162,8 @@ impl<'k> Emitter<'k> {
                 let code = &mut emitter.code;
                 let (skipped, own) = (code.mul(number, step), code.add(span.start, team.member));
                 let first = code.add(own, skipped);
-                let places = emitter.copies_before([first, team.of.size, span.end], copies);
+                let end = emitter.part_of(span, first, step).end;
+                let places = emitter.copies_before([first, team.of.size, end], copies);
                 let terms = emitter.with_real_copies((counter, 1), &places, |emitter| {
                     let terms = term(emitter);
                     emitter.copies_of(&terms)

@@ -70,7 +70,7 @@ impl Emitter<'_> {
             let zero = emitter.code.int(0);
             let first = emitter.half_of_room(&strip, zero);
             emitter.along_strip(&strip, Some(wholes), |emitter| {
-                let element = emitter.load(from, &point);
+                let element = emitter.load_real_copies(from, &point);
                 emitter.store(&first, &point, &element);
             });
             emitter.barrier();

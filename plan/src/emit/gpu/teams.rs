@@ -1,8 +1,9 @@
 //! Teams: neighbouring threads that share the terms of one reduction.
 
-use tensor_kernel_kir::{Combiner, Value};
+use tensor_kernel_kir::{Combiner, Index, Value};
 
 use super::launch::{BLOCK, Seat};
+use crate::emit::buffers::Buffer;
 use crate::emit::fold::{Fold, PLAIN_STEPS};
 use crate::emit::wide::Wide;
 use crate::emit::{Emitter, Span};
@@ -239,14 +240,14 @@ impl<'k> Emitter<'k> {
         if tile.lanes > 1 { self.merge_lanes(fold, state) } else { state }
     }
 
-    /// Where `copies` copies start, `gap` apart from `first`, and whether each lies before `end`.
+    /// Where `copies` copies start, `gap` apart from `first`, and whether each lies before `end`, which
+    /// is near enough for 32 bits to tell.
     pub fn copies_before(
         &mut self,
         [first, gap, end]: [Var; 3],
         copies: usize,
     ) -> (Vec<Var>, Vec<Var>) {
         let left = self.code.sub(end, first);
-        let left = self.code.clamp(left, 0, i64::from(i32::MAX));
         let left = self.code.cast(left, DType::I32);
         let place = |copy: usize| {
             let skipped = self.code.mul(gap, copy as i64);
@@ -267,6 +268,22 @@ impl<'k> Emitter<'k> {
         self.with_copies(counter, firsts.clone(), lanes, |emitter| {
             emitter.masked(active, true, body)
         })
+    }
+
+    /// Loads for the real copies. In a branch of their own the loads are all issued before any is waited
+    /// for; among other code the assembler takes guarded ones one at a time.
+    pub fn load_real_copies(&mut self, buffer: &Buffer, indices: &[Index]) -> Wide {
+        let Some(mask) = self.mask.clone().filter(|mask| mask.active.parts.len() > 4) else {
+            return self.load(buffer, indices);
+        };
+        let are_all_real = mask.active.parts.iter().copied().reduce(|a, b| self.code.and(a, b));
+        let loaded =
+            self.either(are_all_real.expect("there are copies"), |emitter, are_all_real| {
+                emitter.mask = Some(mask.clone()).filter(|_| !are_all_real);
+                vec![emitter.load(buffer, indices)]
+            });
+        self.mask = Some(mask);
+        loaded[0].clone()
     }
 
     /// Carries a state through `span`, keeping a long sum accurate.

@@ -135,7 +135,7 @@ impl Chooser<'_> {
         match main.filter(|_| has_teams) {
             Some(main) => {
                 let last = wide.foldings[main].loops.last_mut().expect("a reduction has a loop");
-                last.tile.lanes = self.lanes(last);
+                last.tile.lanes = if fixed.is_some() { self.lanes(last) } else { 1 };
             }
             None => {
                 self.copy_points(&mut grid.points, 1);
@@ -207,7 +207,6 @@ impl Chooser<'_> {
             0..=MEDIUM_BODY => 4,
             _ => 1,
         };
-        let is_tiled = wanted > 1;
         let Some((last, outer)) = points.split_last_mut() else { return };
         last.tile.lanes = lanes;
         let is_record = |spread: &Spread| spread.extent.as_constant().is_some_and(|n| n <= RECORD);
@@ -239,13 +238,8 @@ impl Chooser<'_> {
             }
             None => last,
         };
-        let shares_terms = survey.reads.iter().all(|read| {
-            let is_term = read.within.iter().any(|&(inner, _)| survey.moves_with(read, inner));
-            !(is_term && survey.moves_with(read, chosen.counter))
-        });
         let copies = match (has_reductions, lanes) {
             (false, 2..) => wanted / 2,
-            (true, 1) if !chosen.is_adjacent && shares_terms && is_tiled => 2,
             (true, _) if !chosen.is_adjacent => 1,
             _ => wanted,
         };

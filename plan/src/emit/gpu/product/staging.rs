@@ -102,12 +102,7 @@ impl Emitter<'_> {
                     None => compute(self),
                 }
                 for &value in &side.staged {
-                    let mut own = self.code.splat(self.scalar(value).only(), square.lanes(number));
-                    // Tensor cores take whole steps, and zeros add nothing.
-                    if let Some(dtype) = square.product.narrow {
-                        let zero = self.code.constant(Scalar::from_int(dtype, 0));
-                        own = self.code.select(is_real, own, zero);
-                    }
+                    let own = self.code.splat(self.scalar(value).only(), square.lanes(number));
                     fetched.push(own.into());
                 }
             }
@@ -116,14 +111,28 @@ impl Emitter<'_> {
         fetched
     }
 
-    /// Puts what [`Emitter::fetch_step`] gave in one half of the rooms, and waits for the others.
-    pub(super) fn stage_step(&mut self, square: &Square, fetched: &[Wide], half: Var) {
+    /// Puts what [`Emitter::fetch_step`] gave for `first` in one half of the rooms, and waits for the others.
+    pub(super) fn stage_step(
+        &mut self,
+        square: &Square,
+        fetched: &[Wide],
+        [first, half]: [Var; 2],
+    ) {
         let mut fetched = fetched.iter().map(Wide::only);
         for (number, side) in square.product.sides.iter().enumerate() {
             let layout = square.shape.room(side);
             let lane_step = if side.runs_along_terms { layout.term_step } else { layout.slot_step };
             for [slot, term] in self.staging_places(square, number) {
-                for (room, value) in (0..side.staged.len()).zip(&mut fetched) {
+                for (room, mut value) in (0..side.staged.len()).zip(&mut fetched) {
+                    // Tensor cores take whole steps, and zeros add nothing.
+                    if let Some(dtype) = square.product.narrow {
+                        let (own, zero) = (
+                            self.code.add(first, term),
+                            self.code.constant(Scalar::from_int(dtype, 0)),
+                        );
+                        let is_real = self.code.compare(Compare::Lt, own, square.terms.end);
+                        value = self.code.select(is_real, value, zero);
+                    }
                     let address = self.in_room(square, [number, room], [half, slot, term]);
                     self.store_lanes(address, lane_step, value);
                 }

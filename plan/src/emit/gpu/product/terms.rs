@@ -22,7 +22,7 @@ impl Emitter<'_> {
         let covered = if narrow.is_some() { self.code.round_up(length, depth) } else { length };
         let [steps, left] = self.divide_by_power(covered, depth);
         let first = self.fetch_step(square, square.terms.start);
-        self.stage_step(square, &first, zero);
+        self.stage_step(square, &first, [square.terms.start, zero]);
         let step = |emitter: &mut Self, number: Var, state: Vec<Wide>| {
             let (half, next) = (emitter.code.and(number, 1), emitter.code.add(number, 1));
             let (skipped, other) = (emitter.code.mul(next, depth), emitter.code.and(next, 1));
@@ -39,7 +39,7 @@ impl Emitter<'_> {
                     None => emitter.add_staged(square, &reduction, at, &state),
                 }
             });
-            emitter.when(has_next, |emitter| emitter.stage_step(square, &fetched, other));
+            emitter.when(has_next, |emitter| emitter.stage_step(square, &fetched, [start, other]));
             state
         };
         let whole = Span { start: zero, end: steps };
