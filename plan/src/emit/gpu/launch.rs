@@ -1,7 +1,6 @@
 //! Device functions: opening one, what it has to itself, how it fails, and its launch.
 
 use std::mem::offset_of;
-use std::rc::Rc;
 
 use tensor_kernel_abi::{FailureRecord, GpuHost, LaunchHeader, MOST_REPORTED};
 use tensor_kernel_kir::{Index, SiteId};
@@ -79,7 +78,7 @@ impl Emitter<'_> {
     fn device_function(&mut self, limits: Limits, body: impl FnOnce(&mut Self, Seat)) -> Built {
         let open = self.code.open_function(&[Type::Address, Type::Address]);
         let caller = std::mem::replace(&mut self.context, open.params[0]);
-        let version = std::mem::replace(&mut self.version, Rc::default());
+        let version = std::mem::take(&mut self.version);
         self.gpu.thread = Some(Thread::default());
         if self.gpu.may_have_failed {
             // What a failed launch left unwritten may be taken for indices that were checked.

@@ -41,8 +41,11 @@ impl Emitter<'_> {
             emitter.step_through(launches, 1, |emitter, number| {
                 let (start, all) =
                     (emitter.code.mul(number, each), Span { end: steps, ..launches });
-                let (own, buffers) =
-                    (emitter.part_of(all, start, each), emitter.turn(number, [home, &spare]));
+                let (own, parity) =
+                    (emitter.part_of(all, start, each), emitter.code.and(number, 1));
+                let is_odd = emitter.code.compare(Compare::Ne, parity, 0);
+                let buffers =
+                    [emitter.one_of(is_odd, &spare, home), emitter.one_of(is_odd, home, &spare)];
                 emitter.launch_patches(repeat, stencil, own, &buffers);
             });
             emitter.release(spare);

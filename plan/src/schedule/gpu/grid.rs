@@ -202,9 +202,8 @@ impl Chooser<'_> {
         let has_reductions = !survey.reductions.is_empty();
         let mut wanted: usize = match cost::code_size(region) {
             _ if region.any(&mut |op| matches!(op, Op::Loop(_))) => 1,
-            0..=MEDIUM_BODY if has_reductions => 4,
-            0..=LIGHT_BODY => 8,
-            0..=MEDIUM_BODY => 4,
+            size if size <= LIGHT_BODY && !has_reductions => 8,
+            size if size <= MEDIUM_BODY => 4,
             _ => 1,
         };
         let Some((last, outer)) = points.split_last_mut() else { return };

@@ -62,8 +62,8 @@ unsafe impl Driver for Simulator {
     }
 
     unsafe fn read(&self, to: *mut u8, from: u64, bytes: usize) -> Result<(), Error> {
-        // SAFETY: the caller has room for this many.
         self.with(|memory| {
+            // SAFETY: the caller has room for this many.
             memory.bytes(from, bytes).map(|from| unsafe { to.copy_from(from.as_ptr(), bytes) })
         })
     }
