@@ -79,6 +79,7 @@ impl Emitter<'_> {
         let open = self.code.open_function(&[Type::Address, Type::Address]);
         let caller = std::mem::replace(&mut self.context, open.params[0]);
         let version = std::mem::take(&mut self.version);
+        let outside = (self.scalars.clone(), self.buffers.clone());
         self.gpu.thread = Some(Thread::default());
         if self.gpu.may_have_failed {
             // What a failed launch left unwritten may be taken for indices that were checked.
@@ -100,6 +101,7 @@ impl Emitter<'_> {
         let status = self.success();
         let (number, captures) = self.code.close_gpu_function(open, status, limits);
         (self.context, self.version) = (caller, version);
+        (self.scalars, self.buffers) = outside;
         let thread = self.gpu.thread.take().expect("a device function is open");
         self.gpu.may_have_failed |= thread.has_check;
         Built { number, captures, private: thread.private }

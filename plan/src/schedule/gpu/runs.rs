@@ -53,6 +53,10 @@ pub fn steps<'k>(
         if is_scalar_code || is_reduction || (is_serial && needs_device) {
             late.extend(inst.results.iter().filter(|result| !wanted.contains(result)));
         }
+        if is_scalar_code && query::makes_tensors(kernel, inst) {
+            // The host must know their sizes before the launch.
+            finder.flush();
+        }
         if is_scalar_code || matches!(inst.op, Op::Build(_)) {
             finder.add(inst, is_scalar_code);
             continue;
