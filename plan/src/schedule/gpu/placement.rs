@@ -95,6 +95,9 @@ impl Placement<'_> {
             op => op.indices().into_iter().for_each(|index| index.for_each_value(&mut want)),
         });
         self.wanted_in(&self.kernel.body, &mut want);
+        let mut all = Vec::new();
+        self.kernel.body.walk(&mut |inst| all.push(inst));
+        see_through_indices(all.into_iter(), &mut wanted);
         wanted
     }
 
@@ -112,4 +115,17 @@ impl Placement<'_> {
 
 fn is_argument(op: &Op) -> bool {
     matches!(op, Op::Argument { .. } | Op::ArgumentSize { .. })
+}
+
+/// Adds to `needed` the values in the formulas that `insts` give for them, since an update's writes are
+/// built from those formulas.
+pub(super) fn see_through_indices<'k>(
+    insts: impl DoubleEndedIterator<Item = &'k Inst>,
+    needed: &mut FxHashSet<Value>,
+) {
+    for inst in insts.rev().filter(|inst| matches!(inst.op, Op::Index(_))) {
+        if needed.contains(&inst.results[0]) {
+            inst.op.for_each_operand(&mut |value| needed.extend([value]));
+        }
+    }
 }

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashSet;
 use tensor_kernel_kir::{Inst, Op, Value};
 
-use super::placement::Placement;
+use super::placement::{Placement, see_through_indices};
 use super::rows::Rows;
 use crate::group::Step;
 use crate::query;
@@ -107,6 +107,7 @@ fn note_kept(steps: &mut [Step], kept: &[Value], wanted: &FxHashSet<Value>) {
     let mut used: FxHashSet<Value> = kept.iter().copied().collect();
     for step in steps.iter_mut().rev() {
         if let Step::Run(run) = step {
+            see_through_indices(run.insts.iter().copied(), &mut used);
             let is_scalar = run.rows.is_none();
             let results = run.insts.iter().flat_map(|inst| &inst.results);
             let is_kept =
