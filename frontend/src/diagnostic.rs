@@ -163,7 +163,8 @@ impl Diagnostic {
 
 impl Label {
     fn in_words(&self, sources: &Sources) -> String {
-        match sources.position(self.span) {
+        // rust-analyzer gives tokens no file or line.
+        match sources.position(self.span).filter(|position| !position.path.is_empty()) {
             Some(position) => format!("{} at {position}", self.message),
             None => self.message.clone(),
         }
