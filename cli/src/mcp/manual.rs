@@ -7,7 +7,7 @@ macro_rules! pages {
     ($($name:literal)*) => { [$(($name, include_str!(concat!("../../../docs/", $name, ".md")))),*] };
 }
 
-const PAGES: &[(&str, &str)] = &pages!("language" "library" "rust" "cli" "c");
+const PAGES: &[(&str, &str)] = &pages!("language" "library" "rust" "gpu" "cli" "c");
 const MOST_FOUND: usize = 4;
 
 struct Section {
