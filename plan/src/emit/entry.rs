@@ -55,7 +55,8 @@ impl Emitter<'_> {
     pub fn kernel_body(&mut self) {
         let kernel = self.kernel;
         let (early, rest) = preamble(kernel);
-        let mut lifetimes = self.instructions(&early, &[], Lifetimes::default());
+        let known: Vec<Value> = early.iter().flat_map(|inst| &inst.results).copied().collect();
+        let mut lifetimes = self.instructions(&early, &known, Lifetimes::default());
         let tensors = kernel
             .results()
             .iter()
