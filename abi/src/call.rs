@@ -1,6 +1,6 @@
 //! How a kernel is called, and how it calls back.
 //!
-//! Every function here uses the platform's C convention.
+//! Every function here uses the convention of [`foreign!`].
 //!
 //! # Arguments
 //!
@@ -14,6 +14,8 @@
 //!
 //! Each result follows, with the words that a parameter of its rank takes. The kernel fills in a
 //! scalar. A tensor is the caller's array, or has address zero and is left to [`Host::result`].
+
+use crate::foreign;
 
 /// The version of this convention.
 pub const VERSION: u32 = 2;
@@ -31,15 +33,11 @@ pub const SCRATCH_ALIGNMENT: usize = 64;
 pub type Status = u32;
 
 /// A kernel.
-pub type Entry = unsafe extern "C" fn(context: *mut Context, arguments: *mut u64) -> Status;
+pub type Entry = foreign!(unsafe fn(context: *mut Context, arguments: *mut u64) -> Status);
 
 /// Runs chunks `first..end` of a parallel loop, in order, stopping at the first failure.
-pub type Task = unsafe extern "C" fn(
-    context: *mut Context,
-    captures: *const u8,
-    first: i64,
-    end: i64,
-) -> Status;
+pub type Task =
+    foreign!(unsafe fn(context: *mut Context, captures: *const u8, first: i64, end: i64) -> Status);
 
 /// How many words describe a parameter of this rank that lies inside `lists` nested lists.
 pub const fn parameter_words(rank: usize, lists: usize) -> usize {
@@ -72,32 +70,29 @@ pub struct Slot {
 pub struct Host {
     /// Makes `slots[slot]` hold at least `bytes`, losing its contents and moving no other slot's
     /// memory. A request that overflowed arrives as `u64::MAX`. A failure is reported at `site`.
-    pub scratch: unsafe extern "C" fn(*mut Context, slot: u64, bytes: u64, site: u64) -> Status,
+    pub scratch: foreign!(unsafe fn(*mut Context, slot: u64, bytes: u64, site: u64) -> Status),
     /// Called unless `tensor`, the words of result number `result`, describe an array of these
     /// `sizes`. Fills them in with a new array if their address is zero, and otherwise fails.
-    pub result: unsafe extern "C" fn(
-        *mut Context,
-        result: u64,
-        tensor: *mut u64,
-        sizes: *const u64,
-    ) -> Status,
+    pub result: foreign!(
+        unsafe fn(*mut Context, result: u64, tensor: *mut u64, sizes: *const u64) -> Status
+    ),
     /// Records that the check at `site` failed, with one word per value of its message.
-    pub fail: unsafe extern "C" fn(*mut Context, site: u64, values: *const u64) -> Status,
+    pub fail: foreign!(unsafe fn(*mut Context, site: u64, values: *const u64) -> Status),
     /// How many threads a loop of about this many instructions should be shared among: one inside a
     /// loop that already fills the pool, or if waking the others would take longer than the loop.
-    pub threads: unsafe extern "C" fn(*mut Context, work: i64) -> i64,
+    pub threads: foreign!(unsafe fn(*mut Context, work: i64) -> i64),
     /// Runs chunks `0..chunks` of `task` on any threads. Each thread gets a context of its own; the
     /// calling thread may use this one, since a task's slots differ from its caller's. If several
     /// chunks fail, the earliest is reported.
     pub parallel:
-        unsafe extern "C" fn(*mut Context, task: Task, captures: *const u8, chunks: i64) -> Status,
+        foreign!(unsafe fn(*mut Context, task: Task, captures: *const u8, chunks: i64) -> Status),
     /// Prints the message of `site`; its values are laid out as arguments are.
-    pub print: unsafe extern "C" fn(*mut Context, site: u64, values: *const u64) -> Status,
+    pub print: foreign!(unsafe fn(*mut Context, site: u64, values: *const u64) -> Status),
     /// Calls the kernel's `extern` number `function` with one word per argument, and leaves any
     /// result in the first word. There is always room for one.
-    pub call_extern: unsafe extern "C" fn(*mut Context, function: u64, words: *mut u64) -> Status,
+    pub call_extern: foreign!(unsafe fn(*mut Context, function: u64, words: *mut u64) -> Status),
     /// Computes an operation that the instruction set lacks, on the bits of its operands.
-    pub arithmetic: extern "C" fn(operation: Arithmetic, a: u64, b: u64, c: u64) -> u64,
+    pub arithmetic: foreign!(fn(operation: Arithmetic, a: u64, b: u64, c: u64) -> u64),
 }
 
 /// An operation for [`Host::arithmetic`], with the meaning of the Rust method of that name.

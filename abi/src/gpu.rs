@@ -4,7 +4,7 @@
 //! addresses, like those of scratch memory and results, are the device's, aligned to 256 bytes. Its
 //! context points to a [`GpuHost`].
 
-use crate::{Context, Host, Status};
+use crate::{Context, Host, Status, foreign};
 
 /// The most values of a failed check that a GPU reports.
 pub const MOST_REPORTED: usize = 61;
@@ -15,9 +15,9 @@ pub struct GpuHost {
     /// Of these, only `scratch`, `result`, `fail` and `arithmetic` are called.
     pub common: Host,
     /// Queues a launch after all earlier ones.
-    pub launch: unsafe extern "C" fn(*mut Context, launch: *const Launch) -> Status,
+    pub launch: foreign!(unsafe fn(*mut Context, launch: *const Launch) -> Status),
     /// Waits for every launch, then copies `bytes` from the device. Fails if one of this call's has.
-    pub fetch: unsafe extern "C" fn(*mut Context, to: *mut u8, from: u64, bytes: u64) -> Status,
+    pub fetch: foreign!(unsafe fn(*mut Context, to: *mut u8, from: u64, bytes: u64) -> Status),
 }
 
 /// A request to run a function on the GPU.

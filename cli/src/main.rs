@@ -60,6 +60,8 @@ enum Isa {
     V3,
     /// AVX-512
     V4,
+    /// Any AArch64 processor
+    Neon,
 }
 
 /// What runs compiled code.
@@ -81,8 +83,13 @@ fn gpu_target(kernel: &tensor_kernel_kir::Kernel) -> anyhow::Result<Target> {
 
 /// The variant that was asked for, or else the one that a kernel would use on this machine.
 fn target(isa: Option<Isa>) -> Target {
-    let chosen = || tensor_kernel_host::InstructionSet::chosen().variant(true);
-    tensor_kernel_compiler::TARGETS[isa.map_or_else(chosen, |isa| isa as usize)]
+    match isa {
+        Some(Isa::Baseline) => Target::X86Baseline,
+        Some(Isa::V3) => Target::X86V3,
+        Some(Isa::V4) => Target::X86V4,
+        Some(Isa::Neon) => Target::Neon,
+        None => tensor_kernel_jit::chosen_target(true),
+    }
 }
 
 fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<()> {

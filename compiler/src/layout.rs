@@ -1,10 +1,12 @@
 //! Links an object file into one position-independent run of bytes.
 
+mod aarch64;
+
 use std::collections::HashMap;
 
 use object::{
-    Object, ObjectSection, ObjectSymbol, RelocationKind, RelocationTarget, SectionIndex,
-    SectionKind,
+    Architecture, Object, ObjectSection, ObjectSymbol, RelocationFlags, RelocationKind,
+    RelocationTarget, SectionIndex, SectionKind,
 };
 use tensor_kernel_abi::CODE_ALIGNMENT;
 
@@ -46,22 +48,22 @@ pub(crate) fn link(object: &[u8], entry: &str) -> Result<Vec<u8>, Fault> {
 
     for section in &sections {
         for (offset, relocation) in section.relocations() {
-            let (
-                RelocationKind::Relative | RelocationKind::PltRelative,
-                32,
-                RelocationTarget::Symbol(symbol),
-            ) = (relocation.kind(), relocation.size(), relocation.target())
-            else {
-                let name = match relocation.target() {
-                    RelocationTarget::Symbol(symbol) => file.symbol_by_index(symbol)?.name()?,
-                    _ => "",
-                };
-                return Err(Fault::new(format_args!("cannot relocate `{name}`: {relocation:?}")));
+            let refusal = || Fault::new(format_args!("cannot relocate {relocation:?}"));
+            let RelocationTarget::Symbol(symbol) = relocation.target() else {
+                return Err(refusal());
             };
             let place = starts[&section.index()] + offset as usize;
             let target = position(file.symbol_by_index(symbol)?)? + relocation.addend();
-            let distance = i32::try_from(target - place as i64).map_err(Fault::new)?;
-            bytes[place..place + 4].copy_from_slice(&distance.to_le_bytes());
+            match (relocation.kind(), relocation.size(), relocation.flags()) {
+                (RelocationKind::Relative | RelocationKind::PltRelative, 32, _) => {
+                    let distance = i32::try_from(target - place as i64).map_err(Fault::new)?;
+                    bytes[place..place + 4].copy_from_slice(&distance.to_le_bytes());
+                }
+                (_, _, RelocationFlags::Elf { r_type })
+                    if file.architecture() == Architecture::Aarch64
+                        && aarch64::relocate(&mut bytes, r_type, place, target)? => {}
+                _ => return Err(refusal()),
+            }
         }
     }
     Ok(bytes)

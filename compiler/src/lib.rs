@@ -11,6 +11,7 @@ mod llvm;
 mod mlir;
 mod pipeline;
 
+use tensor_kernel_abi::Architecture;
 use tensor_kernel_kir::Kernel;
 use tensor_kernel_plan::{self as plan, loops};
 
@@ -20,8 +21,9 @@ pub use fault::Fault;
 pub use pipeline::Stage;
 pub use tensor_kernel_plan::{Options, Target};
 
-/// The targets that a kernel is shipped for, in the order of the host's `InstructionSet`.
-pub const TARGETS: [Target; 3] = [Target::X86Baseline, Target::X86V3, Target::X86V4];
+/// The variants for x86-64, in the order of the host's `InstructionSet`.
+pub const TARGETS: [Target; 3] =
+    *Target::variants(Architecture::X86_64).first_chunk().expect("there are three");
 
 /// Plans `kernel` and compiles it as far as `stage`.
 pub fn compile(
@@ -31,6 +33,7 @@ pub fn compile(
     stage: Stage,
 ) -> Result<Vec<u8>, Fault> {
     let (kernel, options) = (kernel.clone(), options.clone());
+    let (entered, target) = (target, target.planned());
     fault::isolate(move || {
         // The planner trusts the rules of KIR, and code built on a broken one could be unsound.
         tensor_kernel_kir::verify(&kernel).map_err(Fault::new)?;
@@ -40,7 +43,7 @@ pub fn compile(
         match stage {
             Stage::Fused => Ok(format!("{:#}", plan::fused(&kernel, target)).into_bytes()),
             Stage::Plan => Ok(plan::describe(&kernel, target, &options).to_string().into_bytes()),
-            _ => pipeline::run(&plan::lower(&kernel, target, &options), target, stage),
+            _ => pipeline::run(&plan::lower(&kernel, target, &options), entered, stage),
         }
     })
 }

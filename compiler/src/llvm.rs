@@ -29,6 +29,7 @@ struct Settings {
     features: &'static str,
     level: OptimizationLevel,
     passes: &'static str,
+    attributes: Attributes,
 }
 
 impl Settings {
@@ -40,6 +41,7 @@ impl Settings {
             level: OptimizationLevel::Default,
             passes: "function(sroa,early-cse<memssa>,simplifycfg,instcombine<no-verify-fixpoint>,\
                      loop-mssa(licm),early-cse,adce,simplifycfg)",
+            attributes: &X86_ATTRIBUTES,
         };
         match target {
             // Few machines run this variant, and every build pays for it.
@@ -50,7 +52,15 @@ impl Settings {
                 passes: "function(early-cse,simplifycfg)",
                 ..tuned
             },
-            Target::Cuda => Settings {
+            // macOS and Windows keep x18 for themselves.
+            Target::Neon => Settings {
+                triple: "aarch64-unknown-linux-gnu",
+                cpu: "generic",
+                features: "+neon,+reserve-x18",
+                attributes: &AARCH64_ATTRIBUTES,
+                ..tuned
+            },
+            Target::Cuda | Target::CudaFromAarch64 => Settings {
                 triple: "nvptx64-nvidia-cuda",
                 cpu: "sm_80",
                 // The first version that allows more than 4 KiB of parameters.
@@ -63,12 +73,19 @@ impl Settings {
     }
 }
 
-const FUNCTION_ATTRIBUTES: [(&str, &str); 4] = [
-    ("no-builtins", ""),
-    ("probe-stack", "inline-asm"),
-    ("prefer-vector-width", "512"),
-    ("min-legal-vector-width", "512"),
-];
+type Attributes = &'static [(&'static str, &'static str)];
+
+/// A large frame touches its pages in order, without a library's help. That finds the guard page on
+/// every system, and is how a stack grows on Windows.
+const COMMON_ATTRIBUTES: [(&str, &str); 2] = [("no-builtins", ""), ("probe-stack", "inline-asm")];
+
+const X86_ATTRIBUTES: [(&str, &str); 2] =
+    [("prefer-vector-width", "512"), ("min-legal-vector-width", "512")];
+
+/// macOS demands that x29 always lead to a frame record. A function may leave 1 KiB of its frame
+/// untouched, so probes a whole page apart could step over a guard of one page.
+const AARCH64_ATTRIBUTES: [(&str, &str); 2] =
+    [("frame-pointer", "non-leaf"), ("stack-probe-size", "2048")];
 
 /// A context whose errors become faults. By default LLVM prints them and exits.
 pub(crate) fn context() -> Context {
@@ -99,6 +116,7 @@ pub(crate) fn initialise() {
     static INITIALISE: Once = Once::new();
     INITIALISE.call_once(|| {
         targets::Target::initialize_x86(&InitializationConfig::default());
+        targets::Target::initialize_aarch64(&InitializationConfig::default());
         targets::Target::initialize_nvptx(&InitializationConfig::default());
         let options = [
             c"tensor-kernel",
@@ -117,8 +135,7 @@ pub(crate) fn initialise() {
 /// A code generator for one instruction set.
 pub(crate) struct Machine {
     machine: TargetMachine,
-    passes: &'static str,
-    level: OptimizationLevel,
+    settings: Settings,
 }
 
 impl Machine {
@@ -132,32 +149,37 @@ impl Machine {
         Self::with(Settings { level, passes, ..Settings::of(target) })
     }
 
-    fn with(Settings { triple, cpu, features, level, passes }: Settings) -> Result<Self, Fault> {
+    fn with(settings: Settings) -> Result<Self, Fault> {
+        let Settings { triple, cpu, features, level, .. } = settings;
         let triple = TargetTriple::create(triple);
         let machine = targets::Target::from_triple(&triple)
             .map_err(Fault::new)?
             .create_target_machine(&triple, cpu, features, level, RelocMode::PIC, CodeModel::Small)
             .ok_or_else(|| Fault::new(format_args!("LLVM does not know {cpu}")))?;
-        Ok(Self { machine, passes, level })
+        Ok(Self { machine, settings })
     }
 
     pub fn optimise(&self, module: &Module<'_>) -> Result<(), Fault> {
         module.set_triple(&self.machine.get_triple());
         module.set_data_layout(&self.machine.get_target_data().get_data_layout());
         let context = module.get_context();
-        let no_unwind = Attribute::get_named_enum_kind_id("nounwind");
+        let Settings { level, passes, attributes, .. } = self.settings;
+        // Windows may overwrite what lies below the stack pointer.
+        let flags = ["nounwind", "noredzone"].map(Attribute::get_named_enum_kind_id);
         for function in module.get_functions().filter(|f| f.count_basic_blocks() > 0) {
             let add = |attribute| function.add_attribute(AttributeLoc::Function, attribute);
-            add(context.create_enum_attribute(no_unwind, 0));
-            for (name, value) in FUNCTION_ATTRIBUTES {
+            for flag in flags {
+                add(context.create_enum_attribute(flag, 0));
+            }
+            for (name, value) in COMMON_ATTRIBUTES.iter().chain(attributes) {
                 add(context.create_string_attribute(name, value));
             }
-            if self.level == OptimizationLevel::None {
+            if level == OptimizationLevel::None {
                 keep_float_loads_apart(function)?;
             }
         }
         module.verify().map_err(|error| Fault::new(error.to_string()))?;
-        let passes = module.run_passes(self.passes, &self.machine, PassBuilderOptions::create());
+        let passes = module.run_passes(passes, &self.machine, PassBuilderOptions::create());
         passes.map_err(|error| Fault::new(error.to_string()))
     }
 

@@ -32,6 +32,7 @@ pub enum Stage {
 pub(crate) fn run(program: &Program, target: Target, last: Stage) -> Result<Vec<u8>, Fault> {
     llvm::initialise();
     let mlir = Mlir::new();
+    let (launcher, target) = (Target::variants(target.architecture())[0], target.planned());
     if target != Target::Cuda {
         return lower(&mlir, mlir.module(program, target)?, target, last);
     }
@@ -48,7 +49,7 @@ pub(crate) fn run(program: &Program, target: Target, last: Stage) -> Result<Vec<
     if let Some(gpu) = program.gpu.take() {
         program.tables[gpu.table] = ptx.into();
     }
-    lower(&mlir, mlir.module(&program, Target::X86Baseline)?, Target::X86Baseline, last)
+    lower(&mlir, mlir.module(&program, launcher)?, launcher, last)
 }
 
 fn lower(mlir: &Mlir, module: Module, target: Target, last: Stage) -> Result<Vec<u8>, Fault> {

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 /// The instruction sets that every kernel is compiled for, from the oldest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum InstructionSet {
-    /// Any x86-64 processor.
+    /// Any processor of its family. AArch64 has no other.
     Baseline,
     /// x86-64-v3: AVX2 and FMA.
     V3,
@@ -44,7 +44,7 @@ impl InstructionSet {
         *CHOSEN.get_or_init(|| Self::supported().min(Self::allowed()))
     }
 
-    /// Which of a kernel's three variants to run, given whether the last may use VNNI.
+    /// Which of a kernel's variants to run, given whether the last may use VNNI.
     #[inline]
     pub fn variant(self, may_use_vnni: bool) -> usize {
         match self {

@@ -26,3 +26,14 @@ pub use error::Error;
 pub use print::{print_line, tensor_text};
 pub use scratch::release_scratch;
 pub use storage::Storage;
+
+#[cfg(not(all(
+    any(target_arch = "x86_64", target_arch = "aarch64"),
+    any(target_os = "linux", target_os = "macos", target_os = "windows"),
+    target_pointer_width = "64",
+    target_endian = "little",
+)))]
+compile_error!(
+    "tensor-kernel cannot generate code for this target. It supports x86-64 and AArch64 \
+     (64-bit, little-endian) under Linux, macOS and Windows."
+);

@@ -4,7 +4,7 @@ use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use tensor_kernel_abi::{Context, Status, Task};
+use tensor_kernel_abi::{Context, Status, Task, foreign};
 
 use crate::Description;
 use crate::call::{FAILED, Failure, SUCCEEDED, State};
@@ -61,50 +61,54 @@ fn thread_count(state: &State) -> usize {
     if state.pool_is_full { 1 } else { rayon::current_num_threads() }
 }
 
-pub(crate) unsafe extern "C" fn threads(context: *mut Context, work: i64) -> i64 {
-    // SAFETY: compiled code passes the context that it was given.
-    let threads = thread_count(unsafe { State::of(context) });
-    if threads > 1 && team::is_worth_waking(work) { threads as i64 } else { 1 }
-}
-
-pub(crate) unsafe extern "C" fn run(
-    context: *mut Context,
-    task: Task,
-    captures: *const u8,
-    chunks: i64,
-) -> Status {
-    // SAFETY: compiled code passes the context that it was given.
-    let state = unsafe { State::of(context) };
-    let threads = if chunks > 1 { thread_count(state) } else { 1 };
-    if threads == 1 {
-        // SAFETY: the task may share its caller's context.
-        return unsafe { task(state.context(), captures, 0, chunks) };
+foreign!(
+    pub(crate) unsafe fn threads(context: *mut Context, work: i64) -> i64 {
+        // SAFETY: compiled code passes the context that it was given.
+        let threads = thread_count(unsafe { State::of(context) });
+        if threads > 1 && team::is_worth_waking(work) { threads as i64 } else { 1 }
     }
+);
 
-    let (kernel, chunks) = (state.kernel, chunks as usize);
-    let workspace = state.workspace();
-    workspace.crew.resize_with(threads, Default::default);
-    let batches = chunks.min(threads * team::LARGEST_SHARE);
-    let job = Loop {
-        kernel,
-        task,
-        captures,
-        chunks,
-        batches,
-        crew: &workspace.crew,
-        failed_batch: AtomicUsize::new(usize::MAX),
-        failure: Mutex::new(None),
-        has_grown: AtomicBool::new(false),
-    };
-    team::run(batches, &job);
+foreign!(
+    pub(crate) unsafe fn run(
+        context: *mut Context,
+        task: Task,
+        captures: *const u8,
+        chunks: i64,
+    ) -> Status {
+        // SAFETY: compiled code passes the context that it was given.
+        let state = unsafe { State::of(context) };
+        let threads = if chunks > 1 { thread_count(state) } else { 1 };
+        if threads == 1 {
+            // SAFETY: the task may share its caller's context.
+            return unsafe { task(state.context(), captures, 0, chunks) };
+        }
 
-    if job.failed_batch.load(Relaxed) != usize::MAX {
-        let failure = lock(&job.failure).take();
-        state.failure = failure;
-        return FAILED;
+        let (kernel, chunks) = (state.kernel, chunks as usize);
+        let workspace = state.workspace();
+        workspace.crew.resize_with(threads, Default::default);
+        let batches = chunks.min(threads * team::LARGEST_SHARE);
+        let job = Loop {
+            kernel,
+            task,
+            captures,
+            chunks,
+            batches,
+            crew: &workspace.crew,
+            failed_batch: AtomicUsize::new(usize::MAX),
+            failure: Mutex::new(None),
+            has_grown: AtomicBool::new(false),
+        };
+        team::run(batches, &job);
+
+        if job.failed_batch.load(Relaxed) != usize::MAX {
+            let failure = lock(&job.failure).take();
+            state.failure = failure;
+            return FAILED;
+        }
+        if job.has_grown.load(Relaxed) {
+            workspace.level_crew(threads.min(batches));
+        }
+        SUCCEEDED
     }
-    if job.has_grown.load(Relaxed) {
-        workspace.level_crew(threads.min(batches));
-    }
-    SUCCEEDED
-}
+);

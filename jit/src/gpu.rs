@@ -1,6 +1,6 @@
 //! Compiles a kernel for a GPU at run time, and calls it.
 
-use tensor_kernel_abi::{DType, Scalar};
+use tensor_kernel_abi::{Architecture, DType, Scalar};
 use tensor_kernel_host::gpu::{Device, Identity, Memory};
 use tensor_kernel_kir::Kernel;
 use tensor_kernel_kir::interpret::{self, Tensor};
@@ -67,8 +67,12 @@ fn download(memory: &Memory, dtype: DType, shape: &[usize]) -> Result<Tensor, Er
 
 impl GpuJit {
     pub fn compile(kernel: &Kernel, options: &Options) -> Result<GpuJit, Fault> {
-        let jit =
-            Jit::compile_to(tensor_kernel_compiler::Stage::Code, kernel, Target::Cuda, options)?;
+        let jit = Jit::compile_to(
+            tensor_kernel_compiler::Stage::Code,
+            kernel,
+            Target::gpu(Architecture::HOST),
+            options,
+        )?;
         Ok(GpuJit { jit, identity: Identity::new() })
     }
 

@@ -5,7 +5,7 @@ mod buffer;
 mod code;
 mod gpu;
 
-use tensor_kernel_abi::{DType, Entry, Piece, Scalar, parameter_words};
+use tensor_kernel_abi::{Architecture, DType, Entry, Piece, Scalar, parameter_words};
 use tensor_kernel_compiler::Stage;
 use tensor_kernel_host::{
     self as host, Arguments, Description, Extern, InstructionSet, Lists, Output, Storage,
@@ -23,7 +23,12 @@ pub use tensor_kernel_plan::Target;
 
 /// The targets that this processor can run, from the oldest.
 pub fn targets() -> &'static [Target] {
-    &tensor_kernel_compiler::TARGETS[..=InstructionSet::supported().variant(true)]
+    &Target::variants(Architecture::HOST)[..=InstructionSet::supported().variant(true)]
+}
+
+/// The target that a kernel of the macro's would run on, given whether it may use VNNI.
+pub fn chosen_target(may_use_vnni: bool) -> Target {
+    targets()[InstructionSet::chosen().variant(may_use_vnni)]
 }
 
 /// What is passed for one parameter.
@@ -65,7 +70,7 @@ pub struct Jit {
 impl Jit {
     /// Compiles `kernel` for `target`, which must be one of [`targets`].
     pub fn compile(kernel: &Kernel, target: Target, options: &Options) -> Result<Self, Fault> {
-        assert_ne!(target, Target::Cuda, "that is for `GpuJit`");
+        assert_ne!(target.planned(), Target::Cuda, "that is for `GpuJit`");
         Self::compile_to(Stage::Code, kernel, target, options)
     }
 
@@ -75,7 +80,7 @@ impl Jit {
         target: Target,
         options: &Options,
     ) -> Result<Self, Fault> {
-        assert_ne!(target, Target::Cuda, "that is for `GpuJit`");
+        assert_ne!(target.planned(), Target::Cuda, "that is for `GpuJit`");
         Self::compile_to(Stage::HastyCode, kernel, target, options)
     }
 

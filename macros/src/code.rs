@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use proc_macro2::{Ident, TokenStream};
 use quote::{format_ident, quote};
-use tensor_kernel_abi::{CODE_ALIGNMENT, DType, Piece};
+use tensor_kernel_abi::{Architecture, CODE_ALIGNMENT, DType, Piece};
 use tensor_kernel_frontend::{Diagnostic, Program};
 use tensor_kernel_kir as kir;
 
@@ -23,13 +23,14 @@ pub(crate) struct Variants {
 
 /// The code of each instance of each kernel. There is none if none is needed, or if there are errors,
 /// which this may add to.
-pub(crate) fn generate(program: &mut Program) -> Vec<Vec<Variants>> {
+pub(crate) fn generate(program: &mut Program, architecture: Architecture) -> Vec<Vec<Variants>> {
     if program.has_errors() || surroundings::wants_signatures_only() {
         return Vec::new();
     }
     let instances = program.kernels.iter().flat_map(|kernel| &kernel.instances);
     let mut results =
-        compile(&instances.map(|instance| &instance.kir).collect::<Vec<_>>()).into_iter();
+        compile(&instances.map(|instance| &instance.kir).collect::<Vec<_>>(), architecture)
+            .into_iter();
     let mut code = Vec::new();
     for kernel in &program.kernels {
         let results: Vec<_> = results.by_ref().take(kernel.instances.len()).collect();
@@ -42,14 +43,15 @@ pub(crate) fn generate(program: &mut Program) -> Vec<Vec<Variants>> {
 }
 
 #[cfg(feature = "llvm")]
-fn compile(kernels: &[&kir::Kernel]) -> Vec<Result<Variants, String>> {
-    use tensor_kernel_compiler::{Cache, Options, TARGETS, Target, compile_all};
+fn compile(kernels: &[&kir::Kernel], architecture: Architecture) -> Vec<Result<Variants, String>> {
+    use tensor_kernel_compiler::{Cache, Options, Target, compile_all};
     let (options, cache) = (Options::default(), Cache::from_environment());
     let is_for_gpu =
         |kernel: &&kir::Kernel| crate::cuda::IS_ENABLED && kernel.why_cpu_only().is_none();
     let for_gpu: Vec<_> = kernels.iter().copied().filter(is_for_gpu).collect();
-    let mut for_gpu = compile_all(&for_gpu, &[Target::Cuda], &options, cache.as_ref()).into_iter();
-    let for_cpu = compile_all(kernels, &TARGETS, &options, cache.as_ref());
+    let mut for_gpu =
+        compile_all(&for_gpu, &[Target::gpu(architecture)], &options, cache.as_ref()).into_iter();
+    let for_cpu = compile_all(kernels, Target::variants(architecture), &options, cache.as_ref());
     let variants = kernels.iter().zip(for_cpu).map(|(kernel, cpu)| {
         let gpu = is_for_gpu(kernel).then(|| for_gpu.next()).flatten().transpose();
         let both =
@@ -60,7 +62,7 @@ fn compile(kernels: &[&kir::Kernel]) -> Vec<Result<Variants, String>> {
 }
 
 #[cfg(not(feature = "llvm"))]
-fn compile(kernels: &[&kir::Kernel]) -> Vec<Result<Variants, String>> {
+fn compile(kernels: &[&kir::Kernel], _: Architecture) -> Vec<Result<Variants, String>> {
     let reason = "compiling a kernel needs tensor-kernel's `llvm` feature, which is turned off";
     vec![Err(reason.to_owned()); kernels.len()]
 }
@@ -97,7 +99,7 @@ impl Expansion {
         let externs = kernel.externs.iter().map(|name| self.extern_entry(name));
         let variants: Vec<_> = (0..code.cpu.len()).map(|n| format_ident!("variant_{n}")).collect();
         let functions =
-            variants.iter().zip(&code.cpu).map(|(name, code)| naked_function(&glue, name, code));
+            variants.iter().zip(&code.cpu).map(|(name, code)| self.naked_function(name, code));
         let may_use_vnni = kernel.may_sum_narrow_products();
         quote! {
             static #static_name: #glue::Kernel = {
@@ -116,15 +118,16 @@ impl Expansion {
             };
         }
     }
-}
 
-/// An `abi::Entry` that is made of `code`.
-pub(crate) fn naked_function(glue: &TokenStream, name: &Ident, code: &[u8]) -> TokenStream {
-    let assembly = assembly(code);
-    quote! {
-        #[unsafe(naked)]
-        unsafe extern "C" fn #name(_: *mut #glue::Context, _: *mut ::core::primitive::u64) -> #glue::Status {
-            ::core::arch::naked_asm!(#assembly)
+    /// An `abi::Entry` that is made of `code`.
+    pub(crate) fn naked_function(&self, name: &Ident, code: &[u8]) -> TokenStream {
+        let (runtime, convention) = (&self.runtime, self.architecture.convention());
+        let (glue, assembly) = (quote!(#runtime::glue), assembly(code));
+        quote! {
+            #[unsafe(naked)]
+            unsafe extern #convention fn #name(_: *mut #glue::Context, _: *mut ::core::primitive::u64) -> #glue::Status {
+                ::core::arch::naked_asm!(#assembly)
+            }
         }
     }
 }

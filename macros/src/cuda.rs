@@ -5,7 +5,7 @@ use quote::quote;
 use tensor_kernel_frontend::{Struct, Type};
 use tensor_kernel_kir as kir;
 
-use crate::code::{instance_name, naked_function};
+use crate::code::instance_name;
 use crate::types::{Place, Role, Types};
 use crate::{Expansion, conditions, local};
 
@@ -23,7 +23,7 @@ impl Expansion {
         let [on_host, name] = [Place::Host, Place::Gpu].map(|place| instance_name(number, place));
         let (entry, reason) = (local("entry"), kernel.why_cpu_only());
         let entry = code.map_or(quote!(::core::result::Result::Err(#reason)), |code| {
-            let function = naked_function(&quote!(#runtime::glue), &entry, code);
+            let function = self.naked_function(&entry, code);
             quote!({ #function ::core::result::Result::Ok(#entry) })
         });
         quote! {

@@ -18,22 +18,26 @@ use std::path::PathBuf;
 
 use proc_macro2::{Ident, Span, TokenStream, TokenTree};
 use quote::{format_ident, quote};
+use tensor_kernel_abi::Architecture;
 use tensor_kernel_frontend::ast::{Header, Name};
 use tensor_kernel_frontend::{MacroSpans, Program};
 
-/// Takes the path of the runtime crate, as one token, and then the user's items.
+/// Takes the path of the runtime crate, as one token, the name of the target's architecture, and then the
+/// user's items.
 #[doc(hidden)]
 #[proc_macro]
 pub fn expand(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
     let mut input = TokenStream::from(input).into_iter();
-    let Some(runtime) = input.next() else {
+    let runtime = input.next();
+    let architecture = input.next().and_then(|name| Architecture::from_name(&name.to_string()));
+    let (Some(runtime), Some(architecture)) = (runtime, architecture) else {
         return proc_macro::TokenStream::new();
     };
     let crate_root = PathBuf::from(std::env::var_os("CARGO_MANIFEST_DIR").unwrap_or_default());
     let (mut program, spans) = tensor_kernel_frontend::compile_macro(input.collect(), &crate_root);
-    let code = code::generate(&mut program);
+    let code = code::generate(&mut program, architecture);
     let module = module_name(&program);
-    Expansion { runtime, module, program, spans }.tokens(&code).into()
+    Expansion { runtime, architecture, module, program, spans }.tokens(&code).into()
 }
 
 /// Differs between any two invocations that can share a scope.
@@ -50,6 +54,7 @@ fn module_name(program: &Program) -> Ident {
 /// One invocation of the macro.
 struct Expansion {
     runtime: TokenTree,
+    architecture: Architecture,
     /// The private module.
     module: Ident,
     program: Program,

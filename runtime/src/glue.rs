@@ -1,6 +1,7 @@
 //! What the macro's output is made of. It is not a public interface.
 
 use ndarray::{Array, ArrayRef, Dimension};
+use tensor_kernel_abi::Architecture;
 pub use tensor_kernel_abi::{Context, DType, Entry, FailureKind, Piece, Status};
 pub use tensor_kernel_host::{Arguments, Description, Extern, Lists, Output, Site, print_line};
 use tensor_kernel_host::{InstructionSet, Storage, View};
@@ -18,7 +19,7 @@ unsafe extern "C" {
 pub struct Kernel {
     pub description: Description<'static>,
     /// Its code for each `InstructionSet`.
-    pub variants: [Entry; 3],
+    pub variants: [Entry; Architecture::HOST.variant_count()],
     pub may_use_vnni: bool,
 }
 

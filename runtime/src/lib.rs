@@ -46,12 +46,24 @@ pub use {half, ndarray};
 #[macro_export]
 macro_rules! tensor_kernel {
     ($($item:tt)*) => {
-        $crate::glue::expand! { $crate $($item)* }
+        $crate::expand_for_target! { $($item)* }
     };
 }
 
-#[cfg(not(all(target_arch = "x86_64", target_pointer_width = "64", unix)))]
-compile_error!("tensor-kernel generates code for x86-64 Unix systems only");
+// Cargo tells a procedural macro nothing of the target, but this crate is compiled for it.
+#[cfg(target_arch = "x86_64")]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! expand_for_target {
+    ($($item:tt)*) => { $crate::glue::expand! { $crate x86_64 $($item)* } };
+}
+
+#[cfg(target_arch = "aarch64")]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! expand_for_target {
+    ($($item:tt)*) => { $crate::glue::expand! { $crate aarch64 $($item)* } };
+}
 
 #[cfg(doctest)]
 mod manual {

@@ -57,7 +57,10 @@ impl<'c> Builder<'c> {
         emit: &dyn Fn(Value<'c>, Value<'c>) -> Value<'c>,
     ) -> Option<Value<'c>> {
         let lanes = a.lanes();
-        if self.target == Target::Cuda || !lanes.is_power_of_two() || width(a) < 128 {
+        if !matches!(self.target, Target::X86V3 | Target::X86V4)
+            || !lanes.is_power_of_two()
+            || width(a) < 128
+        {
             return None;
         } else if width(a) <= 8 * self.target.vector_bytes() {
             return Some(emit(a, b));

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::{ptr, slice};
 
 use tensor_kernel_abi::{
-    Context, Entry, FailureKind, GpuHost, Host, Launch, LaunchHeader, Slot, Status,
+    Context, Entry, FailureKind, GpuHost, Host, Launch, LaunchHeader, Slot, Status, foreign,
 };
 
 use super::device::{Device, Loaded, Queue};
@@ -136,102 +136,115 @@ unsafe fn serve(
     if state.failure.is_some() { FAILED } else { SUCCEEDED }
 }
 
-unsafe extern "C" fn scratch(context: *mut Context, slot: u64, bytes: u64, site: u64) -> Status {
-    const EMPTY: Slot = Slot { data: ptr::null_mut(), capacity: 0 };
-    let work = |state: &mut State| {
-        let (slots, slot) = (&mut state.queue.scratch, slot as usize);
-        slots.resize(slots.len().max(slot + 1), EMPTY);
-        let old = std::mem::replace(&mut slots[slot], EMPTY).data;
-        state.show_slots();
-        if !old.is_null() {
-            // SAFETY: the slot's contents are dead to every later launch.
-            unsafe { state.device.driver().free(old.addr() as u64) };
-        }
-        let address =
-            state.allocate(bytes)?.ok_or_else(|| state.error(site, no_room_for_scratch(bytes)))?;
-        state.queue.scratch[slot] =
-            Slot { data: ptr::without_provenance_mut(address as usize), capacity: bytes };
-        state.show_slots();
-        Ok(())
-    };
-    // SAFETY: compiled code passes the context that it was given.
-    unsafe { serve(context, work) }
-}
-
-unsafe extern "C" fn result(
-    context: *mut Context,
-    number: u64,
-    tensor: *mut u64,
-    sizes: *const u64,
-) -> Status {
-    let work = |state: &mut State| {
-        let output = &state.kernel.results[number as usize];
-        // SAFETY: these are the result's words, and apart from them a size for each of its axes.
-        let (words, sizes) = unsafe {
-            (
-                slice::from_raw_parts_mut(tensor, output.words()),
-                slice::from_raw_parts(sizes, output.rank),
-            )
-        };
-        let bytes =
-            output.lay_out(words, sizes).and_then(|count| count.checked_mul(output.dtype.bytes()));
-        let address = bytes.map_or(Ok(None), |bytes| state.allocate(bytes as u64))?;
-        words[0] = address.ok_or_else(|| state.error(0, output.refusal(words, sizes)))?;
-        state.results.push(words[0]);
-        Ok(())
-    };
-    // SAFETY: compiled code passes the context that it was given.
-    unsafe { serve(context, work) }
-}
-
-unsafe extern "C" fn fail(context: *mut Context, number: u64, values: *const u64) -> Status {
-    let work = |state: &mut State| {
-        let site = &state.kernel.sites[number as usize];
-        // SAFETY: `values` holds what the site's message shows, and a check shows only scalars.
-        let message = unsafe { print::message(site, values) };
-        Err(state.error(number, (site.kind.unwrap_or(FailureKind::Assertion), message)))
-    };
-    // SAFETY: compiled code passes the context that it was given.
-    unsafe { serve(context, work) }
-}
-
-unsafe extern "C" fn launch(context: *mut Context, launch: *const Launch) -> Status {
-    // SAFETY: compiled code passes a request that lasts for this call.
-    let Launch { module, function, blocks, threads, captures } = unsafe { launch.read() };
-    let work = |state: &mut State| {
-        for first_block in (0..blocks).step_by(MOST_BLOCKS as usize) {
-            state.queue.launches += 1;
-            let header = LaunchHeader { launch: state.queue.launches, first_block, ..state.header };
-            let blocks = MOST_BLOCKS.min(blocks - first_block) as u32;
-            // SAFETY: all of this comes from the kernel's own code.
-            unsafe {
-                let function = state.function(module, function as usize)?;
-                state.device.driver().launch(
-                    function,
-                    blocks,
-                    threads as u32,
-                    &header,
-                    captures,
-                )?;
+foreign!(
+    unsafe fn scratch(context: *mut Context, slot: u64, bytes: u64, site: u64) -> Status {
+        const EMPTY: Slot = Slot { data: ptr::null_mut(), capacity: 0 };
+        let work = |state: &mut State| {
+            let (slots, slot) = (&mut state.queue.scratch, slot as usize);
+            slots.resize(slots.len().max(slot + 1), EMPTY);
+            let old = std::mem::replace(&mut slots[slot], EMPTY).data;
+            state.show_slots();
+            if !old.is_null() {
+                // SAFETY: the slot's contents are dead to every later launch.
+                unsafe { state.device.driver().free(old.addr() as u64) };
             }
-        }
-        Ok(())
-    };
-    // SAFETY: compiled code passes the context that it was given.
-    unsafe { serve(context, work) }
-}
+            let address = state
+                .allocate(bytes)?
+                .ok_or_else(|| state.error(site, no_room_for_scratch(bytes)))?;
+            state.queue.scratch[slot] =
+                Slot { data: ptr::without_provenance_mut(address as usize), capacity: bytes };
+            state.show_slots();
+            Ok(())
+        };
+        // SAFETY: compiled code passes the context that it was given.
+        unsafe { serve(context, work) }
+    }
+);
 
-unsafe extern "C" fn fetch(context: *mut Context, to: *mut u8, from: u64, bytes: u64) -> Status {
-    let work = |state: &mut State| {
-        // After a failure the value may never have been written.
-        if state.queue.has_uninspected()
-            && state.device.inspect(state.queue)? >= state.header.first_launch
-        {
-            return state.queue.take_failure();
-        }
-        // SAFETY: compiled code names an element of one of its tensors, and a place for it.
-        unsafe { state.device.driver().read(to, from, bytes as usize) }
-    };
-    // SAFETY: compiled code passes the context that it was given.
-    unsafe { serve(context, work) }
-}
+foreign!(
+    unsafe fn result(
+        context: *mut Context,
+        number: u64,
+        tensor: *mut u64,
+        sizes: *const u64,
+    ) -> Status {
+        let work = |state: &mut State| {
+            let output = &state.kernel.results[number as usize];
+            // SAFETY: these are the result's words, and apart from them a size for each of its axes.
+            let (words, sizes) = unsafe {
+                (
+                    slice::from_raw_parts_mut(tensor, output.words()),
+                    slice::from_raw_parts(sizes, output.rank),
+                )
+            };
+            let bytes = output
+                .lay_out(words, sizes)
+                .and_then(|count| count.checked_mul(output.dtype.bytes()));
+            let address = bytes.map_or(Ok(None), |bytes| state.allocate(bytes as u64))?;
+            words[0] = address.ok_or_else(|| state.error(0, output.refusal(words, sizes)))?;
+            state.results.push(words[0]);
+            Ok(())
+        };
+        // SAFETY: compiled code passes the context that it was given.
+        unsafe { serve(context, work) }
+    }
+);
+
+foreign!(
+    unsafe fn fail(context: *mut Context, number: u64, values: *const u64) -> Status {
+        let work = |state: &mut State| {
+            let site = &state.kernel.sites[number as usize];
+            // SAFETY: `values` holds what the site's message shows, and a check shows only scalars.
+            let message = unsafe { print::message(site, values) };
+            Err(state.error(number, (site.kind.unwrap_or(FailureKind::Assertion), message)))
+        };
+        // SAFETY: compiled code passes the context that it was given.
+        unsafe { serve(context, work) }
+    }
+);
+
+foreign!(
+    unsafe fn launch(context: *mut Context, launch: *const Launch) -> Status {
+        // SAFETY: compiled code passes a request that lasts for this call.
+        let Launch { module, function, blocks, threads, captures } = unsafe { launch.read() };
+        let work = |state: &mut State| {
+            for first_block in (0..blocks).step_by(MOST_BLOCKS as usize) {
+                state.queue.launches += 1;
+                let header =
+                    LaunchHeader { launch: state.queue.launches, first_block, ..state.header };
+                let blocks = MOST_BLOCKS.min(blocks - first_block) as u32;
+                // SAFETY: all of this comes from the kernel's own code.
+                unsafe {
+                    let function = state.function(module, function as usize)?;
+                    state.device.driver().launch(
+                        function,
+                        blocks,
+                        threads as u32,
+                        &header,
+                        captures,
+                    )?;
+                }
+            }
+            Ok(())
+        };
+        // SAFETY: compiled code passes the context that it was given.
+        unsafe { serve(context, work) }
+    }
+);
+
+foreign!(
+    unsafe fn fetch(context: *mut Context, to: *mut u8, from: u64, bytes: u64) -> Status {
+        let work = |state: &mut State| {
+            // After a failure the value may never have been written.
+            if state.queue.has_uninspected()
+                && state.device.inspect(state.queue)? >= state.header.first_launch
+            {
+                return state.queue.take_failure();
+            }
+            // SAFETY: compiled code names an element of one of its tensors, and a place for it.
+            unsafe { state.device.driver().read(to, from, bytes as usize) }
+        };
+        // SAFETY: compiled code passes the context that it was given.
+        unsafe { serve(context, work) }
+    }
+);

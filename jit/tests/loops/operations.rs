@@ -163,7 +163,8 @@ fn check(target: Target, dtype: DType, lanes: usize) {
 fn operations_give_what_kir_defines() {
     for &target in targets() {
         let lanes: &[usize] = match target {
-            Target::X86Baseline | Target::Cuda => &[1],
+            Target::X86Baseline | Target::Cuda | Target::CudaFromAarch64 => &[1],
+            Target::Neon => &[1, 2, 4],
             Target::X86V3 => &[1, 4, 8],
             Target::X86V4 => &[1, 4, 16],
         };

@@ -73,7 +73,7 @@ pub fn dot<'k>(kernel: &Kernel, target: Target, nest: &Nest, inst: &'k Inst) -> 
     let is_checked = nest
         .region
         .any(&mut |op| matches!(op, Op::Check { .. } | Op::Extern { .. } | Op::Print { .. }));
-    (target.vector_bytes() > 0 && !is_checked && !is_inside(extent)).then_some(Dot {
+    (target.has_dot_products() && !is_checked && !is_inside(extent)).then_some(Dot {
         sum: inst.results[0],
         terms,
         operands,
