@@ -172,7 +172,8 @@ pub fn emit(fused: &Fused, target: Target, options: &Options) -> (Program, Repor
     };
     emitter.kernel_body();
     let status = emitter.success();
-    let Emitter { mut code, report, .. } = emitter;
+    let Emitter { mut code, mut report, scheduler, .. } = emitter;
+    report.alternatives = scheduler.shuffle.into_alternatives();
     let body = code.close(vec![status]);
     code.program.functions[0] = code.function(body);
     (code.program, report)

@@ -15,6 +15,7 @@ mod sweep;
 mod target;
 
 pub use report::Report;
+pub use shuffle::{Alternatives, Choices};
 pub use target::Target;
 use tensor_kernel_kir::Kernel;
 
@@ -23,6 +24,8 @@ use tensor_kernel_kir::Kernel;
 pub struct Options {
     /// A seed for random legal schedules, in place of the best ones.
     pub shuffle: Option<u64>,
+    /// What tuning found.
+    pub choices: Choices,
 }
 
 /// The loops that compute `kernel` on `target`.

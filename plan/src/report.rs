@@ -28,6 +28,8 @@ pub struct Report {
     pub stages: usize,
     /// How many loops take many steps on each piece of their tensors.
     pub sweeps: usize,
+    /// What else could have been decided.
+    pub alternatives: crate::Alternatives,
 }
 
 impl Report {
@@ -43,6 +45,7 @@ impl Report {
             copies: 0,
             stages: 0,
             sweeps: 0,
+            alternatives: Default::default(),
         };
         kernel.body.walk(&mut |inst| {
             let name = match inst.op {

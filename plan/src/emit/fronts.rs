@@ -104,7 +104,13 @@ impl Emitter<'_> {
             2 => [TILE_ROWS as i64, line],
             _ => [TILE_ROWS as i64 / 2, TILE_ROWS as i64],
         };
-        let usual = (multiples, [FRONT_BYTES, MOST_FRONT_BYTES, TRAIL_BYTES]);
+        let budgets = [
+            ("front_bytes", FRONT_BYTES),
+            ("most_front_bytes", MOST_FRONT_BYTES),
+            ("trail_bytes", TRAIL_BYTES),
+        ];
+        let tuned = |(name, bytes)| self.scheduler.shuffle.tunable_bytes(name, bytes as i64) as f64;
+        let usual = (multiples, budgets.map(tuned));
         let tiny = [usual, ([1, 1], [50.0, 150.0, 400.0]), ([2, 1], [50.0, 2000.0, 2000.0])];
         let ([row_multiple, column_multiple], budgets) = self.scheduler.shuffle.pick(usual, &tiny);
         let (code, lag) = (&mut self.code, sweep.lags[0].max(1));

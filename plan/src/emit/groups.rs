@@ -260,6 +260,7 @@ impl Emitter<'_> {
             let bytes = self.work_over(&spans, self.kernel.ty(tensor).dtype.bytes() as f64);
             row_bytes = self.code.add(row_bytes, bytes);
         }
+        size.bytes = self.scheduler.shuffle.tunable_bytes("tile_bytes", size.bytes as i64) as f64;
         let size = self
             .scheduler
             .shuffle

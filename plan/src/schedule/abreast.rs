@@ -260,7 +260,8 @@ impl Scheduler<'_> {
             1 if contents.is_product => 10,
             reductions => 8 + 12 * reductions.min(3),
         };
-        self.shuffle.pick((of_sixteen * lanes / 16).max(4) as i64, &[3, MOST_OF_SHORT_ROWS])
+        let longest = (of_sixteen * lanes / 16).max(4) as i64;
+        self.shuffle.tunable("longest_row_abreast", longest, &[3, MOST_OF_SHORT_ROWS])
     }
 
     fn abreast(
@@ -339,7 +340,7 @@ impl Scheduler<'_> {
         } else {
             1
         };
-        let tile = Tile { copies: self.shuffle.pick(copies, &[1, 2]), lanes };
+        let tile = Tile { copies: self.shuffle.tunable("vectors_abreast", copies, &[1, 2]), lanes };
         let written = written.into_iter().map(|(_, slice)| slice).collect();
         Some(Abreast { version: Rc::new(version), tile, windows: contents.windows, written })
     }

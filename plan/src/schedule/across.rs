@@ -13,6 +13,24 @@ const FIRST_CACHE: i64 = 16 * 1024;
 const SECOND_CACHE: i64 = 384 * 1024;
 /// How many rows of a transposed operand are turned over at a time.
 const BAND_ROWS: i64 = 64;
+/// Values for `Split::pass_terms`, the usual first. No pass is longer than a plain sum may be.
+const PASS_TERMS: [(i64, i64); 4] =
+    [(LONGEST_PLAIN_SUM, LONGEST_PLAIN_SUM / 2), (512, 512), (256, 256), (128, 128)];
+/// Copies along an axis that shares loads, and along the one with lanes.
+const REGISTER_TILES: [(usize, usize); 12] = [
+    (1, 1),
+    (1, 4),
+    (2, 1),
+    (2, 2),
+    (2, 4),
+    (3, 4),
+    (4, 1),
+    (4, 2),
+    (4, 4),
+    (6, 2),
+    (6, 4),
+    (12, 2),
+];
 
 impl Chooser<'_> {
     pub fn across(&self, axis: usize, may_pack: bool, mut version: Version) -> Version {
@@ -32,7 +50,10 @@ impl Chooser<'_> {
         let (packed, unpacked): (Vec<&Access>, Vec<&Access>) =
             survey.reads.iter().partition(is_packed);
         let inside: Vec<usize> = reuse.into_iter().chain(band).collect();
-        version.band = band.map(|band| (band, self.shuffle.pick(BAND_ROWS, &[5, BAND_ROWS])));
+        version.band = band.map(|band| {
+            let rows = self.shuffle.tunable("band_rows", BAND_ROWS, &[16, 32, 64, 128, 256]);
+            (band, self.shuffle.pick(rows, &[5, rows]))
+        });
         version.packs = packed.iter().map(|read| self.pack(read, vector, &inside)).collect();
         self.shape_rows(axis, &mut version);
         self.join_terms(&mut version);
@@ -45,7 +66,10 @@ impl Chooser<'_> {
                 && read.within.first().is_some_and(|&(counter, _)| survey.moves_with(read, counter))
         };
         let streams = (reuse.is_none() || !may_pack) && unpacked.iter().any(walks_rows);
-        let pass_terms = (LONGEST_PLAIN_SUM, LONGEST_PLAIN_SUM / 2);
+        let pass_terms = match survey.reductions.is_empty() {
+            true => PASS_TERMS[0],
+            false => self.shuffle.tunable("pass_terms", PASS_TERMS[0], &PASS_TERMS),
+        };
         version.split = self.split(
             Some(self.shuffle.pick(pass_terms, &[pass_terms, (5, 3)])),
             streams.then(|| extent.clone()),
@@ -76,8 +100,10 @@ impl Chooser<'_> {
                 true => SECOND_CACHE,
                 false => FIRST_CACHE,
             };
-        version.strip_bytes = (streams || !packed.is_empty())
-            .then(|| self.shuffle.pick(strip_bytes, &[1, strip_bytes]));
+        version.strip_bytes = (streams || !packed.is_empty()).then(|| {
+            let bytes = self.shuffle.tunable_bytes("strip_bytes", strip_bytes);
+            self.shuffle.pick(bytes, &[1, bytes])
+        });
         self.shape_stencil(axis, &mut version);
         version
     }
@@ -121,6 +147,10 @@ impl Chooser<'_> {
         } else {
             columns
         };
+        let (rows, columns) = match reuse {
+            Some(_) => self.shuffle.tunable("register_tile", (rows, columns), &REGISTER_TILES),
+            None => (rows, self.shuffle.tunable("vectors", columns, &[1, 2, 4, 8])),
+        };
         version.tiles.insert(vector, self.tile(extent, columns, self.lanes(vector, extent)));
         if let Some(reuse) = reuse {
             let rows = if self.is_record(reuse) { 4 } else { rows };
@@ -138,7 +168,8 @@ impl Chooser<'_> {
                 && self.survey.may_tile(outer.last_counter())
             {
                 let extent = &outer.nest.extents[outer.nest.extents.len() - 1];
-                version.tiles.insert(outer.last_counter(), self.tile(extent, 3, 1));
+                let terms = self.shuffle.tunable("outer_terms", 3, &[1, 2, 3, 4, 6]);
+                version.tiles.insert(outer.last_counter(), self.tile(extent, terms, 1));
             }
         }
     }
@@ -156,13 +187,15 @@ impl Chooser<'_> {
         // Aligning pays on one long row whose time goes on memory, and not on many short ones.
         let pays = join.as_ref().map_or(1, |join| join.loops) == rank
             && self.body_size() <= 2 * LIGHT_BODY;
-        version.aligns_stores = self.shuffle.pick(pays, &[true, false])
-            && version.packs.is_empty()
-            && !self.has_chain();
+        version.aligns_stores = version.packs.is_empty()
+            && !self.has_chain()
+            && self.shuffle.tunable("aligns_stores", pays, &[true, false]);
         version.overlaps =
             self.body_size() <= LIGHT_BODY * 2 && version.packs.is_empty() && !self.has_chain();
-        version.masks_throughout =
-            self.target.masks_are_free() && (self.body_size() > MEDIUM_BODY || self.has_chain());
+        version.masks_throughout = self.target.masks_are_free() && {
+            let is_long = self.body_size() > MEDIUM_BODY || self.has_chain();
+            self.shuffle.tunable("masks_throughout", is_long, &[true, false])
+        };
         version.joins.extend(join.map(|join| (vector, join)));
     }
 
@@ -219,7 +252,7 @@ impl Chooser<'_> {
             .is_none_or(|count| count > FIRST_CACHE / 4);
         let gains = !self.is_contiguous(read, vector)
             || (rows.is_some() && !read.within.is_empty() && is_large);
-        self.shuffle.pick(gains, &[true, false])
+        self.shuffle.tunable("packs", gains, &[true, false])
     }
 
     /// `inside` has the axes other than `vector` that vary within one block.

@@ -33,7 +33,7 @@ impl Chooser<'_> {
             let (serial, Some(in_lanes)) = self.reduction_costs(reduction) else {
                 continue;
             };
-            if self.shuffle.pick(in_lanes < serial, &[true, false]) {
+            if self.shuffle.tunable("terms_in_lanes", in_lanes < serial, &[true, false]) {
                 reuse = reuse.or(self.reuse_axis(counter).filter(|_| !version.is_ordered));
                 let copies = match cost::code_size(&reduction.nest.region) {
                     0..=LIGHT_BODY if reuse.is_none() && self.states() <= 2 => 4,
@@ -41,6 +41,7 @@ impl Chooser<'_> {
                     0..=HEAVY_BODY if self.target.registers() >= 32 => 2,
                     _ => 1,
                 };
+                let copies = self.shuffle.tunable("vectors_of_terms", copies, &[1, 2, 4, 8]);
                 version
                     .tiles
                     .insert(counter, self.tile(extent, copies, self.lanes(counter, extent)));
@@ -50,7 +51,10 @@ impl Chooser<'_> {
         if let Some(reuse) =
             reuse.filter(|&reuse| self.body_size() <= LIGHT_BODY || self.is_record(reuse))
         {
-            version.tiles.insert(self.counter(reuse), self.tile(&self.nest.extents[reuse], 4, 1));
+            let rows = self.shuffle.tunable("rows_of_terms", 4, &[1, 2, 3, 4, 6, 8]);
+            version
+                .tiles
+                .insert(self.counter(reuse), self.tile(&self.nest.extents[reuse], rows, 1));
             version.inner.retain(|&axis| axis != reuse);
             version.inner.push(reuse);
         }
@@ -92,7 +96,8 @@ impl Chooser<'_> {
             Guard::AtLeast(self.extents[axis].clone(), 4),
         ];
         version.tiles.insert(counter, Tile { copies: 1, lanes });
-        version.tiles.insert(rows, self.tile(&self.nest.extents[axis], 4, 1));
+        let copies = self.shuffle.tunable("short_rows", 4, &[1, 2, 3, 4, 8]);
+        version.tiles.insert(rows, self.tile(&self.nest.extents[axis], copies, 1));
         version.plain_sums.insert(reduction.inst.results[0]);
         version.short_positions = true;
         Some(version)
@@ -123,10 +128,9 @@ impl Chooser<'_> {
             Guard::AtLeast(reduction.row.clone(), 8 * lanes as i64),
         ];
         version.tiles.insert(counter, Tile { copies: 1, lanes });
-        version.tiles.insert(
-            self.counter(few),
-            self.tile(&self.nest.extents[few], self.target.registers() / 8, 1),
-        );
+        let copies =
+            self.shuffle.tunable("few_rows", self.target.registers() / 8, &[1, 2, 3, 4, 6]);
+        version.tiles.insert(self.counter(few), self.tile(&self.nest.extents[few], copies, 1));
         for order in [&mut version.inner, &mut version.shared] {
             order.sort_by_key(|&axis| axis != many);
         }

@@ -36,7 +36,7 @@ impl<'k> Scheduler<'k> {
     pub fn new(fused: &'k Fused, target: Target, options: &Options) -> Scheduler<'k> {
         let Fused { kernel, loops: loop_facts } = fused;
         let (index_definitions, shuffle) =
-            (query::index_definitions(&kernel.body), Shuffle::new(options.shuffle));
+            (query::index_definitions(&kernel.body), Shuffle::new(options));
         Scheduler { kernel, loop_facts, target, index_definitions, shuffle, by_columns: None }
     }
 
@@ -298,7 +298,6 @@ impl Chooser<'_> {
 
     /// A tile of `wanted` copies, or fewer if a literal extent would leave them idle.
     pub fn tile(&self, extent: &Index, wanted: usize, lanes: usize) -> Tile {
-        let wanted = self.shuffle.pick(wanted, if lanes > 1 { &[1, 2, 4] } else { &[1, 2, 3, 6] });
         let copies = match extent.as_constant().map(|extent| extent.clamp(1, 1 << 20) as usize) {
             Some(extent) if lanes > 1 => wanted.min(1 << (extent / lanes).max(1).ilog2()),
             Some(extent) => extent.div_ceil(extent.div_ceil(wanted)),

@@ -35,7 +35,7 @@ impl Chooser<'_> {
         };
         // Later axes win ties.
         let best = legal.iter().rev().min_by(|a, b| cost(a).total_cmp(&cost(b))).copied().flatten();
-        self.shuffle.pick(best, &legal)
+        self.shuffle.tunable("vector_axis", best, &legal)
     }
 
     /// The cost of one point with `axis` in lanes.

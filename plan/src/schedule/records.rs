@@ -59,7 +59,7 @@ impl Chooser<'_> {
             && !region.any(&mut |op| !is_plain(op));
         let (tile, outer) =
             (Tile { copies: count.div_ceil(lanes), lanes }, (0..first).collect::<Vec<_>>());
-        (suits && self.shuffle.pick(true, &[true, false])).then(|| Version {
+        (suits && self.shuffle.tunable("records_in_lanes", true, &[true, false])).then(|| Version {
             record: Some((axes, tile)),
             shared: outer.clone(),
             inner: outer,

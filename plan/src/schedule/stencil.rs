@@ -128,8 +128,11 @@ impl Chooser<'_> {
         let has_free_masks = self.target.masks_are_free() || self.survey.widest_along(vector) >= 4;
         let is_wide = channels.is_some() || middle.widths[axis] > WIDEST_SCALAR_BORDER;
         let lanes = self.lanes(vector, &self.nest.extents[in_lanes]);
-        let edge_lanes =
-            self.shuffle.pick(if is_wide && has_free_masks { lanes } else { 1 }, &[1, lanes]);
+        let edge_lanes = self.shuffle.tunable(
+            "edge_lanes",
+            if is_wide && has_free_masks { lanes } else { 1 },
+            &[1, lanes],
+        );
         let (columns, sides) = (columns.nest, sides.nest);
         version.stencil =
             Some(Rc::new(Stencil { middle, columns, sides, rows, copies, channels, edge_lanes }));
@@ -144,6 +147,7 @@ impl Chooser<'_> {
             0 => 2,
             _ => (TILE_ROWS / 2).min(LARGEST_TILE / size.max(1)).max(2),
         };
-        self.shuffle.pick(wanted.min(self.target.registers() * 3 / 8), &[1, 2, 3, TILE_ROWS])
+        let wanted = wanted.min(self.target.registers() * 3 / 8);
+        self.shuffle.tunable("stencil_rows", wanted, &[1, 2, 3, 4, TILE_ROWS])
     }
 }

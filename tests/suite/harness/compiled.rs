@@ -41,7 +41,7 @@ impl Compiled {
     pub fn new(kernel: &Kernel, way: Way) -> Compiled {
         let (name, target) = (format!("{way:?}"), way.target);
         let compile = if way.is_hasty { Jit::compile_hastily } else { Jit::compile };
-        let jit = compile(kernel, target, &Options { shuffle: way.shuffle })
+        let jit = compile(kernel, target, &Options { shuffle: way.shuffle, ..Options::default() })
             .unwrap_or_else(|fault| panic!("{name}: {fault}\n{kernel}"));
         Compiled {
             name,

@@ -50,7 +50,7 @@ pub struct OnGpu {
 
 impl OnGpu {
     pub fn new(gpu: Gpu, kernel: &Kernel, shuffle: Option<u64>) -> OnGpu {
-        let options = Options { shuffle };
+        let options = Options { shuffle, ..Options::default() };
         let (jit, device) = match gpu {
             Gpu::Simulated => simulator::simulate(kernel, &options),
             Gpu::Card => {
