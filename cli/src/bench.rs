@@ -13,7 +13,7 @@ use crate::invocation::Invocation;
 use crate::{Processor, operations};
 
 /// Batches this long make reading the clock, or waiting for a GPU, not count.
-const SHORTEST_BATCH: Duration = Duration::from_micros(50);
+pub const SHORTEST_BATCH: Duration = Duration::from_micros(50);
 const SHORTEST_GPU_BATCH: Duration = Duration::from_millis(5);
 
 #[derive(Args)]
@@ -84,7 +84,7 @@ fn bytes(argument: &Argument) -> usize {
 }
 
 /// Times calls, in batches that last at least `shortest` up to the end of `wait`.
-fn sample(
+pub fn sample(
     call: Call<'_>,
     wait: &dyn Fn() -> Result<(), Error>,
     shortest: Duration,

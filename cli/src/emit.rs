@@ -5,9 +5,10 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
-use tensor_kernel_compiler::{self as compiler, Options};
+use tensor_kernel_compiler as compiler;
 
 use crate::arguments::has_extension;
+use crate::tuning_file::{self, TuningFile};
 use crate::{Isa, Processor, files, object, source};
 
 #[derive(Args)]
@@ -31,6 +32,8 @@ pub struct Emit {
     /// Write to this file instead of standard output
     #[arg(short, long, value_name = "OUT")]
     output: Option<PathBuf>,
+    #[command(flatten)]
+    tuning: TuningFile,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -92,7 +95,8 @@ impl Emit {
                 functions.push(object::Function::new(kernel, instance)?);
             }
         }
-        let (code, header) = (object::code(&functions)?, object::header(&functions));
+        let tuning = self.tuning.read(&self.file)?;
+        let (code, header) = (object::code(&functions, &tuning)?, object::header(&functions));
         files::write(path, &code)?;
         files::write(&path.with_extension("h"), header.as_bytes())
     }
@@ -107,7 +111,7 @@ impl Emit {
             Stage::Asm if !is_for_gpu => "#",
             _ => "//",
         };
-        let mut texts = Vec::new();
+        let (tuning, mut texts) = (self.tuning.read(&self.file)?, Vec::new());
         for kernel in kernels {
             for instance in source::instances(kernel, &self.types)? {
                 let choices: String = instance.choices.iter().map(|ty| format!(" {ty}")).collect();
@@ -119,7 +123,8 @@ impl Emit {
                         } else {
                             crate::target(self.isa)
                         };
-                        compiler::compile(&instance.kir, target, &Options::default(), stage)?
+                        let options = tuning_file::options(&tuning, &instance.kir, target);
+                        compiler::compile(&instance.kir, target, &options, stage)?
                     }
                     None => format!("{:#}", instance.kir).into_bytes(),
                 });

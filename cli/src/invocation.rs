@@ -4,18 +4,19 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use tensor_kernel_jit::{GpuJit, Jit, Options};
+use tensor_kernel_jit::{GpuJit, Jit, Options, Target};
 use tensor_kernel_kir::Kernel;
 use tensor_kernel_kir::interpret::Argument;
 
 use crate::Isa;
 use crate::arguments::Inputs;
 use crate::source::{self, quoted};
+use crate::tuning_file::{self, TuningFile};
 
 #[derive(Args)]
 pub struct Invocation {
     /// The program
-    file: PathBuf,
+    pub file: PathBuf,
     /// x=FILE.npy, x=FILE.npz, n=3, x=[[1,2],[3,4]], or x=100x50 for random data of that shape; or FILE.npz for
     /// every parameter that it names
     #[arg(value_name = "ARGUMENT")]
@@ -29,6 +30,8 @@ pub struct Invocation {
     /// The instruction set [default: this machine's]
     #[arg(long)]
     isa: Option<Isa>,
+    #[command(flatten)]
+    pub tuning: TuningFile,
 }
 
 impl Invocation {
@@ -59,9 +62,18 @@ impl Invocation {
         Ok(GpuJit::compile(kernel, &Options::default())?)
     }
 
-    pub fn compile(&self, kernel: &Kernel) -> Result<Jit> {
+    pub fn target(&self) -> Result<Target> {
         let target = crate::target(self.isa);
         ensure!(tensor_kernel_jit::targets().contains(&target), "this processor lacks that --isa");
-        Ok(Jit::compile(kernel, target, &Options::default())?)
+        Ok(target)
+    }
+
+    pub fn options(&self, kernel: &Kernel, target: Target) -> Result<Options> {
+        Ok(tuning_file::options(&self.tuning.read(&self.file)?, kernel, target))
+    }
+
+    pub fn compile(&self, kernel: &Kernel) -> Result<Jit> {
+        let target = self.target()?;
+        Ok(Jit::compile(kernel, target, &self.options(kernel, target)?)?)
     }
 }

@@ -13,6 +13,8 @@ mod object;
 mod operations;
 mod run;
 mod source;
+mod tune;
+mod tuning_file;
 
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
@@ -40,6 +42,8 @@ enum Command {
     Run(run::Run),
     /// Time a kernel
     Bench(bench::Bench),
+    /// Search for a faster schedule of a kernel, and save it for later builds
+    Tune(tune::Tune),
     /// Check that this machine can build and run kernels
     Doctor,
     /// Serve the manual and the compiler to coding agents, over standard input and output
@@ -104,6 +108,7 @@ fn main() -> ExitCode {
         Command::Emit(command) => command.execute(),
         Command::Run(command) => command.execute(),
         Command::Bench(command) => command.execute(),
+        Command::Tune(command) => command.execute(),
         Command::Doctor => doctor::execute(),
         Command::Mcp => mcp::serve(),
         Command::Completions { shell } => print_completions(shell),

@@ -10,7 +10,7 @@ use object::{
     Architecture, BinaryFormat, Endianness, SectionKind, SymbolFlags, SymbolKind, SymbolScope,
 };
 use tensor_kernel_abi::CODE_ALIGNMENT;
-use tensor_kernel_compiler::{Cache, Options, TARGETS, compile_all};
+use tensor_kernel_compiler::{Cache, TARGETS, Tuning, compile_all};
 use tensor_kernel_frontend::{Instance, Kernel};
 use tensor_kernel_kir as kir;
 
@@ -46,14 +46,13 @@ impl<'a> Function<'a> {
 }
 
 /// An ELF object with a symbol for each variant of each function.
-pub fn code(functions: &[Function]) -> Result<Vec<u8>> {
+pub fn code(functions: &[Function], tuning: &Tuning) -> Result<Vec<u8>> {
     let mut names = HashSet::new();
     for Function { name, .. } in functions {
         ensure!(names.insert(name), "two kernels would be `{name}` in C; choose one with --kernel");
     }
     let kernels: Vec<_> = functions.iter().map(|function| function.kir).collect();
-    let compiled =
-        compile_all(&kernels, &TARGETS, &Options::default(), Cache::from_environment().as_ref());
+    let compiled = compile_all(&kernels, &TARGETS, tuning, Cache::from_environment().as_ref());
 
     let mut object = Object::new(BinaryFormat::Elf, Architecture::X86_64, Endianness::Little);
     // Without this note, a linker takes the code to need an executable stack.

@@ -8,23 +8,24 @@ use tensor_kernel_kir::{Kernel, Region};
 use tensor_kernel_plan::Target;
 
 use crate::cache::Key;
-use crate::{Cache, Fault, Options, Stage, compile};
+use crate::{Cache, Fault, Stage, Tuning, compile};
 
 /// Gives, for each kernel, its code for each target.
 pub fn compile_all(
     kernels: &[&Kernel],
     targets: &[Target],
-    options: &Options,
+    tuning: &Tuning,
     cache: Option<&Cache>,
 ) -> Vec<Result<Vec<Vec<u8>>, Fault>> {
     let mut variants = Vec::new();
     for &kernel in kernels {
         let meaning = meaning(kernel);
         for &target in targets {
-            let key = Key::new((meaning, target, options));
+            let options = tuning.fit(kernel, target, cache).options();
+            let key = Key::new((meaning, target, &options));
             let cached = cache.and_then(|cache| cache.load(key));
             let code = cached.map_or_else(OnceLock::new, |code| Ok(code).into());
-            variants.push((kernel, target, key, code));
+            variants.push((kernel, target, options, key, code));
         }
     }
 
@@ -33,13 +34,12 @@ pub fn compile_all(
     missing.sort_by_key(|(_, target, ..)| std::cmp::Reverse(target.vector_bytes()));
     let next = AtomicUsize::new(0);
     let work = || {
-        while let Some((kernel, target, key, code)) =
+        while let Some((kernel, target, options, key, code)) =
             missing.get(next.fetch_add(1, Ordering::Relaxed))
         {
             let code = code.get_or_init(|| compile(kernel, *target, options, Stage::Code));
             if let (Some(cache), Ok(code)) = (cache, code) {
-                // A cache that cannot be written only makes the next build slower.
-                let _ = cache.store(*key, code);
+                cache.offer(*key, code);
             }
         }
     };

@@ -87,7 +87,12 @@ impl Cache {
         tempfile::Builder::new().suffix(SUFFIX).tempfile_in(self.shard(key))
     }
 
-    pub(crate) fn store(&self, key: Key, data: &[u8]) -> io::Result<()> {
+    /// Stores `data` if it can. A cache that cannot be written only makes the next build slower.
+    pub(crate) fn offer(&self, key: Key, data: &[u8]) {
+        let _ = self.store(key, data);
+    }
+
+    fn store(&self, key: Key, data: &[u8]) -> io::Result<()> {
         let mut file = self.begin_entry(key)?;
         file.write_all(&key.checksum(data))?;
         file.write_all(data)?;

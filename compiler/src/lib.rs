@@ -10,6 +10,7 @@ mod layout;
 mod llvm;
 mod mlir;
 mod pipeline;
+mod tuning;
 
 use tensor_kernel_abi::Architecture;
 use tensor_kernel_kir::Kernel;
@@ -19,7 +20,8 @@ pub use batch::compile_all;
 pub use cache::Cache;
 pub use fault::Fault;
 pub use pipeline::Stage;
-pub use tensor_kernel_plan::{Options, Target};
+pub use tensor_kernel_plan::{Alternatives, Choices, Options, Target};
+pub use tuning::{Fit, TUNING_FILE, Tuning, Winner};
 
 /// The variants for x86-64, in the order of the host's `InstructionSet`.
 pub const TARGETS: [Target; 3] =
@@ -46,6 +48,16 @@ pub fn compile(
             _ => pipeline::run(&plan::lower(&kernel, target, &options), entered, stage),
         }
     })
+}
+
+/// What else the planner could choose, given `options`.
+pub fn alternatives(
+    kernel: &Kernel,
+    target: Target,
+    options: &Options,
+) -> Result<Alternatives, Fault> {
+    let (kernel, options) = (kernel.clone(), options.clone());
+    fault::isolate(move || Ok(plan::describe(&kernel, target, &options).alternatives))
 }
 
 /// Compiles a program that is already planned.

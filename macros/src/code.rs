@@ -1,6 +1,7 @@
 //! Gets each kernel's machine code, and embeds it with what the host needs to know of it.
 
 use std::fmt::Write;
+use std::path::Path;
 
 use proc_macro2::{Ident, TokenStream};
 use quote::{format_ident, quote};
@@ -23,14 +24,15 @@ pub(crate) struct Variants {
 
 /// The code of each instance of each kernel. There is none if none is needed, or if there are errors,
 /// which this may add to.
-pub(crate) fn generate(program: &mut Program, architecture: Architecture) -> Vec<Vec<Variants>> {
+pub(crate) fn generate(
+    program: &mut Program,
+    crate_root: &Path,
+    architecture: Architecture,
+) -> Vec<Vec<Variants>> {
     if program.has_errors() || surroundings::wants_signatures_only() {
         return Vec::new();
     }
-    let instances = program.kernels.iter().flat_map(|kernel| &kernel.instances);
-    let mut results =
-        compile(&instances.map(|instance| &instance.kir).collect::<Vec<_>>(), architecture)
-            .into_iter();
+    let mut results = compile(program, crate_root, architecture).into_iter();
     let mut code = Vec::new();
     for kernel in &program.kernels {
         let results: Vec<_> = results.by_ref().take(kernel.instances.len()).collect();
@@ -43,9 +45,20 @@ pub(crate) fn generate(program: &mut Program, architecture: Architecture) -> Vec
 }
 
 #[cfg(feature = "llvm")]
-fn compile(kernels: &[&kir::Kernel], architecture: Architecture) -> Vec<Result<Variants, String>> {
-    use tensor_kernel_compiler::{Cache, Options, Target, compile_all};
-    let (options, cache) = (Options::default(), Cache::from_environment());
+fn compile(
+    program: &mut Program,
+    crate_root: &Path,
+    architecture: Architecture,
+) -> Vec<Result<Variants, String>> {
+    use tensor_kernel_compiler::{Cache, TUNING_FILE, Target, Tuning, compile_all};
+    let instances = program.kernels.iter().flat_map(|kernel| &kernel.instances);
+    let kernels = &instances.map(|instance| &instance.kir).collect::<Vec<_>>();
+    let path = crate_root.join(TUNING_FILE);
+    let (options, cache) = match Tuning::read(&path) {
+        Ok(tuning) => (tuning, Cache::from_environment()),
+        Err(reason) => return vec![Err(reason); kernels.len()],
+    };
+    program.files.extend(std::path::absolute(path).ok().filter(|path| path.is_file()));
     let is_for_gpu =
         |kernel: &&kir::Kernel| crate::cuda::IS_ENABLED && kernel.why_cpu_only().is_none();
     let for_gpu: Vec<_> = kernels.iter().copied().filter(is_for_gpu).collect();
@@ -62,9 +75,9 @@ fn compile(kernels: &[&kir::Kernel], architecture: Architecture) -> Vec<Result<V
 }
 
 #[cfg(not(feature = "llvm"))]
-fn compile(kernels: &[&kir::Kernel], _: Architecture) -> Vec<Result<Variants, String>> {
+fn compile(program: &mut Program, _: &Path, _: Architecture) -> Vec<Result<Variants, String>> {
     let reason = "compiling a kernel needs tensor-kernel's `llvm` feature, which is turned off";
-    vec![Err(reason.to_owned()); kernels.len()]
+    vec![Err(reason.to_owned()); program.kernels.iter().map(|kernel| kernel.instances.len()).sum()]
 }
 
 pub(crate) fn instance_name(number: usize, place: Place) -> Ident {

@@ -35,7 +35,7 @@ pub fn expand(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
     };
     let crate_root = PathBuf::from(std::env::var_os("CARGO_MANIFEST_DIR").unwrap_or_default());
     let (mut program, spans) = tensor_kernel_frontend::compile_macro(input.collect(), &crate_root);
-    let code = code::generate(&mut program, architecture);
+    let code = code::generate(&mut program, &crate_root, architecture);
     let module = module_name(&program);
     Expansion { runtime, architecture, module, program, spans }.tokens(&code).into()
 }

@@ -2,6 +2,7 @@
 
 mod agents;
 mod from_c;
+mod tuning;
 
 use std::fs;
 use std::process::Command;

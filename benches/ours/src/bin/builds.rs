@@ -5,7 +5,7 @@ use std::error::Error;
 use std::path::Path;
 use std::time::Instant;
 
-use tensor_kernel_compiler::{Options, TARGETS, compile_all};
+use tensor_kernel_compiler::{TARGETS, Tuning, compile_all};
 
 fn main() -> Result<(), Box<dyn Error>> {
     let names: Vec<_> = std::env::args().skip(1).collect();
@@ -14,7 +14,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         for kernel in program.kernels.iter().filter(|kernel| names.contains(&kernel.name.text)) {
             let start = Instant::now();
             let kir = &kernel.instances[0].kir;
-            let code = compile_all(&[kir], &TARGETS, &Options::default(), None).remove(0)?;
+            let code = compile_all(&[kir], &TARGETS, &Tuning::default(), None).remove(0)?;
             let bytes: usize = code.iter().map(Vec::len).sum();
             println!("{}\t{:e}\t{bytes}", kernel.name.text, start.elapsed().as_secs_f64());
         }
