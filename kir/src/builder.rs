@@ -234,10 +234,8 @@ impl Builder {
         region: Region,
         combiner: Combiner,
     ) -> Vec<Value> {
-        let types = match combiner {
-            Combiner::Position(_) => vec![Type::scalar(DType::I64)],
-            _ => self.stacked_types(&[], &region),
-        };
+        let position = matches!(combiner, Combiner::Position(_)).then(|| Type::scalar(DType::I64));
+        let types = position.into_iter().chain(self.stacked_types(&[], &region)).collect();
         self.push(Op::Reduce { nest: Nest { extents, region }, combiner }, types)
     }
 

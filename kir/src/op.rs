@@ -231,7 +231,7 @@ pub enum Combiner {
     /// float sums or none is.
     Each(Vec<Binary>),
     /// One term over one extent, which is not zero; for `Reduce` only. It gives the `i64` position
-    /// of the first `Min` or `Max` term, where NaN counts as the extreme.
+    /// of the first `Min` or `Max` term, where NaN counts as the extreme, and then that term.
     Position(Binary),
     /// An associative function of the earlier scalars, then the later ones.
     Custom { identity: Vec<Value>, function: Region },

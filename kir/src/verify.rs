@@ -305,8 +305,8 @@ impl Verifier<'_> {
             {
                 Ok(terms)
             }
-            (Combiner::Position(Binary::Min | Binary::Max), [_]) if nest.extents.len() == 1 => {
-                Ok(vec![INDEX])
+            (Combiner::Position(Binary::Min | Binary::Max), &[term]) if nest.extents.len() == 1 => {
+                Ok(vec![INDEX, term])
             }
             (Combiner::Custom { identity, function }, _) => {
                 agree(&self.kinds(identity)?, &terms)?;

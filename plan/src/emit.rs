@@ -6,18 +6,21 @@
 
 mod abreast;
 mod access;
+mod bands;
 mod buffers;
 mod control;
 mod copies;
 mod edges;
 mod entry;
 mod fold;
+mod folded_rows;
 mod fronts;
 mod gpu;
 mod groups;
 mod host;
 mod lifetimes;
 mod lookahead;
+mod mirror;
 mod panels;
 mod parallel_loop;
 mod records;
@@ -39,13 +42,14 @@ mod tiles;
 mod time_steps;
 mod transpose;
 mod unseen;
+mod wanted;
 mod wide;
 mod windows;
 
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
-use tensor_kernel_kir::{Index, Kernel, Value};
+use tensor_kernel_kir::{Index, Kernel, Nest, Value};
 
 use self::buffers::{Buffer, Memory};
 use self::panels::Panel;
@@ -115,6 +119,10 @@ struct Emitter<'k> {
     lookahead: Option<(Value, Index)>,
     keys: lookahead::Keys<'k>,
     unseen: unseen::Unseen,
+    wanted: wanted::Wanted,
+    mirror: Option<mirror::Mirror>,
+    /// The loops that run through only a part of their extent in the current tile of a group.
+    narrowed: FxHashMap<Value, Span>,
     /// The small matrix that fills the lanes, if one does.
     record: Option<records::Record>,
     version: Rc<Version>,
@@ -161,6 +169,9 @@ pub fn emit(fused: &Fused, target: Target, options: &Options) -> (Program, Repor
         ends: rows::Ends::default(),
         keys: lookahead::keys(kernel),
         unseen: unseen::unseen(kernel),
+        wanted: wanted::wanted(kernel),
+        mirror: None,
+        narrowed: FxHashMap::default(),
         record: None,
         slack: FxHashMap::default(),
         aligned_bases: Vec::new(),
@@ -253,6 +264,16 @@ impl Emitter<'_> {
 
     fn wholes(&mut self, extents: &[Index]) -> Vec<Span> {
         extents.iter().map(|extent| self.whole(extent)).collect()
+    }
+
+    /// The values that a loop's counter takes here.
+    fn span_of(&mut self, counter: Value, extent: &Index) -> Span {
+        self.narrowed.get(&counter).copied().unwrap_or_else(|| self.whole(extent))
+    }
+
+    fn spans_of(&mut self, nest: &Nest) -> Vec<Span> {
+        let loops = nest.region.params.iter().zip(&nest.extents);
+        loops.map(|(&counter, extent)| self.span_of(counter, extent)).collect()
     }
 
     fn length(&mut self, span: Span) -> Var {

@@ -22,6 +22,7 @@ mod rewrite;
 mod siblings;
 mod sink;
 mod small;
+mod speculate;
 mod stencils;
 mod survey;
 mod terms;

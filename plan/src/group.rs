@@ -1,11 +1,13 @@
 //! Finds chains of stored tensors that can be computed a few rows at a time, so that those which
 //! nothing else needs never exist whole, and stay in cache.
 
+mod band;
 mod sources;
 
 use rustc_hash::FxHashSet;
 use tensor_kernel_kir::{Index, IndexOp, Inst, Kernel, Nest, Op, Region, Value};
 
+pub use self::band::{Band, band};
 pub use self::sources::{Source, add_sources};
 use crate::cost;
 use crate::layout::LARGEST_RECORD;
@@ -18,6 +20,8 @@ const REACH: usize = 256;
 const FARTHEST_APART: u64 = 256;
 /// Tensors of a literal size below this are in cache anyway.
 const FEWEST_ELEMENTS: i64 = 2048;
+/// Fewer rows than this are not worth folding a tile at a time.
+const FEWEST_FOLDED: i64 = 64;
 
 pub enum Step<'k> {
     Single(&'k Inst),
@@ -48,6 +52,7 @@ pub struct Group<'k> {
 pub struct Member<'k> {
     pub inst: &'k Inst,
     pub nest: &'k Nest,
+    /// One past its last axis stands for the loop of its reduction, of which each tile is a pass.
     pub axis: usize,
     /// Whether anything outside the group needs it whole.
     pub escapes: bool,
@@ -64,7 +69,40 @@ pub struct Need {
 
 impl Member<'_> {
     pub fn counter(&self) -> Value {
-        self.nest.region.params[self.axis]
+        self.followed().0
+    }
+
+    pub fn extent(&self) -> &Index {
+        self.followed().1
+    }
+
+    fn followed(&self) -> (Value, &Index) {
+        let reduction = self.folded().and_then(|at| self.nest.region.body[at].op.nest());
+        let (nest, axis) = reduction.map_or((self.nest, self.axis), |nest| (nest, 0));
+        (nest.region.params[axis], &nest.extents[axis])
+    }
+
+    /// Where its reduction stands, if it follows that.
+    pub fn folded(&self) -> Option<usize> {
+        let is_reduction = |inst: &Inst| matches!(inst.op, Op::Reduce { .. });
+        (self.axis == self.nest.extents.len())
+            .then(|| self.nest.region.body.iter().position(is_reduction))?
+    }
+
+    /// Whether it computes just the rows of the tile.
+    pub fn has_rows_of_tile(&self) -> bool {
+        self.needs.is_none() && self.folded().is_none()
+    }
+
+    /// Whether it reads rows of a matrix that `other` computes or reads.
+    fn finds_rows_of(&self, other: &Member) -> bool {
+        let follows = |member: &Member, at: &[Index]| at.len() > 1 && member.moves_with(&at[..1]);
+        query::reads(&self.nest.region, |matrix, at| {
+            let is_read = |tensor, at: &[Index]| tensor == matrix && follows(other, at);
+            follows(self, at)
+                && (other.inst.results.contains(&matrix)
+                    || query::reads(&other.nest.region, is_read))
+        })
     }
 
     pub fn moves_with(&self, indices: &[Index]) -> bool {
@@ -124,6 +162,25 @@ fn may_cut(inst: &Inst, axis: usize) -> bool {
     !matches!(inst.op, Op::Scan { axis: scanned, .. } if scanned == axis)
 }
 
+/// The loops of a nest that a group could follow: its axes, and a reduction of rows to one row.
+fn loops_to_follow(kernel: &Kernel, inst: &Inst, nest: &Nest) -> impl Iterator<Item = usize> {
+    let mut with_regions = nest.region.body.iter().filter(|inst| !inst.op.regions().is_empty());
+    let folds_rows = match (&inst.op, with_regions.next(), with_regions.next()) {
+        (Op::Build(_), Some(Inst { op: Op::Reduce { nest: terms, combiner }, .. }), None) => {
+            let [.., row] = nest.extents.as_slice() else { unreachable!("a build has an axis") };
+            combiner.operators().is_some()
+                && terms.extents.len() == 1
+                && terms.extents[0].as_constant().is_none_or(|rows| rows > FEWEST_FOLDED)
+                && !terms.extents[0].any_value(&mut |value| value >= nest.region.params[0])
+                && Index::product(&nest.extents) == *row
+                && row.as_constant().is_none_or(|row| row > LARGEST_RECORD)
+                && query::is_flat(kernel, &nest.region)
+        }
+        _ => false,
+    };
+    (0..nest.extents.len() + usize::from(folds_rows)).filter(|&axis| may_cut(inst, axis))
+}
+
 fn best_group<'k>(
     kernel: &Kernel,
     earlier: &[&'k Inst],
@@ -131,16 +188,18 @@ fn best_group<'k>(
     needed_later: &FxHashSet<Value>,
 ) -> Option<Group<'k>> {
     let nest = tileable_nest(kernel, last)?;
-    let follow = |axis| {
+    let mut chains: Vec<Vec<Member>> = (0..=nest.extents.len()).map(|_| Vec::new()).collect();
+    for axis in loops_to_follow(kernel, last, nest) {
         let first = Member { inst: last, nest, axis, escapes: true, needs: None };
-        if may_cut(last, axis) { chain(kernel, earlier, first, needed_later) } else { Vec::new() }
-    };
-    let mut chains: Vec<Vec<Member>> = (0..nest.extents.len()).map(follow).collect();
+        chains[axis] = chain(kernel, earlier, first, needed_later);
+    }
     let is_useful = |axis: &usize| {
-        let (members, is_short) =
-            (&chains[*axis], nest.extents[*axis].as_constant().is_some_and(|extent| extent < 2));
+        let members = &chains[*axis];
+        // Folding by tiles pays only if the rows are then in cache.
+        let finds_rows = |leader: &Member| members[1..].iter().any(|own| leader.finds_rows_of(own));
         members.len() > 1
-            && !is_short
+            && (members[0].folded().is_none() || finds_rows(&members[0]))
+            && members[0].extent().as_constant().is_none_or(|extent| extent > 1)
             && members.iter().any(Member::is_large)
             && !members.iter().any(|member| cuts_rows(kernel, member))
     };
@@ -158,7 +217,8 @@ fn best_group<'k>(
         if !(is_alike
             && leaves_rows
             && !is_record
-            && outer.iter().all(|member| member.needs.is_none()))
+            && outer.iter().all(Member::has_rows_of_tile)
+            && next.iter().all(|member| member.folded().is_none()))
         {
             break;
         }
@@ -198,9 +258,9 @@ fn chain<'k>(
         let is_free = !inst.results.iter().any(|result| needed_before.contains(result));
         let escapes = inst.results.iter().any(|result| needed_later.contains(result));
         let member = tileable_nest(kernel, inst).filter(|_| is_free).and_then(|nest| {
-            (0..nest.extents.len())
-                .filter(|&axis| may_cut(inst, axis))
-                .find_map(|axis| join(&members, Member { inst, nest, axis, escapes, needs: None }))
+            loops_to_follow(kernel, inst, nest).find_map(|axis| {
+                join(kernel, &members, Member { inst, nest, axis, escapes, needs: None })
+            })
         });
         match member {
             Some(member) => members.push(member),
@@ -251,10 +311,30 @@ fn without_clamps(index: &Index, counter: Value) -> Index {
 }
 
 /// `candidate` with its needs, if it can join `members`.
-fn join<'k>(members: &[Member], candidate: Member<'k>) -> Option<Member<'k>> {
-    let needs = needs_of(members, &candidate.inst.results, candidate.axis)?;
+fn join<'k>(kernel: &Kernel, members: &[Member], candidate: Member<'k>) -> Option<Member<'k>> {
     let leader = &members[0];
-    let is_aligned = candidate.nest.extents[candidate.axis] == leader.nest.extents[leader.axis]
+    let has_matrix = |member: &Member| candidate.finds_rows_of(member);
+    let is_in_step = candidate.extent() == leader.extent()
+        && members.iter().all(|member| member.needs.is_none())
+        && !cuts_rows(kernel, &candidate);
+    if candidate.folded().is_some() {
+        // Its results exist only once the last tile is done.
+        let mut is_read = false;
+        for member in members {
+            member
+                .inst
+                .op
+                .for_each_use(&mut |used| is_read |= candidate.inst.results.contains(&used));
+        }
+        return (is_in_step && !is_read && members.iter().any(has_matrix))
+            .then_some(Member { escapes: true, ..candidate });
+    }
+    let needs = needs_of(members, &candidate.inst.results, candidate.axis)?;
+    let mut folders = members.iter().filter(|member| member.folded().is_some());
+    if needs.is_empty() && is_in_step && folders.any(has_matrix) {
+        return Some(candidate);
+    }
+    let is_aligned = candidate.extent() == leader.extent()
         && needs.iter().all(|need| {
             let reader = &members[need.reader];
             reader.needs.is_none()

@@ -12,6 +12,7 @@ mod report;
 mod schedule;
 mod shuffle;
 mod sweep;
+mod symmetry;
 mod target;
 
 pub use report::Report;

@@ -42,6 +42,12 @@ pub fn makes_tensors(kernel: &Kernel, inst: &Inst) -> bool {
             .any(|inst| makes_tensors(kernel, inst))
 }
 
+/// Whether a region makes and yields only scalars.
+pub fn is_flat(kernel: &Kernel, region: &Region) -> bool {
+    !region.body.iter().any(|inst| makes_tensors(kernel, inst))
+        && region.results.iter().all(|&value| kernel.ty(value).is_scalar())
+}
+
 /// The oldest value that is defined inside `op`: those that it takes from outside are all older.
 pub fn first_value_inside(op: &Op) -> Value {
     op.regions().into_iter().map(first_value_of).min().unwrap_or(Value(u32::MAX))

@@ -151,6 +151,18 @@ impl Report {
             let (line, name) = (member.inst.line, self.name(member.inst.results[0]));
             self.say(4, format_args!("line {line}: only those rows of {name} are stored"));
         }
+        for member in members.iter().rev().filter(|member| member.folded().is_some()) {
+            let (line, name) = (member.inst.line, self.name(member.inst.results[0]));
+            self.say(4, format_args!("line {line}: those rows are folded into {name}"));
+        }
+    }
+
+    pub(crate) fn band(&mut self) {
+        self.say(4, format_args!("columns that a mask rules out for all those rows are skipped"));
+    }
+
+    pub(crate) fn mirror(&mut self) {
+        self.say(4, format_args!("with many terms, one triangle is a copy of the other"));
     }
 
     pub(crate) fn stage(&mut self, nest: &Nest, versions: &[Rc<Version>]) {

@@ -21,6 +21,10 @@ fn these_are_one_nest() {
             let d[n, k] = sum[j]((p[n, j] - c[k, j]) ** 2);
             argmin(d, axis = 1)
         }",
+        "(p: f32[N, D], c: f32[K, D]) -> (i64[N], f32[N]) {
+            let d[n, k] = sum[j]((p[n, j] - c[k, j]) ** 2);
+            (argmin(d, axis = 1), min(d, axis = 1))
+        }",
         "(x: &mut f32[M, N], b: f32[N]) { for i in 0..M { for j in 0..N { x[i, j] += b[j]; } } }",
         "(x: f32[N]) -> (f32, f32) { (min(x), max(x)) }",
         "(x: f32[M, N]) -> f32[M * N] { flatten(x.t() + 1) }",
@@ -84,6 +88,15 @@ fn these_get_the_schedule_that_suits_them() {
         (
             "(x: &mut f32[M, N]) { for i in 0..M { for j in 1..N { x[i, j] += x[i, j - 1]; } } }",
             "side by side",
+        ),
+        ("(x: f32[N, D]) -> f32[D, D] { x.t() @ x }", "one triangle is a copy"),
+        ("(a: f32[M, N], x: f32[N]) -> f32[N] { a.t() @ relu(a @ x) }", "rows are folded"),
+        ("(l: f32[N, N], b: f32[N, M]) -> f32[N, M] { tril(l) @ b }", "a mask rules out"),
+        (
+            "(q: f32[S, D], v: f32[S, D]) -> f32[S, D] {
+                softmax([i in 0..S, j in 0..S] => if j <= i { dot(q[i], q[j]) } else { -INF }) @ v
+            }",
+            "a mask rules out",
         ),
         ("(a: f32[B, 4, 4], b: f32[B, 4, 4]) -> f32[B, 4, 4] { a @ b }", "the last 2 axes in"),
         ("(x: f32[M, N]) -> f32[M] { max(x, axis = 1) }", "axis 0 4 at a time"),

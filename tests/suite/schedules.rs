@@ -96,6 +96,11 @@ fn reductions_rearranged() {
 }
 
 #[test]
+fn pairs_of_rows() {
+    check("pairs.tk", 2, Tolerance::Scaled(1e-5));
+}
+
+#[test]
 fn reshapes() {
     check("reshapes.tk", 1, Tolerance::Scaled(1e-5));
 }

@@ -72,7 +72,9 @@ impl Fold<'_> {
             Fold::Sum { total, lost, dtype } => Some(Scalar::from_float(*dtype, total + lost)),
             Fold::Operator(_, state) => Some(*state),
             Fold::Each(folds) => folds[number].result(0),
-            Fold::Position { best, .. } => best.map(|(_, position)| position.into()),
+            Fold::Position { best, .. } => {
+                best.map(|(term, position)| [position.into(), term][number])
+            }
             Fold::Custom(_, state) => Some(state[number]),
         }
     }

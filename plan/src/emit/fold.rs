@@ -127,7 +127,7 @@ impl Emitter<'_> {
     /// The results that a final state stands for.
     pub fn results_of(&mut self, fold: Fold, state: Vec<Wide>) -> Vec<Wide> {
         match fold.combiner {
-            Combiner::Position(_) => vec![self.cast(&state[1], DType::I64)],
+            Combiner::Position(_) => vec![self.cast(&state[1], DType::I64), state[0].clone()],
             _ => state,
         }
     }

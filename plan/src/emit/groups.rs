@@ -4,9 +4,10 @@ use rustc_hash::FxHashMap;
 use tensor_kernel_kir::{Index, Op, Value};
 
 use super::lifetimes::Lifetimes;
+use super::split::Split;
 use super::{Emitter, Span};
 use crate::cost::{self, TILE_ROWS};
-use crate::group::{Group, Member, Need};
+use crate::group::{self, Group, Member, Need};
 use crate::loops::{Compare, DType, Operand, Var};
 use crate::query;
 use crate::schedule::{Runner, shared_reads};
@@ -31,6 +32,12 @@ const OVERLAPPING: TileSize = TileSize { bytes: 400e3, fewest_rows: 16, multiple
 const CONVERTED: TileSize = TileSize { bytes: 190e3, fewest_rows: 64, multiple: 1 };
 /// A product packs its other operand for each tile, which needs many rows to pay for.
 const PRODUCTS: TileSize = TileSize { bytes: 600e3, fewest_rows: 96, multiple: 48 };
+/// The fewer rows a tile has, the more columns its mask rules out.
+const BANDED: TileSize = TileSize { bytes: 200e3, ..PRODUCTS };
+/// Rows that are folded stay in the second level of cache, and outweigh the running results.
+const FOLDED: TileSize = TileSize { bytes: 128e3, fewest_rows: 8, multiple: 4 };
+/// The most rows that a tile folds, which keeps the error of a sum within its bound.
+const LONGEST_PASS: f64 = 480.0;
 
 /// Of the members that read rows from outside the group, the one that does the most for each element.
 fn busiest_reader(members: &[Member]) -> Option<usize> {
@@ -39,6 +46,10 @@ fn busiest_reader(members: &[Member]) -> Option<usize> {
     let reads_rows = |member: &Member| {
         query::reads(&member.nest.region, |tensor, at| is_outside(tensor) && member.moves_with(at))
     };
+    // What folds rows finds them in cache, and so has time to fetch more.
+    if let Some(folder) = members.iter().position(|own| own.folded().is_some() && reads_rows(own)) {
+        return Some(folder);
+    }
     let readers = (0..members.len()).filter(|&number| reads_rows(&members[number]));
     readers.max_by_key(|&number| cost::code_size(&members[number].nest.region))
 }
@@ -46,8 +57,9 @@ fn busiest_reader(members: &[Member]) -> Option<usize> {
 /// The members, if each computes just the rows of the tile.
 fn runners<'k>(group: &Group<'k>) -> Option<Vec<Runner<'k>>> {
     let runner = |(number, member): (usize, &Member<'k>)| {
-        let follows =
-            |members: &Vec<Member>| members[number].needs.is_none().then_some(members[number].axis);
+        let follows = |members: &Vec<Member>| {
+            members[number].has_rows_of_tile().then_some(members[number].axis)
+        };
         let axes = group.dimensions.iter().map(follows).collect::<Option<_>>()?;
         Some(Runner { inst: member.inst, nest: member.nest, axes })
     };
@@ -88,14 +100,20 @@ impl Emitter<'_> {
             let own = self.code.mul(own, 1.0 / lanes);
             work = self.code.add(work, own);
         }
-        let extents: Vec<Span> = group
-            .dimensions
-            .iter()
-            .map(|members| self.whole(&members[0].nest.extents[members[0].axis]))
-            .collect();
-        let cuts = self.cut_into_tiles(group, &extents);
+        let extents: Vec<Span> =
+            group.dimensions.iter().map(|members| self.whole(members[0].extent())).collect();
+        let band = group::band(self.kernel, &self.scheduler.index_definitions, members);
+        let cuts = self.cut_into_tiles(group, &extents, band.is_some());
         let tiles =
             cuts.chunks(2).fold(self.code.int(1), |tiles, cut| self.code.mul(tiles, cut[1]));
+        if members.iter().any(|member| member.folded().is_some()) {
+            return self.folding_tiles(group, extents[0], [cuts[0], tiles], work);
+        }
+        let band = band.map(|band| {
+            self.report.band();
+            let is_cut = self.code.compare(Compare::Gt, cuts[cuts.len() - 1], 1);
+            (self.band_holds(&band, is_cut), band)
+        });
         // With too few tiles to go round, threads share each member of each tile instead.
         let threads = self.threads_for(work);
         let enough = self.code.mul(threads, 2);
@@ -127,7 +145,17 @@ impl Emitter<'_> {
                         Some((plan, runners)) if suits => {
                             emitter.nests_abreast(plan, runners, &kept, &tile)
                         }
-                        _ => emitter.group_tile(group, &tile, &spans),
+                        _ => {
+                            let narrowed = band.iter().flat_map(|(holds, band)| {
+                                let (row, rows) = (members[0].counter(), tile[tile.len() - 1]);
+                                let columns = emitter.columns_in(band, *holds, row, rows);
+                                band.counters.iter().map(move |&counter| (counter, columns))
+                            });
+                            let narrowed = narrowed.collect();
+                            emitter.narrowed_to(narrowed, |emitter| {
+                                emitter.group_tile(group, &tile, &[])
+                            })
+                        }
                     }
                     Vec::new()
                 });
@@ -135,14 +163,24 @@ impl Emitter<'_> {
         });
     }
 
+    /// Runs `body` with these loops held to these spans.
+    pub fn narrowed_to(&mut self, spans: Vec<(Value, Span)>, body: impl FnOnce(&mut Self)) {
+        let mut narrowed = self.narrowed.clone();
+        narrowed.extend(spans);
+        self.with(|own| &mut own.narrowed, narrowed, body)
+    }
+
     /// For each dimension, the length of a tile and the number of tiles.
-    fn cut_into_tiles(&mut self, group: &Group, extents: &[Span]) -> Vec<Var> {
-        let (size, row_bytes, bytes) = self.tile_size(group);
+    fn cut_into_tiles(&mut self, group: &Group, extents: &[Span], has_band: bool) -> Vec<Var> {
+        let (size, row_bytes, bytes) = self.tile_size(group, has_band);
         let converts = self.converts(group);
         let usual =
             if group.dimensions[0].len() == 1 { f64::INFINITY.var(&mut self.code) } else { bytes };
         let converted = self.code.max(bytes, CONVERTED.bytes.min(8.0 * size.bytes));
         let bytes = self.code.select(converts, converted, usual);
+        let folds = group.dimensions[0].iter().any(|member| member.folded().is_some());
+        let longest = self.code.mul(row_bytes, if folds { LONGEST_PASS } else { f64::INFINITY });
+        let bytes = if folds { self.code.min(bytes, longest) } else { bytes };
         let all = self.work_over(extents, row_bytes);
         let fits = self.code.compare(Compare::Le, all, bytes);
         let kept = group.dimensions[0].iter().filter(|member| member.escapes);
@@ -184,7 +222,7 @@ impl Emitter<'_> {
     }
 
     /// The kind of tile, and as `f64`s the bytes of one row and those that a tile should have.
-    fn tile_size(&mut self, group: &Group) -> (TileSize, Var, Var) {
+    fn tile_size(&mut self, group: &Group, has_band: bool) -> (TileSize, Var, Var) {
         let mut shared = Vec::new();
         let members = &group.dimensions[group.dimensions.len() - 1];
         // For each tensor that moves with the tile, the sizes of its other axes.
@@ -218,7 +256,8 @@ impl Emitter<'_> {
             };
             let point: Vec<Index> =
                 member.nest.region.params.iter().map(|&counter| counter.into()).collect();
-            member.inst.results.iter().for_each(|&result| note(result, &point));
+            let results = member.inst.results.iter().filter(|_| member.folded().is_none());
+            results.for_each(|&result| note(result, &point));
             member.nest.region.walk(&mut |inst| match &inst.op {
                 Op::Read { tensor, indices }
                     if member.moves_with(indices) && *tensor < member.nest.region.params[0] =>
@@ -252,6 +291,11 @@ impl Emitter<'_> {
                 _ => {}
             });
         }
+        if members.iter().any(|member| member.folded().is_some()) {
+            (size, shared) = (FOLDED, Vec::new());
+        } else if has_band && !shared.is_empty() {
+            (size, shared) = (BANDED, Vec::new());
+        }
         let mut footprints: Vec<_> = footprints.into_iter().collect();
         footprints.sort();
         let mut row_bytes = self.work_over(&[], 1.0);
@@ -277,23 +321,27 @@ impl Emitter<'_> {
     }
 
     /// What each member computes for a tile, which has a span of each dimension.
-    fn spans_in(&mut self, group: &Group, tile: &[Span]) -> Vec<Vec<Span>> {
+    pub fn spans_in(&mut self, group: &Group, tile: &[Span]) -> Vec<Vec<Span>> {
         let mut spans: Vec<Vec<Span>> =
-            group.dimensions[0].iter().map(|member| self.wholes(&member.nest.extents)).collect();
+            group.dimensions[0].iter().map(|member| self.spans_of(member.nest)).collect();
         for (members, &own) in group.dimensions.iter().zip(tile) {
             for (number, member) in members.iter().enumerate() {
-                let extent = &member.nest.extents[member.axis];
-                spans[number][member.axis] = member
-                    .needs
-                    .as_ref()
-                    .map_or(own, |needs| self.rows_needed(needs, extent, members, &spans));
+                let needed =
+                    |needs: &Vec<Need>| self.rows_needed(needs, member.extent(), members, &spans);
+                let rows = member.needs.as_ref().map_or(own, needed);
+                match spans[number].get_mut(member.axis) {
+                    Some(span) => *span = rows,
+                    None => spans[number].push(rows),
+                }
             }
         }
         spans
     }
 
-    fn group_tile(&mut self, group: &Group, tile: &[Span], spans: &[Vec<Span>]) {
-        let members = &group.dimensions[0];
+    /// `splits` has those of the members that fold rows, in order.
+    pub fn group_tile(&mut self, group: &Group, tile: &[Span], splits: &[Split]) {
+        let (members, spans) = (&group.dimensions[0], self.spans_in(group, tile));
+        let mut splits = splits.iter().rev();
         if let [lone] = members.as_slice() {
             self.report.enter(lone.inst);
             return self.whole_nest(lone.inst, &spans[0]);
@@ -317,7 +365,14 @@ impl Emitter<'_> {
             self.report.enter(member.inst);
             let ahead =
                 (Some(number) == busiest).then(|| (rows[number].counter(), distance.clone()));
-            self.looking_ahead(ahead, |emitter| emitter.fill(member.inst, &spans[number]));
+            self.looking_ahead(ahead, |emitter| {
+                let stage =
+                    emitter.stage_of(member.inst, &spans[number][..member.nest.extents.len()]);
+                match member.folded() {
+                    Some(_) => emitter.run_pass(&stage, &emitter.versions(&stage), splits.next()),
+                    None => emitter.stage(&stage),
+                }
+            });
             let mut still_read = Vec::new();
             members[..number]
                 .iter()

@@ -45,7 +45,11 @@ impl Emitter<'_> {
         let tile = self.version.tile(vector);
         let mut spans = |loops: &[(Value, Index)]| -> Vec<(Value, Span, Tile)> {
             let span = |(counter, extent): &(Value, Index)| {
-                (*counter, span_of(*counter).unwrap_or_else(|| self.whole(extent)), Tile::SINGLE)
+                (
+                    *counter,
+                    span_of(*counter).unwrap_or_else(|| self.span_of(*counter, extent)),
+                    Tile::SINGLE,
+                )
             };
             loops.iter().map(span).collect()
         };

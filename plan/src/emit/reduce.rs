@@ -15,6 +15,7 @@ const TURNS: usize = 4;
 
 /// A reduction, with the values that its counters take.
 pub struct Reduction<'a> {
+    inst: &'a Inst,
     pub nest: &'a Nest,
     pub fold: Fold<'a>,
     pub spans: Vec<Span>,
@@ -36,7 +37,7 @@ impl Emitter<'_> {
         let is_light = combiner.operators().is_some_and(|ops| ops.len() <= 2)
             && cost::code_size(&nest.region) <= 6
             && !nest.region.any(&mut |op| !op.regions().is_empty());
-        Reduction { nest, fold, spans: self.wholes(&nest.extents), empty, is_compensated, is_light }
+        Reduction { inst, nest, fold, spans: self.spans_of(nest), empty, is_compensated, is_light }
     }
 
     /// The type of each part of a reduction's state.
@@ -57,6 +58,8 @@ impl Emitter<'_> {
     pub fn fold_all(&mut self, reduction: &mut Reduction) -> Vec<Wide> {
         reduction.spans = self.joined(reduction.nest, &reduction.spans, &[]);
         let (has_terms, outer) = (self.are_occupied(&reduction.spans[1..]), reduction.spans[0]);
+        let is_wanted = self.is_wanted(reduction.inst);
+        let has_terms = self.code.and(has_terms, is_wanted);
         reduction.spans[0].end = self.code.select(has_terms, outer.end, outer.start);
         self.fold_from(reduction, 0, reduction.empty.clone())
     }

@@ -91,7 +91,7 @@ impl Emitter<'_> {
             Op::Build(nest) | Op::Scan { nest, .. } => {
                 self.place_results(inst, &|_| false, lifetimes);
                 let spans = self.wholes(&nest.extents);
-                self.whole_nest(inst, &spans);
+                self.mirrored_nest(inst, &spans);
             }
             Op::Reduce { .. } if self.version.covers(inst) => {
                 let folded = self.reduce(inst);

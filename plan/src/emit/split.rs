@@ -11,7 +11,7 @@ use super::{Emitter, Span};
 use crate::loops::{Compare, DType, Var};
 
 /// The most passes whose sums are added plainly; a longer reduction is cut into parts.
-const MOST_PASSES: i64 = 256;
+pub const MOST_PASSES: i64 = 256;
 /// The most parts into which a reduction is cut for the sake of threads.
 const MOST_SHARED_PARTS: i64 = 32;
 /// The least work, in instructions, that is worth a part of its own.
@@ -36,9 +36,26 @@ pub struct Split<'a> {
     pub pass_length: Var,
     /// The state of each part for each result, unless one pass does everything.
     pub states: Vec<Buffer>,
+    /// The one pass that is to be taken now, if the tiles of a group are the passes.
+    pub turn: Option<Turn>,
+}
+
+/// Which terms a pass takes, and where its state goes.
+#[derive(Clone, Copy)]
+pub struct Turn {
+    pub part: Var,
+    pub rows: Span,
+    is_first: Var,
+    /// Whether its state is the whole reduction's.
+    is_final: Var,
 }
 
 impl<'a> Split<'a> {
+    /// The same cuts, of which only one pass is to be taken.
+    pub fn at(&self, turn: Turn) -> Split<'a> {
+        Split { turn: Some(turn), ..self.clone() }
+    }
+
     /// The same cuts of the same reduction, in a nest that stands for its own.
     pub fn within(&self, nest: &'a Nest) -> Split<'a> {
         let body = &nest.region.body;
@@ -58,11 +75,7 @@ impl<'a> Pass<'a> {
 #[derive(Clone, Copy)]
 pub struct Pass<'a> {
     pub split: &'a Split<'a>,
-    part: Var,
-    pub rows: Span,
-    is_first: Var,
-    /// Whether its state is the whole reduction's.
-    is_final: Var,
+    pub turn: Turn,
 }
 
 impl Split<'_> {
@@ -77,11 +90,10 @@ impl Emitter<'_> {
     pub fn split<'a>(&mut self, stage: &Stage<'a>, each: Var) -> Split<'a> {
         let (version, body) = (self.version.clone(), &stage.nest.region.body);
         let plan = version.split.as_ref().expect("the version has a split");
-        let (before, reduce, after) =
-            (&body[..plan.position], &body[plan.position], &body[plan.position + 1..]);
-        let extents = &reduce.op.nest().expect("it is a reduction").extents;
-        let (rows, inner) = (self.whole(&extents[0]), self.uniform(&Index::product(&extents[1..])));
-        let (length, inner) = (self.code.max(rows.end, 1), self.code.max(inner, 1));
+        let Nest { extents, region } = body[plan.position].op.nest().expect("it is a reduction");
+        let rows = self.span_of(region.params[0], &extents[0]);
+        let (length, inner) = (self.length(rows), self.uniform(&Index::product(&extents[1..])));
+        let (length, inner) = (self.code.max(length, 1), self.code.max(inner, 1));
         let pass_length = plan.pass_terms.map_or(length, |(whole_terms, terms)| {
             let (whole, pass) = (self.code.div(whole_terms, inner), self.code.div(terms, inner));
             let (fits, pass) =
@@ -123,35 +135,59 @@ impl Emitter<'_> {
             let part_length = code.min(part_length, longest);
             vec![code.div_ceil(length, part_length).into(), part_length.into()]
         });
-        let (parts, part_length) = (cuts[0].only(), cuts[1].only());
-        let shape = [&[Span { start: rows.start, end: parts }], stage.spans].concat();
-        let empty = self.reduction_dtypes(reduce);
-        let states = empty
-            .into_iter()
-            .map(|dtype| self.allocate_spans_if(has_states, dtype, &shape))
-            .collect();
-        Split { before, reduce, after, rows, parts, part_length, pass_length, states }
+        let lengths = [cuts[1].only(), pass_length];
+        self.split_into(stage, plan.position, rows, cuts[0].only(), lengths, has_states)
+    }
+
+    /// The reduction at `position`, whose terms in `rows` are cut into parts and passes of these lengths.
+    pub fn split_into<'a>(
+        &mut self,
+        stage: &Stage<'a>,
+        position: usize,
+        rows: Span,
+        parts: Var,
+        [part_length, pass_length]: [Var; 2],
+        has_states: Var,
+    ) -> Split<'a> {
+        let body = &stage.nest.region.body;
+        let (before, reduce, after) = (&body[..position], &body[position], &body[position + 1..]);
+        let shape = [&[Span { start: self.code.int(0), end: parts }], stage.spans].concat();
+        let dtypes = self.reduction_dtypes(reduce).into_iter();
+        let states =
+            dtypes.map(|dtype| self.allocate_spans_if(has_states, dtype, &shape)).collect();
+        Split { before, reduce, after, rows, parts, part_length, pass_length, states, turn: None }
     }
 
     pub fn passes(&mut self, stage: &Stage, spans: &[Span], split: Option<&Split>, part: Var) {
-        let Some(split) = split else {
-            return self.tiles_of(stage, spans, None);
-        };
-        let start = self.code.mul(part, split.part_length);
-        let rows = self.part_of(split.rows, start, split.part_length);
+        match split {
+            None => self.tiles_of(stage, spans, None),
+            Some(split @ &Split { turn: Some(turn), .. }) => {
+                self.tiles_of(stage, spans, Some(Pass { split, turn }))
+            }
+            Some(split) => self.turns(split, part, |emitter, turn| {
+                emitter.tiles_of(stage, spans, Some(Pass { split, turn }))
+            }),
+        }
+    }
+
+    /// Runs `body` for each pass of a part.
+    pub fn turns(&mut self, split: &Split, part: Var, mut body: impl FnMut(&mut Self, Turn)) {
+        let skipped = self.code.mul(part, split.part_length);
+        let start = self.code.add(split.rows.start, skipped);
+        let all = self.part_of(split.rows, start, split.part_length);
         // An empty reduction still takes one pass, to write its results.
-        let starts = Span { end: self.code.max(rows.end, 1), ..rows };
+        let least = self.code.add(split.rows.start, 1);
+        let starts = Span { end: self.code.max(all.end, least), ..all };
         self.step_through(starts, split.pass_length, |emitter, start| {
-            let own = emitter.part_of(rows, start, split.pass_length);
+            let rows = emitter.part_of(all, start, split.pass_length);
             let code = &mut emitter.code;
             let (is_first, is_last) = (
-                code.compare(Compare::Eq, start, rows.start),
-                code.compare(Compare::Eq, own.end, rows.end),
+                code.compare(Compare::Eq, start, all.start),
+                code.compare(Compare::Eq, rows.end, all.end),
             );
             let is_alone = code.compare(Compare::Eq, split.parts, 1);
-            let pass =
-                Pass { split, part, rows: own, is_first, is_final: code.and(is_last, is_alone) };
-            emitter.tiles_of(stage, spans, Some(pass));
+            let is_final = code.and(is_last, is_alone);
+            body(emitter, Turn { part, rows, is_first, is_final });
         });
     }
 
@@ -174,7 +210,7 @@ impl Emitter<'_> {
     pub fn tile_of_pass(
         &mut self,
         stage: &Stage,
-        Pass { split, part, rows, is_first, is_final }: Pass,
+        Pass { split, turn: Turn { part, rows, is_first, is_final } }: Pass,
     ) {
         self.scalar_insts(split.before);
         let mut reduction = self.reduction(split.reduce);
@@ -210,7 +246,7 @@ impl Emitter<'_> {
             emitter.scalar_insts(split.before);
             let reduction = emitter.reduction(split.reduce);
             let (all, empty) = (
-                Span { start: split.rows.start, end: split.parts },
+                Span { start: emitter.code.int(0), end: split.parts },
                 emitter.expand_all(&reduction.empty, emitter.every_axis()),
             );
             let add_part = |emitter: &mut Self, part: Var, earlier: Vec<Wide>| {

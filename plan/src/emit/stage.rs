@@ -105,9 +105,14 @@ impl Emitter<'_> {
     }
 
     pub fn run_versions(&mut self, stage: &Stage, versions: &[Rc<Version>]) {
+        self.run_pass(stage, versions, None);
+    }
+
+    /// Runs a stage, or if a split is `given` only the pass whose turn it is.
+    pub fn run_pass(&mut self, stage: &Stage, versions: &[Rc<Version>], given: Option<&Split>) {
         self.report.stage(stage.nest, versions);
         let outer = self.version.clone();
-        self.first_that_applies(stage, versions);
+        self.first_that_applies(stage, versions, given);
         self.version = outer;
     }
 
@@ -124,18 +129,23 @@ impl Emitter<'_> {
         })
     }
 
-    fn first_that_applies(&mut self, stage: &Stage, versions: &[Rc<Version>]) {
+    fn first_that_applies(
+        &mut self,
+        stage: &Stage,
+        versions: &[Rc<Version>],
+        given: Option<&Split>,
+    ) {
         let applies = self.guards_hold(&versions[0]);
         self.either(applies, |emitter, applies| {
             match applies {
-                true => emitter.run_version(stage, &versions[0]),
-                false => emitter.first_that_applies(stage, &versions[1..]),
+                true => emitter.run_version(stage, &versions[0], given),
+                false => emitter.first_that_applies(stage, &versions[1..], given),
             }
             Vec::new()
         });
     }
 
-    fn run_version(&mut self, stage: &Stage, version: &Rc<Version>) {
+    fn run_version(&mut self, stage: &Stage, version: &Rc<Version>, given: Option<&Split>) {
         self.version = version.clone();
         let mut spans = self.joined(stage.nest, stage.spans, stage.written());
         self.join_batch(&mut spans, stage.written());
@@ -145,7 +155,8 @@ impl Emitter<'_> {
         let shuffles = version.band.is_some() || matches!(stage.sink, Sink::Scan { .. });
         let each = self.code.add(each, if shuffles { SHUFFLING_WORK } else { 0.0 });
         let each = self.code.mul(each, 1.0 / version.speed_up());
-        let split = version.split.as_ref().map(|_| self.split(stage, each));
+        let split =
+            version.split.as_ref().filter(|_| given.is_none()).map(|_| self.split(stage, each));
         let parts = Span {
             start: self.code.int(0),
             end: split.as_ref().map_or(self.code.int(1), |split| split.parts),
@@ -182,7 +193,7 @@ impl Emitter<'_> {
             emitter.step_through(block[0], 1, |emitter, part| {
                 let outer = emitter.loops(stage, &version.outer, &spans);
                 emitter.nested_tiles(&outer, &mut |emitter| {
-                    emitter.block(stage, &spans, split.as_ref(), part)
+                    emitter.block(stage, &spans, given.or(split.as_ref()), part)
                 });
             });
             emitter.may_use_threads = threads;
@@ -265,7 +276,7 @@ impl Emitter<'_> {
         }
         let span_of = |counter: Value| {
             let cut = pass.filter(|pass| pass.split.counter() == counter);
-            cut.map(|pass| pass.rows)
+            cut.map(|pass| pass.turn.rows)
                 .or_else(|| Some(spans[counters.iter().position(|&own| own == counter)?]))
         };
         for pack in &version.packs {

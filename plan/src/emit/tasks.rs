@@ -50,12 +50,12 @@ impl Emitter<'_> {
             };
             for inner in op.regions() {
                 let mut total = self.work_of(inner, first_inside);
-                for extent in &extents {
+                for (extent, &counter) in extents.iter().zip(&inner.params) {
                     total = match extent
                         .filter(|extent| !extent.any_value(&mut |value| value >= first_inside))
                     {
                         Some(extent) => {
-                            let span = self.whole(extent);
+                            let span = self.span_of(counter, extent);
                             self.work_over(&[span], total)
                         }
                         None => self

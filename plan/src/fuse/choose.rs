@@ -6,8 +6,8 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use tensor_kernel_kir::{Index, IndexOp, Inst, Kernel, Nest, Op, Region, Value};
 
-use super::stencils;
 use super::survey::{CHEAP, Survey};
+use super::{siblings, stencils};
 use crate::cost;
 use crate::layout::LARGEST_RECORD;
 use crate::{Target, interior, query};
@@ -34,6 +34,7 @@ pub fn inlined_builds(kernel: &Kernel, target: Target) -> FxHashSet<Value> {
         survey: Survey::of(kernel),
         reads: FxHashMap::default(),
         choices: FxHashMap::default(),
+        products: FxHashSet::default(),
     };
 
     chooser.region(&kernel.body, &Place::default(), &FxHashMap::default());
@@ -52,6 +53,9 @@ struct Place {
     depth: usize,
     /// What is computed from a value there, in instructions.
     work: f64,
+    /// Whether it lies in one side of a branch inside a nest, and how many reductions enclose it.
+    is_conditional: bool,
+    reductions: usize,
 }
 
 struct Chooser<'k> {
@@ -61,6 +65,8 @@ struct Chooser<'k> {
     /// The distinct places and indices at which each tensor is read.
     reads: FxHashMap<Value, Vec<(Place, Vec<Index>)>>,
     choices: FxHashMap<Value, bool>,
+    /// The positions of the nests whose registers a product already fills.
+    products: FxHashSet<usize>,
 }
 
 impl Chooser<'_> {
@@ -103,6 +109,13 @@ impl Chooser<'_> {
                 }
                 op if !op.regions().is_empty() => {
                     let mut inner = place.clone();
+                    inner.is_conditional |= matches!(op, Op::If { .. }) && place.position.is_some();
+                    inner.reductions += usize::from(matches!(op, Op::Reduce { .. }));
+                    if let Op::Build(nest) = op
+                        && product_in(nest).is_some()
+                    {
+                        self.products.extend(place.position.or(own));
+                    }
                     if let Some(nest) = op.nest() {
                         inner.position = place.position.or(own);
                         inner.work = own_work(nest);
@@ -159,6 +172,10 @@ impl Chooser<'_> {
                 .map(|source| (self.survey.builds.get(&source).copied().unwrap_or(source), false)),
         );
         self.choices.insert(build, choice);
+        if choice && product_in(nest).is_some() {
+            let reads = self.reads.get(&build).into_iter().flatten();
+            self.products.extend(reads.filter_map(|(reader, _)| reader.position));
+        }
         choice
     }
 
@@ -217,7 +234,9 @@ impl Chooser<'_> {
         reads: &[(Place, Vec<Index>)],
     ) -> bool {
         let (own_cost, build) = (cost::of_region(&nest.region), inst.results[0]);
-        if own_cost == 0.0 {
+        // A mask such as `j <= i` takes longer to load than to compute.
+        let is_formula = own_cost <= CHEAP && self.survey.sources[&build].is_empty();
+        if own_cost == 0.0 || is_formula {
             return true;
         }
         let outer = place.loops.len();
@@ -246,7 +265,17 @@ impl Chooser<'_> {
                 || (reader.work > COSTLY && reader.loops.len() > outer && reduces_rows(nest))
                 || (only_sequential && own_cost > CHEAP)
         };
-        if reads.iter().any(spoils_vectors) {
+        // A product needs a tile of its own, with no edges inside it.
+        let spoils_product = |(reader, at): &(Place, Vec<Index>)| {
+            product_in(nest).filter(|_| reader.loops.len() > outer).is_some_and(|terms| {
+                reader.is_conditional
+                    || at.iter().flat_map(Index::atoms).any(|atom| atom.as_operation().is_some())
+                    || (reader.reductions > place.reductions && terms.extents.len() > 1)
+                    || reader.position.is_some_and(|at| self.products.contains(&at))
+            })
+        };
+        let has_tiles = self.target.vector_bytes() > 0;
+        if reads.iter().any(|read| spoils_vectors(read) || (has_tiles && spoils_product(read))) {
             return false;
         }
         let total: f64 = repeats.iter().sum();
@@ -261,9 +290,30 @@ impl Chooser<'_> {
             {
                 true
             }
+            // Folds along different axes share no tiles, so storing it would take all of its memory.
+            2 if self.expands(build)
+                && !is_long
+                && total <= 2.0
+                && reads.iter().all(|(reader, _)| reader.reductions > place.reductions)
+                && folded_axis(&reads[0]) != folded_axis(&reads[1]) =>
+            {
+                true
+            }
             _ => cost <= CHEAP && total <= if self.expands(build) { 16.0 } else { 3.0 },
         }
     }
+}
+
+/// The loops of a product that a nest computes at each point.
+fn product_in(nest: &Nest) -> Option<&Nest> {
+    let reductions = nest.region.body.iter().filter(|inst| cost::is_long_reduction(&inst.op));
+    reductions.filter_map(|inst| inst.op.nest()).find(|terms| siblings::is_product(terms))
+}
+
+/// The axis along which the innermost loop of a reader moves.
+fn folded_axis((reader, indices): &(Place, Vec<Index>)) -> Option<usize> {
+    let &(counter, ..) = reader.loops.last()?;
+    indices.iter().position(|index| index.mentions(counter))
 }
 
 /// Whether each index follows one loop, in order, and the reader has no others.

@@ -394,6 +394,9 @@ impl<'k> Rewriter<'k> {
         if let Some(truth) = self.new.truth(condition) {
             return self.splice(sides[usize::from(!truth)], &[]);
         }
+        if let Some(results) = self.speculated(condition, sides) {
+            return results;
+        }
         if let ([result], [true, true]) = (results, sides.map(|side| side.body.is_empty()))
             && !self.old.ty(*result).is_scalar()
             && !self.used_whole.contains(result)

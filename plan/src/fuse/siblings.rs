@@ -25,7 +25,7 @@ fn swept(nest: &Nest) -> Vec<(Value, &[Index])> {
 
 /// Whether two of its operands each move with a loop that the other ignores. Such a reduction needs
 /// every register for itself.
-fn is_product(nest: &Nest) -> bool {
+pub fn is_product(nest: &Nest) -> bool {
     let has_more = |a: &[Index], b: &[Index]| {
         let is_own = &mut |value: Value| {
             value < nest.region.params[0] && !b.iter().any(|index| index.mentions(value))
@@ -36,7 +36,39 @@ fn is_product(nest: &Nest) -> bool {
     reads.iter().any(|(_, a)| reads.iter().any(|(_, b)| has_more(a, b) && has_more(b, a)))
 }
 
+/// Whether two reductions are the position of an extreme, and that extreme, of the elements of one
+/// tensor. `are_same` compares the counters around them.
+fn is_extreme_of(
+    position: &Inst,
+    extreme: &Inst,
+    are_same: &dyn Fn(&Index, &Index) -> bool,
+) -> bool {
+    let (
+        Op::Reduce { nest: first, combiner: Combiner::Position(one) },
+        Op::Reduce { nest: second, combiner: Combiner::Operator(other) },
+    ) = (&position.op, &extreme.op)
+    else {
+        return false;
+    };
+    let element = |Nest { region, .. }: &Nest| match region.body.as_slice() {
+        [Inst { op: Op::Read { tensor, indices }, results, .. }] if *results == region.results => {
+            let own = first.region.params[0].into();
+            let indices = indices.iter().map(|index| index.with(region.params[0], &own));
+            Some((*tensor, indices.collect::<Vec<_>>()))
+        }
+        _ => None,
+    };
+    one == other
+        && first.extents == second.extents
+        && element(first).zip(element(second)).is_some_and(|((a, here), (b, there))| {
+            a == b && here.iter().zip(&there).all(|(here, there)| are_same(here, there))
+        })
+}
+
 fn are_siblings(kernel: &Kernel, a: &Inst, b: &Inst) -> bool {
+    if is_extreme_of(a, b, &|a, b| a == b) || is_extreme_of(b, a, &|a, b| a == b) {
+        return true;
+    }
     match (&a.op, &b.op) {
         (
             Op::Reduce { nest: first, combiner: one },
@@ -62,17 +94,22 @@ fn are_siblings(kernel: &Kernel, a: &Inst, b: &Inst) -> bool {
                 && !query::makes_tensors(kernel, b)
         }
         (Op::Build(first), Op::Build(second)) => {
-            let is_flat = |nest: &Nest| {
-                !nest.region.body.iter().any(|inst| query::makes_tensors(kernel, inst))
-                    && nest.region.results.iter().all(|&value| kernel.ty(value).is_scalar())
+            let aligned = |index: &Index| {
+                let pairs = second.region.params.iter().zip(&first.region.params);
+                pairs.fold(index.clone(), |index, (&from, &to)| index.with(from, &to.into()))
             };
+            let are_same = |a: &Index, b: &Index| aligned(a) == aligned(b);
             first.extents == second.extents
                 && first.region.body.iter().any(|a| {
                     matches!(a.op, Op::Reduce { .. })
-                        && second.region.body.iter().any(|b| are_siblings(kernel, a, b))
+                        && second.region.body.iter().any(|b| {
+                            are_siblings(kernel, a, b)
+                                || is_extreme_of(a, b, &are_same)
+                                || is_extreme_of(b, a, &are_same)
+                        })
                 })
-                && is_flat(first)
-                && is_flat(second)
+                && query::is_flat(kernel, &first.region)
+                && query::is_flat(kernel, &second.region)
         }
         _ => false,
     }
@@ -141,6 +178,13 @@ impl<'k> Rewriter<'k> {
     }
 
     fn merge_siblings(&mut self, pair: [&'k Inst; 2]) {
+        self.has_restructured = true;
+        let is_position =
+            |inst: &Inst| matches!(inst.op, Op::Reduce { combiner: Combiner::Position(_), .. });
+        if let Some(which) = pair.into_iter().position(is_position) {
+            self.inst(pair[which]);
+            return self.bind(&pair[1 - which].results, &[self.value(pair[which].results[1])]);
+        }
         let nests = pair.map(|inst| inst.op.nest().expect("siblings are nests"));
         self.new.line = pair[1].line;
         let Nest { extents, region } =
@@ -157,6 +201,5 @@ impl<'k> Rewriter<'k> {
             false => self.new.reduce(extents, region, Combiner::Each(operators)),
         };
         self.bind(&[pair[0].results.as_slice(), &pair[1].results].concat(), &results);
-        self.has_restructured = true;
     }
 }

@@ -5,7 +5,7 @@ use super::program::{Generator, Size, Variable, WILD};
 impl Generator<'_> {
     pub fn idiom(&mut self) -> Option<String> {
         let shape = Some(self.shape()).filter(|shape| !shape.is_empty())?;
-        match self.choices.below(22) {
+        match self.choices.below(25) {
             0 | 1 => Some(self.time_steps(&shape)),
             2 | 3 => Some(self.loop_nest(&shape)),
             4 => Some(self.stencil_chain(&shape)),
@@ -18,6 +18,7 @@ impl Generator<'_> {
             17 | 18 => self.race(shape[0]),
             19 => self.exchange(&shape),
             20 => self.narrow_product(&shape),
+            21..=23 => self.pairs(shape[0]),
             _ => self.windows(&[&shape[..], &shape, &shape].concat()[..3]),
         }
     }

@@ -8,6 +8,7 @@ mod algorithms;
 mod choices;
 mod expressions;
 mod idioms;
+mod pairs;
 mod program;
 mod rows;
 mod statements;

@@ -1,0 +1,80 @@
+//! Narrows a tile of a group to the columns that its mask leaves.
+
+use tensor_kernel_kir::{Index, MAX_SIZE, Value};
+
+use super::{Emitter, Span};
+use crate::group::Band;
+use crate::loops::{Binary, Compare, DType, Op, Type, Var};
+use crate::schedule::Tile;
+
+/// A band starts and ends on a multiple of this, so that its vectors are whole.
+const COLUMNS: i64 = 16;
+
+impl Emitter<'_> {
+    /// Whether columns may be left out, where that `is_wanted`.
+    pub fn band_holds(&mut self, band: &Band, is_wanted: Var) -> Var {
+        let mut holds = is_wanted;
+        for &value in &band.operands {
+            let value = self.scalar(value).only();
+            let held = self.code.clamp(value, -MAX_SIZE, MAX_SIZE);
+            let is_small = self.code.compare(Compare::Eq, held, value);
+            holds = self.code.and(holds, is_small);
+        }
+        band.factors.iter().fold(holds, |holds, &tensor| {
+            let check = |emitter: &mut Self| vec![emitter.is_finite(tensor).into()];
+            self.unless_skipped(holds, &[holds.into()], check)[0].only()
+        })
+    }
+
+    /// Whether every element of a tensor is finite.
+    fn is_finite(&mut self, tensor: Value) -> Var {
+        let (ty, buffer) = (self.kernel.ty(tensor), self.buffers[&tensor].clone());
+        if !ty.dtype.is_float() {
+            return self.code.constant(true.into());
+        }
+        let spans = self.wholes(&ty.shape);
+        let mut loops: Vec<_> =
+            spans.into_iter().map(|span| (self.fresh_value(), span, Tile::SINGLE)).collect();
+        let point: Vec<Index> = loops.iter().map(|&(counter, ..)| counter.into()).collect();
+        let working = if ty.dtype.is_half() { DType::F32 } else { ty.dtype };
+        loops[ty.rank() - 1].2 = Tile { copies: 2, lanes: self.target.lanes(working.bytes()) };
+        let (flag, [no, yes]) =
+            (self.code.push(Op::Stack(8), &[Type::Address])[0], [0, 1].map(|n| self.code.int(n)));
+        self.code.store(flag, yes);
+        self.nested_tiles(&loops, &mut |emitter| {
+            let element = emitter.load(&buffer, &point);
+            let element = emitter.cast(&element, working);
+            let zero = emitter.binary(Binary::Sub, &element, &element);
+            let is_nan = emitter.compare(Compare::Ne, &zero, &zero);
+            let is_nan = emitter.where_active(&is_nan);
+            let any = emitter.any(&is_nan);
+            emitter.when(any, |emitter| emitter.code.store(flag, no));
+        });
+        let flag = self.code.load(flag, Type::scalar(DType::I64));
+        self.code.compare(Compare::Eq, flag, yes)
+    }
+
+    /// The columns that `rows` need if the band `holds`, with a masked one on each side that is cut.
+    pub fn columns_in(&mut self, band: &Band, holds: Var, row: Value, rows: Span) -> Span {
+        let (all, ends) =
+            (self.whole(&band.extent), [self.name(rows.start), self.name(rows.end) - 1]);
+        let [left, right] = band.edges.each_ref().map(|edges| {
+            let at_ends = edges.iter().flat_map(|edge| ends.iter().map(|end| edge.with(row, end)));
+            at_ends.map(|edge| self.uniform(&edge)).collect::<Vec<_>>()
+        });
+        let code = &mut self.code;
+        let end = right.into_iter().reduce(|a, b| code.max(a, b)).map_or(all.end, |first| {
+            let first = code.max(first, 0);
+            let last = code.or(first, COLUMNS - 1);
+            let end = code.add(last, 1);
+            code.min(end, all.end)
+        });
+        let start = left.into_iter().reduce(|a, b| code.min(a, b)).map_or(all.start, |last| {
+            let latest = code.sub(end, 1);
+            let start = code.min(last, latest);
+            let start = code.max(start, 0);
+            code.and(start, -COLUMNS)
+        });
+        Span { start: code.select(holds, start, all.start), end: code.select(holds, end, all.end) }
+    }
+}
