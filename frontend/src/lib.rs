@@ -22,6 +22,7 @@ pub use program::*;
 pub use source::{Position, Sources, Span};
 pub use syntax::ast;
 pub use syntax::import::MacroSpans;
+pub use syntax::lex::is_name;
 
 /// Enough for the deepest program within the limits, unoptimised. Only what is used is touched.
 const STACK_BYTES: usize = 256 << 20;
@@ -69,6 +70,33 @@ pub fn print_text(path: &Path, text: &str) -> (String, Program) {
     let program = isolated(|program| {
         let items = program.parse_text(path, text).into_iter().flatten();
         printed = items.map(|item| format!("{item}\n")).collect::<Vec<_>>().join("\n");
+    });
+    (printed, program)
+}
+
+/// As [`print_text`], for text that is one expression.
+pub fn print_expression(text: &str) -> (String, Program) {
+    print_part("<expression>", text, syntax::parse::expression)
+}
+
+/// As [`print_text`], for text that is one type.
+pub fn print_type(text: &str) -> (String, Program) {
+    print_part("<type>", text, syntax::parse::ty)
+}
+
+fn print_part<T: ToString>(
+    name: &str,
+    text: &str,
+    parse: fn(&[syntax::token::Token], &mut Vec<Diagnostic>) -> diagnostic::Fallible<T>,
+) -> (String, Program) {
+    let mut printed = String::new();
+    let program = isolated(|program| {
+        let tokens = program.lex_file(Path::new(name), text, Span::default());
+        match tokens.map(|tokens| parse(&tokens, &mut program.diagnostics)) {
+            Some(Ok(part)) => printed = part.to_string(),
+            Some(Err(error)) => program.diagnostics.push(*error),
+            None => {}
+        }
     });
     (printed, program)
 }

@@ -36,7 +36,12 @@ pub(crate) fn unreadable(path: &Path, error: &io::Error, span: Span) -> Diagnost
 }
 
 impl Program {
-    fn lex_file(&mut self, path: &Path, text: &str, used_at: Span) -> Option<Vec<Token>> {
+    pub(crate) fn lex_file(
+        &mut self,
+        path: &Path,
+        text: &str,
+        used_at: Span,
+    ) -> Option<Vec<Token>> {
         let (source, text) = self.sources.add(&path.to_string_lossy(), text, used_at);
         lex(source, text).map_err(|error| self.diagnostics.push(*error)).ok()
     }

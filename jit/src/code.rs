@@ -22,6 +22,7 @@ impl Code {
     }
 
     /// The entry point, which may be called only while `self` lives.
+    #[inline]
     pub fn entry(&self) -> Entry {
         // SAFETY: the address is not null, and calling an `Entry` is itself unsafe.
         unsafe { std::mem::transmute::<*const u8, Entry>(self.0.as_ptr()) }

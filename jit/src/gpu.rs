@@ -5,6 +5,7 @@ use tensor_kernel_host::gpu::{Device, Identity, Memory};
 use tensor_kernel_kir::Kernel;
 use tensor_kernel_kir::interpret::{self, Tensor};
 
+use crate::described::Described;
 use crate::{Argument, Call, Code, Error, Fault, Jit, Options, Target, View};
 
 /// A kernel that is compiled for a GPU.
@@ -81,7 +82,8 @@ impl GpuJit {
     /// # Safety
     /// The code is that of `kernel` for a GPU, and every device that it runs on can load its module.
     pub unsafe fn with_code(kernel: &Kernel, code: Code) -> GpuJit {
-        let jit = Jit { kernel: kernel.clone(), extern_params: Vec::new(), code };
+        let jit =
+            Jit { described: Described::new(kernel.clone()), extern_params: Vec::new(), code };
         GpuJit { jit, identity: Identity::new() }
     }
 
@@ -122,7 +124,7 @@ impl GpuJit {
                 Some((memory, shape)) => download(memory, ty.dtype, shape),
                 None => Ok(Scalar::from_bits(ty.dtype, words[0]).into()),
             });
-        let written = jit.kernel.params.iter().zip(&uploaded).filter(|(param, _)| param.mutable);
+        let written = jit.kernel().params.iter().zip(&uploaded).filter(|(param, _)| param.mutable);
         let results =
             results.chain(written.map(|(_, lent)| lent.download())).collect::<Result<_, _>>()?;
         let none = View { data: std::ptr::null_mut(), shape: &[], strides: &[] };

@@ -3,18 +3,20 @@
 
 mod buffer;
 mod code;
+mod described;
 mod gpu;
 
-use tensor_kernel_abi::{Architecture, DType, Entry, Piece, Scalar, parameter_words};
+use tensor_kernel_abi::{Architecture, DType, Entry, Scalar, parameter_words};
 use tensor_kernel_compiler::Stage;
 use tensor_kernel_host::{
-    self as host, Arguments, Description, Extern, InstructionSet, Lists, Output, Storage,
+    self as host, Arguments, Description, Extern, InstructionSet, Lists, Storage,
 };
 use tensor_kernel_kir::interpret::{self, Tensor};
 use tensor_kernel_kir::{Kernel, Op, Param, Type};
 
 use self::buffer::{Buffer, Dense};
 pub use self::code::Code;
+use self::described::Described;
 pub use self::gpu::GpuJit;
 pub use tensor_kernel_compiler::{Fault, Options};
 pub use tensor_kernel_host::gpu::{Device, Driver};
@@ -61,10 +63,31 @@ pub type Call<'a> = &'a mut dyn FnMut() -> Result<(), Error>;
 
 /// A compiled kernel.
 pub struct Jit {
-    kernel: Kernel,
+    described: Described,
     /// The types of the arguments of each of the kernel's externs.
     extern_params: Vec<Vec<DType>>,
     code: Code,
+}
+
+/// A kernel for this processor or its GPUs, whose caller lays the arguments out.
+pub struct Bare(Jit);
+
+impl Bare {
+    pub fn compile(kernel: &Kernel, target: Target, options: &Options) -> Result<Self, Fault> {
+        Jit::compile_to(Stage::Code, kernel, target, options).map(Self)
+    }
+
+    /// It has no externs, and prints to standard output.
+    #[inline]
+    pub fn description(&self) -> Description<'_> {
+        self.0.described.description()
+    }
+
+    /// See [`Code::entry`].
+    #[inline]
+    pub fn entry(&self) -> Entry {
+        self.0.code.entry()
+    }
 }
 
 impl Jit {
@@ -84,6 +107,10 @@ impl Jit {
         Self::compile_to(Stage::HastyCode, kernel, target, options)
     }
 
+    fn kernel(&self) -> &Kernel {
+        self.described.kernel()
+    }
+
     fn compile_to(
         stage: Stage,
         kernel: &Kernel,
@@ -97,7 +124,11 @@ impl Jit {
                 extern_params[*function] = arguments.iter().map(|&a| kernel.ty(a).dtype).collect();
             }
         });
-        Ok(Self { kernel: kernel.clone(), extern_params, code: Code::map(&bytes, target)? })
+        Ok(Self {
+            described: Described::new(kernel.clone()),
+            extern_params,
+            code: Code::map(&bytes, target)?,
+        })
     }
 
     /// Does what [`interpret::run`] does: gives the results, then the final value of each mutable
@@ -114,7 +145,7 @@ impl Jit {
         let views: Vec<_> = buffers.iter_mut().map(Buffer::argument).collect();
         // SAFETY: each buffer is a separate, aligned copy whose type was checked.
         let mut results = unsafe { self.call(&views, environment) }?;
-        let written = self.kernel.params.iter().zip(&buffers).filter(|(param, _)| param.mutable);
+        let written = self.kernel().params.iter().zip(&buffers).filter(|(param, _)| param.mutable);
         results.extend(written.map(|(_, buffer)| buffer.tensor()));
         Ok(results)
     }
@@ -133,7 +164,7 @@ impl Jit {
         let mut buffers = self.buffers(arguments);
         let views: Vec<_> = buffers.iter_mut().map(Buffer::argument).collect();
         let mut storage: Vec<_> =
-            results[..self.kernel.results().len()].iter().map(Dense::new).collect();
+            results[..self.kernel().results().len()].iter().map(Dense::new).collect();
         let outputs: Vec<_> = storage.iter_mut().map(Dense::view).collect();
         // SAFETY: each buffer is a separate, aligned copy of an argument or a result.
         unsafe { self.invoke(&views, &outputs, &(), drive) }?;
@@ -141,12 +172,12 @@ impl Jit {
     }
 
     fn buffers(&self, arguments: &[interpret::Argument]) -> Vec<Buffer> {
-        assert_eq!(arguments.len(), self.kernel.params.len(), "the number of arguments");
-        self.kernel.params.iter().zip(arguments).map(|(p, a)| Buffer::new(p, a)).collect()
+        assert_eq!(arguments.len(), self.kernel().params.len(), "the number of arguments");
+        self.kernel().params.iter().zip(arguments).map(|(p, a)| Buffer::new(p, a)).collect()
     }
 
     fn result_types(&self) -> impl Iterator<Item = &Type> {
-        self.kernel.results().iter().map(|&result| self.kernel.ty(result))
+        self.kernel().results().iter().map(|&result| self.kernel().ty(result))
     }
 
     /// Gives the results as new tensors. Mutable parameters are written where they lie.
@@ -225,7 +256,7 @@ impl Jit {
         drive: impl FnOnce(Call<'_>) -> Result<(), Error>,
     ) -> Result<Vec<Vec<u64>>, Error> {
         let mut end = 0;
-        let params = self.kernel.params.iter().zip(arguments).map(|(param, argument)| {
+        let params = self.kernel().params.iter().zip(arguments).map(|(param, argument)| {
             let start = end;
             end += parameter_words(param.rank, param.lists);
             (param, argument, start)
@@ -263,22 +294,7 @@ impl Jit {
         environment: &dyn Environment,
         then: impl FnOnce(&Description) -> T,
     ) -> T {
-        fn borrowed(piece: &Piece<String>) -> Piece<&str> {
-            match *piece {
-                Piece::Text(ref text) => Piece::Text(text),
-                Piece::Value { dtype, rank } => Piece::Value { dtype, rank },
-            }
-        }
-        let Kernel { name, sites, externs, .. } = &self.kernel;
-        let messages: Vec<Vec<_>> =
-            sites.iter().map(|s| s.message.iter().map(borrowed).collect()).collect();
-        let sites = sites.iter().zip(&messages).map(|(site, message)| host::Site {
-            file: &site.file,
-            line: site.line,
-            kind: site.kind,
-            message,
-        });
-        let calls = externs.iter().zip(&self.extern_params).map(|(name, params)| {
+        let calls = self.kernel().externs.iter().zip(&self.extern_params).map(|(name, params)| {
             move |words: &[u64]| {
                 let scalars =
                     params.iter().zip(words).map(|(&ty, &bits)| Scalar::from_bits(ty, bits));
@@ -287,16 +303,12 @@ impl Jit {
         });
         let calls: Vec<_> = calls.collect();
         let externs = calls.iter().zip(&self.extern_params);
-        let results =
-            self.result_types().map(|ty| Output { name: "out", dtype: ty.dtype, rank: ty.rank() });
         then(&Description {
-            name,
-            results: &results.collect::<Vec<_>>(),
-            sites: &sites.collect::<Vec<_>>(),
             externs: &externs
                 .map(|(call, params)| Extern { arity: params.len(), call })
                 .collect::<Vec<_>>(),
             print: &|line| environment.print(line),
+            ..self.described.description()
         })
     }
 }

@@ -17,4 +17,5 @@ pub use index::{Atom, Index, IndexOp};
 pub use op::*;
 pub use scalar::{Binary, Compare, Unary};
 pub use tensor_kernel_abi::{DType, FailureKind, MAX_SIZE, Piece, Scalar};
+pub use text::Unreadable;
 pub use verify::{Malformed, verify};

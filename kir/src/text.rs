@@ -1,10 +1,13 @@
 //! The text form of a kernel.
 //!
-//! It shows all that decides the compiled code, and no file or line, so it can key a cache.
-//! `{:#}` adds the lines and the messages.
+//! `{}` shows all of a kernel but its files and lines, and `{:#}` adds those. `parse` reads either.
+
+mod cursor;
+mod read;
 
 use std::fmt::{self, Display, Formatter};
 
+pub use self::cursor::Unreadable;
 use crate::{
     Combiner, Condition, Inst, Kernel, Nest, Op, Param, Piece, Region, Scalar, Site, Type, Value,
 };
@@ -63,10 +66,12 @@ impl Display for Condition {
 impl Display for Site {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let kind = self.kind.map_or("print".to_owned(), lowercase);
-        let message = tensor_kernel_abi::render(&self.message, |dtype, rank| {
-            format!("{{{}}}", blank_type(dtype, rank))
+        let pieces = self.message.iter().map(|piece| match piece {
+            Piece::Text(text) => format!("{text:?}"),
+            Piece::Value { dtype, rank } => blank_type(dtype, *rank),
         });
-        write!(f, "{kind} at {:?}:{} {message:?}", self.file, self.line)
+        write!(f, "{kind}({})", list(pieces))?;
+        if f.alternate() { write!(f, " at {:?}:{}", self.file, self.line) } else { Ok(()) }
     }
 }
 
@@ -75,11 +80,13 @@ impl Display for Kernel {
         write!(f, "kernel {}({})", self.name, list(&self.params))?;
         Printer { kernel: self, f, depth: 0 }.block(&self.body)?;
         writeln!(f)?;
+        for (number, name) in self.externs.iter().enumerate() {
+            writeln!(f, "extern {number}: {name}")?;
+        }
         for (number, site) in self.sites.iter().enumerate() {
-            let values = site.message.iter().filter(|piece| matches!(piece, Piece::Value { .. }));
             match f.alternate() {
-                true => writeln!(f, "site {number}: {site}")?,
-                false => writeln!(f, "site {number}: {} values", values.count())?,
+                true => writeln!(f, "site {number}: {site:#}")?,
+                false => writeln!(f, "site {number}: {site}")?,
             }
         }
         Ok(())
@@ -120,6 +127,9 @@ impl Printer<'_, '_> {
     fn instruction(&mut self, inst: &Inst) -> fmt::Result {
         if !inst.results.is_empty() {
             write!(self.f, "{} = ", self.typed(&inst.results))?;
+        }
+        if inst.results.first().is_some_and(|first| self.kernel.reshapes.contains(first)) {
+            self.f.write_str("reshaping ")?;
         }
         self.f.write_str(&self.head(&inst.op))?;
         for (number, region) in inst.op.regions().into_iter().enumerate() {
@@ -176,7 +186,10 @@ impl Printer<'_, '_> {
                 let (counter, carried) =
                     repeat.region.params.split_at(repeat.region.params.len().min(1));
                 let extent = repeat.extent.as_ref().map(ToString::to_string).unwrap_or_default();
-                let starts = carried.iter().zip(&repeat.initial).map(|(a, b)| format!("{a} = {b}"));
+                let starts = carried
+                    .iter()
+                    .zip(&repeat.initial)
+                    .map(|(&a, b)| format!("{} = {b}", self.typed(&[a])));
                 let (parallel, exits) =
                     (flag(repeat.parallel, "parallel "), flag(repeat.exits, " with exit"));
                 format!(
@@ -193,7 +206,7 @@ impl Printer<'_, '_> {
                 format!("check {condition}{unless} else site {}({})", site.0, list(shown))
             }
             Op::Extern { function, arguments } => {
-                format!("extern {function} {}({})", self.kernel.externs[*function], list(arguments))
+                format!("extern {function}({})", list(arguments))
             }
             Op::Print { site, values } => format!("print site {}({})", site.0, list(values)),
         }
@@ -208,7 +221,7 @@ fn points(nest: &Nest) -> String {
 fn fold(combiner: &Combiner) -> String {
     match combiner {
         Combiner::Operator(op) => lowercase(op),
-        Combiner::Each(ops) => ops.iter().map(lowercase).collect::<Vec<_>>().join(", "),
+        Combiner::Each(ops) => format!("each {}", list(ops.iter().map(lowercase))),
         Combiner::Position(op) => format!("arg{}", lowercase(op)),
         Combiner::Custom { identity, .. } => format!("from ({})", list(identity)),
     }

@@ -86,7 +86,7 @@ kernel main(x: f64[_]) {
   }
   yield %4
 }
-site 0: 0 values
+site 0: allocation()
 ";
     assert_eq!(sum(1, 0).to_string(), expected);
     assert_eq!(sum(7, 0).to_string(), expected);

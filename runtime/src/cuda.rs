@@ -17,6 +17,8 @@
 mod array;
 #[doc(hidden)]
 pub mod glue;
+#[cfg(feature = "jit")]
+mod jit;
 mod upload;
 
 use std::cell::RefCell;
@@ -57,7 +59,7 @@ impl Device {
     }
 
     /// The device for a call that has no array to say which.
-    fn implied() -> Result<gpu::Device, Error> {
+    pub(crate) fn implied() -> Result<gpu::Device, Error> {
         static FIRST: OnceLock<Result<gpu::Device, Error>> = OnceLock::new();
         let last = LAST_OPENED.try_with(|last| last.borrow().as_ref().and_then(|last| last()));
         last.ok().flatten().map_or_else(|| FIRST.get_or_init(|| gpu::Device::cuda(0)).clone(), Ok)

@@ -27,9 +27,14 @@ pub mod cuda;
 mod element;
 #[doc(hidden)]
 pub mod glue;
+#[cfg(feature = "jit")]
+pub mod jit;
 
 pub use element::{Element, Float};
 pub use tensor_kernel_abi::FailureKind as ErrorKind;
+#[cfg(feature = "builder")]
+#[doc(inline)]
+pub use tensor_kernel_builder as builder;
 pub use tensor_kernel_host::{Error, release_scratch};
 pub use {half, ndarray};
 
@@ -78,4 +83,7 @@ mod manual {
     #[cfg(feature = "cuda")]
     #[doc = include_str!("../../docs/gpu.md")]
     struct Gpu;
+    #[cfg(feature = "jit")]
+    #[doc = include_str!("../../docs/builder.md")]
+    struct Builder;
 }

@@ -13,3 +13,4 @@ mod programs;
 mod resources;
 mod schedules;
 mod surroundings;
+mod text;

@@ -324,7 +324,7 @@ pub enum BinaryOp {
 
 /// How tightly an operator binds, loosest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Precedence {
+pub enum Precedence {
     Assignment,
     Range,
     LogicalOr,
@@ -374,7 +374,12 @@ impl BinaryOp {
         self.describe().0
     }
 
-    pub(crate) fn precedence(self) -> Precedence {
+    /// Whether it can stand before `=`.
+    pub fn has_assignment(self) -> bool {
+        self.precedence() != Precedence::Comparison
+    }
+
+    pub fn precedence(self) -> Precedence {
         self.describe().1
     }
 

@@ -45,6 +45,11 @@ fn starts_word(character: char) -> bool {
     character == '_' || character.is_alphabetic()
 }
 
+/// Whether `text` is one identifier or keyword, with no `r#`.
+pub fn is_name(text: &str) -> bool {
+    text.starts_with(starts_word) && text.chars().all(continues_word)
+}
+
 impl<'a> Lexer<'a> {
     fn rest(&self) -> &'a str {
         &self.text[self.at..]

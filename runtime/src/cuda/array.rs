@@ -5,9 +5,10 @@ use std::marker::PhantomData;
 
 use ndarray::{Array, ArrayRef, Dimension};
 use tensor_kernel_abi::DType;
-use tensor_kernel_host::gpu::Memory;
+use tensor_kernel_host::gpu::{self, Memory};
 
 use super::Device;
+use crate::glue::shape_of;
 use crate::{Element, Error, ErrorKind};
 
 /// An array in a GPU's memory, in standard layout. It may be dropped while kernels still use it.
@@ -33,6 +34,15 @@ impl<T: Element, D: Dimension> CudaArray<T, D> {
         }
         let memory = device.0.allocate(shape.size() * size_of::<T>())?;
         Ok(CudaArray { memory, shape, element: PhantomData })
+    }
+
+    /// # Safety
+    /// `words` are those of a result of `T`s that a call has allocated on `device`. Nothing else takes it.
+    pub(super) unsafe fn of_result(device: &gpu::Device, words: &[u64]) -> Self {
+        let shape: D = shape_of(words);
+        // SAFETY: the call allocated this many bytes.
+        let memory = unsafe { Memory::of_result(device, words[0], shape.size() * size_of::<T>()) };
+        CudaArray { memory, shape, element: PhantomData }
     }
 
     pub(super) fn from_host(device: &Device, array: &ArrayRef<T, D>) -> Result<Self, Error> {

@@ -1,15 +1,12 @@
 //! What the macro's `cuda` and `cuda_into` are made of. It is not a public interface.
 
-use std::marker::PhantomData;
-
 use ndarray::Dimension;
 use tensor_kernel_abi::Entry;
+use tensor_kernel_host::gpu;
 pub use tensor_kernel_host::gpu::Identity;
-use tensor_kernel_host::gpu::{self, Memory};
 use tensor_kernel_host::{Arguments, Description, View};
 
 use super::{CudaArray, Device};
-use crate::glue::shape_of;
 use crate::{Element, Error, ErrorKind};
 
 /// A kernel at one choice of its type parameters.
@@ -68,10 +65,7 @@ impl Call {
     /// # Safety
     /// `words` are those of a result of `T`s that this call has allocated. Nothing else takes it.
     pub unsafe fn new_array<T: Element, D: Dimension>(&self, words: &[u64]) -> CudaArray<T, D> {
-        let (shape, device): (D, _) =
-            (shape_of(words), self.device.as_ref().expect("the call was made"));
-        // SAFETY: the call allocated this many bytes.
-        let memory = unsafe { Memory::of_result(device, words[0], shape.size() * size_of::<T>()) };
-        CudaArray { memory, shape, element: PhantomData }
+        // SAFETY: the caller vouches for the words.
+        unsafe { CudaArray::of_result(self.device.as_ref().expect("the call was made"), words) }
     }
 }

@@ -65,7 +65,7 @@ impl Parser<'_> {
     fn eat_operator(&mut self, context: Precedence) -> Option<(BinaryOp, crate::Span)> {
         let op = self.operator().filter(|op| op.precedence() > context)?;
         let (start, width) = (self.span(), op.symbol().len());
-        if op.precedence() != Precedence::Comparison && self.assigns_at(width) {
+        if op.has_assignment() && self.assigns_at(width) {
             return None;
         }
         self.at += width;

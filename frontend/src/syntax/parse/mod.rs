@@ -5,7 +5,7 @@ mod item;
 mod primary;
 mod statement;
 
-use super::ast::{Item, Name};
+use super::ast::{Expr, Item, Name, Type};
 use super::token::{Delimiter, Token, TokenKind};
 use crate::diagnostic::{Diagnostic, Fallible};
 use crate::limits;
@@ -13,9 +13,17 @@ use crate::source::Span;
 
 /// Parses a list of items, adding each syntax error to `diagnostics`.
 pub(crate) fn parse(tokens: &[Token], diagnostics: &mut Vec<Diagnostic>) -> Vec<Item> {
-    let mut parser =
-        Parser { tokens, at: 0, end: tokens.len(), depth: 0, in_condition: false, diagnostics };
-    parser.items()
+    Parser::new(tokens, diagnostics).items()
+}
+
+/// Parses tokens that are one expression.
+pub(crate) fn expression(tokens: &[Token], diagnostics: &mut Vec<Diagnostic>) -> Fallible<Expr> {
+    Parser::new(tokens, diagnostics).all_of(Parser::expr)
+}
+
+/// Parses tokens that are one type.
+pub(crate) fn ty(tokens: &[Token], diagnostics: &mut Vec<Diagnostic>) -> Fallible<Type> {
+    Parser::new(tokens, diagnostics).all_of(Parser::ty)
 }
 
 /// Whether `word` is a keyword, here or in Rust, and so cannot be a name.
@@ -67,6 +75,15 @@ struct Parser<'a> {
 }
 
 impl<'a> Parser<'a> {
+    fn new(tokens: &'a [Token], diagnostics: &'a mut Vec<Diagnostic>) -> Self {
+        Parser { tokens, at: 0, end: tokens.len(), depth: 0, in_condition: false, diagnostics }
+    }
+
+    fn all_of<T>(mut self, parse: fn(&mut Self) -> Fallible<T>) -> Fallible<T> {
+        let parsed = parse(&mut self)?;
+        if self.at_end() { Ok(parsed) } else { self.expected("the end of the input").fail() }
+    }
+
     fn ahead(&self, offset: usize) -> Option<&'a Token> {
         self.tokens[..self.end].get(self.at + offset)
     }
