@@ -25,7 +25,7 @@ fn compile(formula: &str) -> Result<Kernel, CompileError> {
         f.returns("f64[N]");
         // One point at a time, so that a formula can choose with `if`.
         f.build(["_point"], |block, point| {
-            block.bind("x", points.at(&point[0]));
+            let _x = block.bind("x", points.at(&point[0]));
             formula
         })
     });
@@ -68,5 +68,5 @@ fn a_formula_agrees_with_rust_and_a_mistake_is_explained() {
     let kernel = compile("if x > 0 { sqrt(x) } else { x ** 2 / 3 }").unwrap();
     let y: Array1<f64> = kernel.call(&x).unwrap();
     assert_eq!(y, x.mapv(|x| if x > 0.0 { x.sqrt() } else { x * x / 3.0 }));
-    assert!(compile("sinn(x)").unwrap_err().to_string().contains("did you mean `sin`?"));
+    assert!(compile("sqrrt(x)").unwrap_err().to_string().contains("did you mean `sqrt`?"));
 }

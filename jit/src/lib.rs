@@ -118,17 +118,23 @@ impl Jit {
         options: &Options,
     ) -> Result<Self, Fault> {
         let bytes = tensor_kernel_compiler::compile(kernel, target, options, stage)?;
+        let code = Code::map(&bytes, target)?;
+        // SAFETY: the code was compiled just now, and no caller enters a GPU's as the CPU's.
+        Ok(unsafe { Self::with_code(kernel, code) })
+    }
+
+    /// A kernel that has been compiled already.
+    ///
+    /// # Safety
+    /// The code is that of `kernel`, for the CPU.
+    pub unsafe fn with_code(kernel: &Kernel, code: Code) -> Self {
         let mut extern_params = vec![Vec::new(); kernel.externs.len()];
         kernel.body.walk(&mut |inst| {
             if let Op::Extern { function, arguments } = &inst.op {
                 extern_params[*function] = arguments.iter().map(|&a| kernel.ty(a).dtype).collect();
             }
         });
-        Ok(Self {
-            described: Described::new(kernel.clone()),
-            extern_params,
-            code: Code::map(&bytes, target)?,
-        })
+        Self { described: Described::new(kernel.clone()), extern_params, code }
     }
 
     /// Does what [`interpret::run`] does: gives the results, then the final value of each mutable

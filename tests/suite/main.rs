@@ -8,6 +8,7 @@ mod harness;
 mod library;
 mod parallel;
 mod plans;
+mod platforms;
 mod ports;
 mod programs;
 mod resources;

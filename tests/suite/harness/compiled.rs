@@ -3,9 +3,10 @@
 use std::sync::LazyLock;
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
-use tensor_kernel_jit::{Argument, Jit, Options, Target, targets};
+use tensor_kernel_jit::{Argument, Code, Fault, Jit, Options, Target, targets};
 use tensor_kernel_kir::Kernel;
 use tensor_kernel_kir::interpret::Tensor;
+use tensor_kernel_plan::lower;
 
 use super::allocator::check_scratch;
 use super::expected::{Expected, Outcome, Tolerance};
@@ -29,6 +30,15 @@ pub struct Way {
     pub is_hasty: bool,
 }
 
+/// Compiles the loops that are planned for NEON into code for this processor, which can then run
+/// the whole suite on them at full speed.
+fn as_for_neon(kernel: &Kernel, _: Target, options: &Options) -> Result<Jit, Fault> {
+    let (program, target) = (lower(kernel, Target::Neon, options), targets()[targets().len() - 1]);
+    let code = Code::map(&tensor_kernel_compiler::compile_loops(program, target)?, target)?;
+    // SAFETY: this is the kernel's code.
+    Ok(unsafe { Jit::with_code(kernel, code) })
+}
+
 /// A kernel, compiled in one way.
 pub struct Compiled {
     pub name: String,
@@ -41,6 +51,8 @@ impl Compiled {
     pub fn new(kernel: &Kernel, way: Way) -> Compiled {
         let (name, target) = (format!("{way:?}"), way.target);
         let compile = if way.is_hasty { Jit::compile_hastily } else { Jit::compile };
+        let compile =
+            if std::env::var_os("TEST_NEON_PLANS").is_some() { as_for_neon } else { compile };
         let jit = compile(kernel, target, &Options { shuffle: way.shuffle, ..Options::default() })
             .unwrap_or_else(|fault| panic!("{name}: {fault}\n{kernel}"));
         Compiled {

@@ -3,6 +3,7 @@
 mod allocator;
 mod case;
 mod compiled;
+mod driver;
 mod expected;
 mod gpu;
 mod guarded;
@@ -20,6 +21,7 @@ pub use case::Case;
 pub(crate) use case::case;
 use compiled::Compiled;
 pub use compiled::Way;
+pub use driver::Driver;
 use expected::Outcome;
 pub use expected::{Expected, Tolerance};
 pub use gpu::Gpu;
@@ -80,6 +82,9 @@ impl Subject {
     }
 
     pub fn check(&self, inputs: &[Tensor], expected: &Expected) -> Result<(), String> {
+        if Driver::is_running() {
+            return Driver::check(&self.kernel, inputs, expected);
+        }
         if let Some(gpu) = Gpu::chosen() {
             return self
                 .on_gpu
@@ -100,8 +105,12 @@ impl Subject {
         Compiled::new(&self.kernel, way)
     }
 
-    /// What checks the kernel when it is compiled in one way. A chosen GPU takes the target's place.
+    /// What checks the kernel when it is compiled in one way. A driver or a GPU takes the target's place.
     pub fn checker(&self, way: Way) -> Box<Checker> {
+        if Driver::is_running() {
+            let kernel = self.kernel.clone();
+            return Box::new(move |inputs, expected| Driver::check(&kernel, inputs, expected));
+        }
         if let Some(gpu) = Gpu::chosen() {
             let compiled = OnGpu::new(gpu, &self.kernel, way.shuffle);
             return Box::new(move |inputs, expected| compiled.check(inputs, expected));
