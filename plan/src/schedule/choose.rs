@@ -205,6 +205,10 @@ impl Chooser<'_> {
             });
             let first = if versions[0].row_join.is_some() { reuse - 1 } else { reuse };
             let rows = Index::product(&self.nest.extents[first..=reuse]);
+            if can_stream {
+                // Streaming would leave as many lanes idle.
+                versions[0].guards.retain(|guard| !matches!(guard, Guard::AtLeast(..)));
+            }
             versions[0]
                 .guards
                 .push(Guard::AtLeast(rows.clone(), if can_stream { FEW_ROWS + 1 } else { 5 }));
