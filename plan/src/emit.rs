@@ -36,6 +36,7 @@ mod sources;
 mod split;
 mod stage;
 mod stencils;
+mod streams;
 mod sweeps;
 mod tasks;
 mod tiles;
@@ -120,6 +121,8 @@ struct Emitter<'k> {
     keys: lookahead::Keys<'k>,
     unseen: unseen::Unseen,
     wanted: wanted::Wanted,
+    /// Whether the nest that is being built streams what it stores.
+    streams: streams::Streams,
     mirror: Option<mirror::Mirror>,
     /// The loops that run through only a part of their extent in the current tile of a group.
     narrowed: FxHashMap<Value, Span>,
@@ -170,6 +173,7 @@ pub fn emit(fused: &Fused, target: Target, options: &Options) -> (Program, Repor
         keys: lookahead::keys(kernel),
         unseen: unseen::unseen(kernel),
         wanted: wanted::wanted(kernel),
+        streams: streams::Streams::Never,
         mirror: None,
         narrowed: FxHashMap::default(),
         record: None,

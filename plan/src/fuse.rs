@@ -13,6 +13,7 @@ mod history;
 mod independence;
 mod invariants;
 mod loops;
+mod peel;
 mod pivots;
 mod prune;
 mod raise;

@@ -76,6 +76,13 @@ pub enum Op {
         value: Var,
         mask: Option<Var>,
     },
+    /// A `Store` that goes past the caches, to an address that is a multiple of the vector's size.
+    /// Other threads may not see it until a `Fence`. Both are for x86-64 alone.
+    Stream {
+        address: Var,
+        value: Var,
+    },
+    Fence,
     /// `Load` with lane `n` at `offsets[n]` elements from `base`; offsets are `i32` or `i64`.
     Gather {
         base: Var,

@@ -76,6 +76,11 @@ impl Target {
         self == Target::X86V4
     }
 
+    /// Whether a store can skip reading the cache line that it replaces.
+    pub(crate) fn has_streaming_stores(self) -> bool {
+        matches!(self, Target::X86V3 | Target::X86V4)
+    }
+
     /// Whether one instruction sums the products of narrow integers.
     pub(crate) fn has_dot_products(self) -> bool {
         matches!(self, Target::X86V3 | Target::X86V4)

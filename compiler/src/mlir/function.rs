@@ -143,6 +143,10 @@ impl<'c> Emitter<'c, '_> {
                     .zip(results)
                     .for_each(|(var, value)| self.values[var.0 as usize] = Some(value));
             }
+            Op::Stream { address, value } => {
+                self.builder.stream(self.get(*address), self.get(*value))
+            }
+            Op::Fence => self.builder.fence_streams(),
             Op::Prefetch(address) => self.builder.prefetch(self.get(*address)),
             Op::Pure(pure) => self.define(inst, |this, _| this.pure(pure)),
             Op::Load { address, mask } => self.define(inst, |this, ty| {

@@ -1,10 +1,11 @@
 //! Vector instructions that LLVM does not choose by itself.
 
+use melior::ir::Attribute;
 use melior::ir::attribute::StringAttribute;
 use tensor_kernel_plan::Target;
 use tensor_kernel_plan::loops::{Compare, DType, Scalar, Type};
 
-use super::builder::{Builder, Value};
+use super::builder::{Builder, Value, integer_attribute};
 
 impl<'c> Builder<'c> {
     /// `b` where it is NaN or on the `order` side of `a`, and `a` elsewhere.
@@ -47,6 +48,26 @@ impl<'c> Builder<'c> {
             let name = format!("avx512.mask.scalef.{}.{}", precision(a), width(a));
             self.intrinsic(&name, vec![a, b, a, self.constant(&[every_lane])], a.ty)
         })
+    }
+
+    /// Stores a vector past the caches, at a multiple of its size.
+    pub fn stream(&self, address: Value<'c>, value: Value<'c>) {
+        let attributes = [
+            ("alignment", integer_attribute(self.context, 64, width(value) as i64 / 8)),
+            ("nontemporal", Attribute::unit(self.context)),
+        ];
+        self.effect("llvm.store", &[value.raw, address.raw], &attributes);
+    }
+
+    /// Puts all that was streamed before any later store.
+    pub fn fence_streams(&self) {
+        let name = StringAttribute::new(self.context, "llvm.x86.sse.sfence");
+        let attributes = [
+            ("intrin", name.into()),
+            self.segments(&[0, 0]),
+            ("op_bundle_sizes", self.i32_array(&[])),
+        ];
+        self.effect("llvm.call_intrinsic", &[], &attributes);
     }
 
     /// Applies `emit` to each register of two float vectors, if they fill whole registers.

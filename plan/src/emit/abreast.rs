@@ -62,6 +62,11 @@ impl Emitter<'_> {
 
     /// Computes the whole of a `Build` or `Scan`, with its rows abreast where that suits them.
     pub fn whole_nest(&mut self, inst: &Inst, spans: &[Span]) {
+        let streams = self.streams_of(inst, spans);
+        self.with(|own| &mut own.streams, streams, |emitter| emitter.nest_or_rows(inst, spans));
+    }
+
+    fn nest_or_rows(&mut self, inst: &Inst, spans: &[Span]) {
         let stage = &self.stage_of(inst, spans);
         if self.abreast.is_some() || self.target == crate::Target::Cuda {
             return self.stage(stage);

@@ -4,6 +4,7 @@ use tensor_kernel_kir::{Atom, Facts, Index, IndexOp};
 
 use super::Emitter;
 use super::buffers::Buffer;
+use super::streams::Streams;
 use super::wide::Wide;
 use crate::cost::LONGEST_SHUFFLED_STRIDE;
 use crate::loops::{Compare, DType, Op, Pure, Scalar, Type, Var};
@@ -315,6 +316,9 @@ impl Emitter<'_> {
             Lanes::Same => {
                 let value = self.code.lane(element, 0);
                 return self.when(active, |emitter| emitter.code.store(address, value));
+            }
+            Lanes::Stride(1) if self.ends.streams == Streams::Now && mask.is_none() => {
+                Op::Stream { address, value }
             }
             Lanes::Stride(1) => Op::Store { address, value, mask },
             Lanes::Stride(-1) => {

@@ -3,12 +3,13 @@
 use tensor_kernel_kir::{Index, Nest, Value};
 
 use super::buffers::Buffer;
+use super::streams::Streams;
 use super::{Emitter, Span};
 use crate::loops::{Binary, Compare, DType, Pure, Var};
 use crate::schedule::{Join, RowJoin, Tile};
 
 /// The fewest vectors in a row for which aligning them is worth one more.
-const SHORTEST_ALIGNED: i64 = 8;
+pub const SHORTEST_ALIGNED: i64 = 8;
 
 /// What the vector loop that is about to be built may do about its ends.
 #[derive(Clone, Default)]
@@ -17,6 +18,7 @@ pub struct Ends {
     pub aligns: Option<(Buffer, Vec<Index>)>,
     /// Whether it may compute a point twice rather than mask, which stalls loads of what lies beside.
     pub overlap: bool,
+    pub streams: Streams,
 }
 
 impl Emitter<'_> {
@@ -59,7 +61,10 @@ impl Emitter<'_> {
         let phases = Span { start: self.code.cast(is_aligned, DType::I64), end: both };
         self.step_through(phases, 1, |emitter, phase| {
             let is_rest = emitter.code.compare(Compare::Eq, phase, 1);
-            emitter.when(is_rest, |emitter| emitter.run_tiles(counter, whole, tile, None, body));
+            emitter.when(is_rest, |emitter| {
+                emitter
+                    .streaming(whole, tile, |own| own.run_tiles(counter, whole, tile, None, body))
+            });
             let part = Span {
                 start: emitter.code.select(is_rest, rest.start, span.start),
                 end: emitter.code.select(is_rest, rest.end, start),

@@ -9,6 +9,7 @@ use super::lifetimes::Lifetimes;
 use super::rows::Ends;
 use super::shuffled;
 use super::split::{Pass, Split};
+use super::streams::Streams;
 use super::{Emitter, Span};
 use crate::loops::{Compare, Var};
 use crate::query;
@@ -293,6 +294,10 @@ impl Emitter<'_> {
                     || (self.aligned_bases.contains(&buffer.base) && version.packs.is_empty())
             }),
             overlap: version.overlaps && !self.reads_what_it_writes(stage),
+            streams: match version.stencil.is_none() && !version.has_inner_stages {
+                true if !self.reads_what_it_writes(stage) => self.streams,
+                _ => Streams::Never,
+            },
         };
         match &version.stencil {
             Some(stencil) => {

@@ -10,22 +10,35 @@ impl<'k> Rewriter<'k> {
     /// A tensor of which an iteration uses one element is read once, kept as a scalar, and written once.
     pub fn iteration(&mut self, repeat: &'k Loop, mut params: Vec<Value>) -> Vec<Value> {
         self.bind(&repeat.region.params, &params);
-        let mut cells = Vec::new();
+        let (mut cells, mut given) = (Vec::new(), Vec::new());
         for which in 0..repeat.initial.len() {
             let tensor = params[which + 1];
-            let Some(indices) =
+            let Some((indices, others)) =
                 sole_element(repeat, which).filter(|_| !self.new.ty(tensor).is_scalar())
             else {
                 continue;
             };
             let indices = self.indices(&indices);
-            if matches!(self.goal, Goal::Inline(_)) && self.is_in_range(tensor, &indices) {
+            let others: Vec<_> =
+                others.iter().map(|(read, at)| (*read, self.indices(at))).collect();
+            let exist = others
+                .iter()
+                .map(|(_, at)| at)
+                .chain([&indices])
+                .all(|at| self.is_in_range(tensor, at));
+            if matches!(self.goal, Goal::Inline(_)) && exist {
+                for (read, at) in others {
+                    let element = self.new.read(tensor, at);
+                    self.given.insert(read, element);
+                    given.push(read);
+                }
                 params[which + 1] = self.new.read(tensor, indices.clone());
                 cells.push((which, tensor, indices));
                 self.has_restructured = true;
             }
         }
         let mut results = self.splice(&repeat.region, &params);
+        self.given.retain(|read, _| !given.contains(read));
         for (which, target, indices) in cells {
             let element = results[which];
             let nest = self.nest(Vec::new(), |rewriter, _| {
@@ -38,13 +51,18 @@ impl<'k> Rewriter<'k> {
     }
 }
 
-/// The one element of carried tensor number `which` that an iteration uses, if it is another in each
-/// iteration and is not already read and written just once.
-fn sole_element(repeat: &Loop, which: usize) -> Option<Vec<Index>> {
+/// A value, and the place from which it is read.
+type Read = (Value, Vec<Index>);
+
+/// The one element of carried tensor number `which` that an iteration changes, if it is another in each
+/// iteration and is not already read and written just once. With it come the reads of other elements,
+/// which must see the tensor as the iteration finds it.
+fn sole_element(repeat: &Loop, which: usize) -> Option<(Vec<Index>, Vec<Read>)> {
     let (region, counter) = (&repeat.region, repeat.region.params[0]);
     let mut uses = ElementUses {
         versions: FxHashSet::from_iter([region.params[which + 1]]),
         places: Vec::new(),
+        written: None,
         indices: FxHashMap::default(),
         writes: 0,
         is_nested: false,
@@ -53,25 +71,38 @@ fn sole_element(repeat: &Loop, which: usize) -> Option<Vec<Index>> {
     let yielded: Vec<usize> = (0..region.results.len())
         .filter(|&other| uses.versions.contains(&region.results[other]))
         .collect();
-    let place = uses.places.pop().filter(|place| uses.places.iter().all(|other| other == place))?;
+    let place = uses.written.clone()?;
+    let mut others = Vec::new();
+    region.walk(&mut |inst| match &inst.op {
+        Op::Read { tensor, indices }
+            if *tensor == region.params[which + 1] && *indices != place =>
+        {
+            others.push((inst.results[0], indices.clone()))
+        }
+        _ => {}
+    });
+    (uses.places.iter().filter(|&other| *other != place).count() == others.len()).then_some(())?;
     let moves = |index: &Index| {
         index
             .linear_in(counter)
             .is_some_and(|(slope, _)| matches!(slope.as_constant(), Some(1 | -1)))
     };
-    let is_known = !place.iter().any(|index| index.any_value(&mut |value| value > counter));
+    let mut indices = others.iter().flat_map(|(_, at)| at).chain(&place);
+    let is_known = !indices.any(|index| index.any_value(&mut |value| value > counter));
     let mut reads_result = false;
     region.body.iter().for_each(|inst| {
         inst.op.for_each_use(&mut |value| reads_result |= value == region.results[which])
     });
     let is_worthwhile = uses.is_nested || uses.writes > 1 || (uses.writes == 1 && reads_result);
-    (yielded == [which] && is_known && place.iter().any(moves) && is_worthwhile).then_some(place)
+    (yielded == [which] && is_known && place.iter().any(moves) && is_worthwhile)
+        .then_some((place, others))
 }
 
 /// The elements that are used of one tensor and of what is made from it.
 struct ElementUses {
     versions: FxHashSet<Value>,
     places: Vec<Vec<Index>>,
+    written: Option<Vec<Index>>,
     /// The indices that have been given values of their own.
     indices: FxHashMap<Value, Index>,
     writes: usize,
@@ -91,11 +122,12 @@ impl ElementUses {
                 {
                     self.region(&update.nest.region, true)?;
                     let known = &mut |value| self.indices.get(&value).cloned();
-                    let place = query::written_indices(update)
+                    let place: Vec<Index> = query::written_indices(update)
                         .iter()
                         .map(|index| index.substitute(known))
                         .collect();
-                    self.places.push(place);
+                    self.places.push(place.clone());
+                    self.written = Some(place);
                     self.versions.insert(inst.results[0]);
                     (self.writes, self.is_nested) = (self.writes + 1, self.is_nested || is_inner);
                 }

@@ -30,9 +30,9 @@ impl<'k> Rewriter<'k> {
                 self.splice(&repeat.region, &[vec![counter], carried].concat())
             });
         }
-        if let Some(results) =
-            extent.as_ref().and_then(|extent| self.sunk(repeat, extent, &initial))
-        {
+        if let Some(results) = extent.as_ref().and_then(|extent| {
+            self.sunk(repeat, extent, &initial).or_else(|| self.peeled(repeat, extent, &initial))
+        }) {
             self.has_restructured = true;
             return results;
         }

@@ -194,6 +194,8 @@ fn parts(op: &mut Op) -> (Vec<&mut Var>, Vec<&mut Block>) {
             [base, offsets, value].into_iter().chain(mask).collect()
         }
         Op::Prefetch(address) => vec![address],
+        Op::Stream { address, value } => vec![address, value],
+        Op::Fence => Vec::new(),
         Op::Stack(_) => Vec::new(),
         Op::Call { arguments, .. } | Op::Gpu(_, arguments) => arguments.iter_mut().collect(),
         Op::CallAddress { address, arguments } => [address].into_iter().chain(arguments).collect(),

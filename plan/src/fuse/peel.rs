@@ -1,0 +1,58 @@
+//! Takes apart the one iteration of a loop that writes what all the others read, as in the inner loop
+//! of Floyd's algorithm. Those before it are then independent, and so are those after.
+
+use tensor_kernel_kir::{Condition, Index, Loop, Op, Value};
+
+use super::rewrite::Rewriter;
+use crate::query;
+
+/// That iteration, in a loop each of which otherwise keeps to its own column of one tensor.
+fn special_iteration(repeat: &Loop) -> Option<Index> {
+    let (region, &[counter, carried]) = (&repeat.region, repeat.region.params.as_slice()) else {
+        return None;
+    };
+    let definitions = query::index_definitions(region);
+    let (mut written, mut read, mut is_flat) = (Vec::new(), Vec::new(), true);
+    region.walk(&mut |inst| match &inst.op {
+        Op::Update(update) if update.nest.extents.is_empty() => {
+            written.extend(query::resolved(&query::written_indices(update), &definitions).pop())
+        }
+        Op::Read { tensor, indices } if *tensor >= carried => read.extend(indices.last().cloned()),
+        op => is_flat &= op.regions().is_empty() || matches!(op, Op::If { .. }),
+    });
+    let own = written.first()?;
+    read.retain(|column| column != own);
+    let special = read.first()? - (own - counter);
+    (is_flat
+        && !repeat.exits
+        && written.iter().all(|column| column == own)
+        && read.iter().all(|column| *column == read[0])
+        && !special.any_value(&mut |value| value >= counter))
+    .then_some(special)
+}
+
+impl<'k> Rewriter<'k> {
+    /// The results of a loop, from the iterations before its special one, that, and the rest.
+    pub fn peeled(
+        &mut self,
+        repeat: &'k Loop,
+        extent: &Index,
+        initial: &[Value],
+    ) -> Option<Vec<Value>> {
+        let special = self.index(&special_iteration(repeat)?);
+        let is_inside = Condition::InRange { index: special.clone(), length: extent.clone() };
+        if self.target.vector_bytes() == 0 || !self.new.proves(&is_inside) {
+            return None;
+        }
+        let iterate = |rewriter: &mut Self, counter: Index, carried: Vec<Value>| {
+            let counter = rewriter.new.index(&counter);
+            rewriter.splice(&repeat.region, &[vec![counter], carried].concat())
+        };
+        let (before, after) = (Some(special.clone()), Some(extent - &special - 1));
+        let carried = self.new_loop(before, initial.to_vec(), false, false, iterate);
+        let carried = iterate(self, special.clone(), carried);
+        Some(self.new_loop(after, carried, false, false, |rewriter, counter, carried| {
+            iterate(rewriter, counter + &special + 1, carried)
+        }))
+    }
+}
