@@ -44,6 +44,7 @@ mod time_steps;
 mod transpose;
 mod unseen;
 mod wanted;
+mod wavefronts;
 mod wide;
 mod windows;
 

@@ -14,6 +14,7 @@ mod shuffle;
 mod sweep;
 mod symmetry;
 mod target;
+mod wavefront;
 
 pub use report::Report;
 pub use shuffle::{Alternatives, Choices};

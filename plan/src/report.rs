@@ -157,6 +157,11 @@ impl Report {
         }
     }
 
+    pub(crate) fn wavefront(&mut self, rows: i64) {
+        let line = self.line;
+        self.say(2, format_args!("line {line}: {rows} rows run at once, each behind the last"));
+    }
+
     pub(crate) fn band(&mut self) {
         self.say(4, format_args!("columns that a mask rules out for all those rows are skipped"));
     }

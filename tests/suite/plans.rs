@@ -89,6 +89,10 @@ fn these_get_the_schedule_that_suits_them() {
             "(x: &mut f32[M, N]) { for i in 0..M { for j in 1..N { x[i, j] += x[i, j - 1]; } } }",
             "side by side",
         ),
+        (
+            "(u: &mut f32[H, W]) { for i in 1..H { for j in 1..W { u[i, j] = u[i - 1, j] * u[i, j - 1]; } } }",
+            "each behind the last",
+        ),
         ("(x: f32[N, D]) -> f32[D, D] { x.t() @ x }", "one triangle is a copy"),
         ("(a: f32[M, N], x: f32[N]) -> f32[N] { a.t() @ relu(a @ x) }", "rows are folded"),
         ("(l: f32[N, N], b: f32[N, M]) -> f32[N, M] { tril(l) @ b }", "a mask rules out"),

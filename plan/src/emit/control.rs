@@ -153,7 +153,10 @@ impl Emitter<'_> {
                     Some(sharing) if self.axes.is_empty() && self.target != crate::Target::Cuda => {
                         self.independent_loop(repeat, sharing, span, homes, &initial)
                     }
-                    _ => self.iterations(repeat, span, homes, &initial),
+                    _ => match self.wavefront_of(repeat) {
+                        Some(front) => self.wavefront(repeat, &front, span, homes, &initial),
+                        None => self.iterations(repeat, span, homes, &initial),
+                    },
                 }
             }
             extent => self.until_done(inst, repeat, extent, homes, &initial),

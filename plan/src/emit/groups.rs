@@ -25,7 +25,7 @@ struct TileSize {
 const ROWS: TileSize = TileSize { bytes: 24e3, fewest_rows: 1, multiple: 1 };
 /// A stencil takes several rows at once.
 const STENCILS: TileSize =
-    TileSize { fewest_rows: TILE_ROWS as i64, multiple: TILE_ROWS as i64, ..ROWS };
+    TileSize { fewest_rows: TILE_ROWS as i64, multiple: TILE_ROWS as i64, bytes: 200e3 };
 /// Rows at the edge of a tile are computed twice, so there must be many more inside it.
 const OVERLAPPING: TileSize = TileSize { bytes: 400e3, fewest_rows: 16, multiple: 1 };
 /// An argument in another layout is converted by whole cache lines of each column.
@@ -51,7 +51,14 @@ fn busiest_reader(members: &[Member]) -> Option<usize> {
         return Some(folder);
     }
     let readers = (0..members.len()).filter(|&number| reads_rows(&members[number]));
-    readers.max_by_key(|&number| cost::code_size(&members[number].nest.region))
+    let busiest = readers.max_by_key(|&number| cost::code_size(&members[number].nest.region));
+    // A stencil fetches its own rows.
+    busiest.filter(|&number| !shares_rows(&members[number]))
+}
+
+/// Whether a member is a stencil whose rows share what they load.
+fn shares_rows(member: &Member) -> bool {
+    member.axis + 2 == member.nest.extents.len() && shared_reads(member.nest, member.counter()) > 0
 }
 
 /// The members, if each computes just the rows of the tile.
@@ -227,10 +234,6 @@ impl Emitter<'_> {
         let members = &group.dimensions[group.dimensions.len() - 1];
         // For each tensor that moves with the tile, the sizes of its other axes.
         let mut footprints: FxHashMap<Value, Vec<Index>> = FxHashMap::default();
-        let shares_rows = |member: &Member| {
-            member.axis + 2 == member.nest.extents.len()
-                && shared_reads(member.nest, member.counter()) > 0
-        };
         let mut size = match members.iter().any(|member| member.needs.is_some()) {
             true => OVERLAPPING,
             false if members.iter().any(shares_rows) => STENCILS,

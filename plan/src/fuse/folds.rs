@@ -30,7 +30,9 @@ impl<'k> Rewriter<'k> {
             }
             return total.into_iter().collect();
         }
-        if let Some(results) = self.reduce_in_blocks(nest, combiner) {
+        if let Some(results) =
+            self.reduce_in_blocks(nest, combiner).or_else(|| self.reduce_by_rows(nest, combiner))
+        {
             return results;
         }
         // A loop of one iteration would hide what the others' indices are.

@@ -1,5 +1,5 @@
-//! Turns a branch around a product into a choice between its sides. A tile then computes the product
-//! with no masks, or skips it if no point wants it.
+//! Turns a branch into a choice between its sides. A tile then computes a product with no masks, or
+//! skips it if no point wants it, and a loop has no branch on its data to mispredict.
 
 use tensor_kernel_kir::{Condition, Index, Op, Region, Value};
 
@@ -7,8 +7,11 @@ use super::rewrite::Rewriter;
 use super::siblings::is_product;
 use crate::{cost, query};
 
+/// The most instructions of two sides that cost less than a wrong guess between them.
+const SHORT_SIDES: usize = 12;
+
 impl<'k> Rewriter<'k> {
-    /// What a branch yields, with both `sides` computed, if that is safe and one has a product.
+    /// What a branch yields, with both `sides` computed, if that is safe and quicker.
     pub fn speculated(&mut self, condition: Value, sides: [&'k Region; 2]) -> Option<Vec<Value>> {
         let has_product = |side: &&Region| {
             let mut reductions = side.body.iter().filter(|inst| cost::is_long_reduction(&inst.op));
@@ -18,11 +21,15 @@ impl<'k> Rewriter<'k> {
             side.results.iter().all(|&value| self.old.ty(value).is_scalar())
                 && self.is_safe(side, query::first_value_of(side), &[])
         };
-        if !self.is_in_nest()
-            || self.target.vector_bytes() == 0
-            || !sides.iter().any(has_product)
-            || !sides.iter().all(may_run)
-        {
+        // LLVM does this itself unless there is a load.
+        let is_short = || {
+            let is_slow = |op: &Op| cost::of_step(op) > 1.0 || !op.regions().is_empty();
+            sides.iter().any(|side| query::reads(side, |_, _| true))
+                && !sides.iter().any(|side| side.any(&mut |op| is_slow(op)))
+                && sides.map(cost::code_size).iter().sum::<usize>() <= SHORT_SIDES
+        };
+        let pays = if self.is_in_nest() { sides.iter().any(has_product) } else { is_short() };
+        if self.target.vector_bytes() == 0 || !pays || !sides.iter().all(may_run) {
             return None;
         }
         self.has_restructured = true;
@@ -64,7 +71,7 @@ impl<'k> Rewriter<'k> {
                     && nest.extents.iter().all(is_size)
                     && self.is_safe(&nest.region, first_inside, &loops)
             }
-            op => query::is_arithmetic(op),
+            op => query::is_arithmetic(op) || matches!(op, Op::Index(_)),
         })
     }
 }

@@ -23,8 +23,13 @@ pub fn shared_reads(nest: &Nest, rows: Value) -> usize {
         Op::Read { tensor, indices } => Some((*tensor, indices.clone())),
         _ => None,
     };
-    let reads: Vec<(Value, Vec<Index>)> =
-        nest.region.body.iter().filter_map(|inst| read(&inst.op)).take(256).collect();
+    let branches = nest.region.body.iter().filter(|inst| matches!(inst.op, Op::If { .. }));
+    let regions = [&nest.region].into_iter().chain(branches.flat_map(|inst| inst.op.regions()));
+    let reads: Vec<(Value, Vec<Index>)> = regions
+        .flat_map(|region| &region.body)
+        .filter_map(|inst| read(&inst.op))
+        .take(256)
+        .collect();
     let is_repeated = |(tensor, indices): &&(Value, Vec<Index>)| {
         (1..=2).any(|step| {
             let below = indices.iter().map(|index| index.with(rows, &(Index::from(rows) + step)));
