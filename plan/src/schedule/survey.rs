@@ -325,7 +325,19 @@ impl<'a> Survey<'a> {
                 .iter()
                 .chain(write)
                 .partition(|access| ends_with_point(access) && !is_packed(access, joined));
-            nest.region.for_each_use(&mut |value| uses += usize::from(joined.contains(&value)));
+            // The place of a write may have a name, each use of which is a use of its counters.
+            let mut names = Vec::new();
+            nest.region.walk(&mut |inst| {
+                if let Op::Index(index) = &inst.op {
+                    let counters = joined.iter().filter(|&&counter| index.mentions(counter));
+                    names.extend(counters.map(|_| inst.results[0]));
+                }
+            });
+            nest.region.for_each_use(&mut |value| {
+                uses += usize::from(joined.contains(&value));
+                uses += names.iter().filter(|&&name| name == value).count();
+            });
+            uses -= names.len();
             let packed: Vec<&Access> =
                 others.into_iter().filter(|read| is_packed(read, joined)).collect();
             for index in packed.iter().flat_map(|read| &read.indices) {

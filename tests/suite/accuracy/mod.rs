@@ -180,6 +180,16 @@ fn sampled_f32() {
 }
 
 #[test]
+fn small_literal_powers() {
+    let x: Vec<_> = edges::<f32>().chain(samples::<f32>(3000, 3)).map(f32::narrow).collect();
+    for y in [2.4, -2.49, 0.4167] {
+        let source = format!("pub fn main(x: f32[N]) -> f32[N] {{ x ** {y} }}");
+        let got = Subject::from_text(&source, true).agreed(&[vector(&x)]);
+        worst_pair(&got[0], &x, &vec![y; x.len()], BINARY[0]);
+    }
+}
+
+#[test]
 fn sampled_f64() {
     check_unary::<f64>(&UNARY);
     check_binary::<f64>();
