@@ -18,6 +18,11 @@
 use crate::foreign;
 
 /// The version of this convention.
+///
+/// Published crates hold code that was compiled for earlier versions, and the runtime must go on
+/// serving it. So a new version only appends: a service to a table, a field to a struct that the
+/// runtime makes, a case to an enum. A struct that compiled code makes never changes; a longer one needs
+/// a new service to take it.
 pub const VERSION: u32 = 2;
 
 /// The longest axis that a tensor may have. It keeps index arithmetic far from wrapping.

@@ -11,6 +11,7 @@ mod mcp;
 mod npy;
 mod object;
 mod operations;
+mod prebuild;
 mod run;
 mod source;
 mod tune;
@@ -44,6 +45,8 @@ enum Command {
     Bench(bench::Bench),
     /// Search for a faster schedule of a kernel, and save it for later builds
     Tune(tune::Tune),
+    /// Write a crate's compiled kernels beside its source, so that it builds without LLVM
+    Prebuild(prebuild::Prebuild),
     /// Check that this machine can build and run kernels
     Doctor,
     /// Serve the manual and the compiler to coding agents, over standard input and output
@@ -109,6 +112,7 @@ fn main() -> ExitCode {
         Command::Run(command) => command.execute(),
         Command::Bench(command) => command.execute(),
         Command::Tune(command) => command.execute(),
+        Command::Prebuild(command) => command.execute(),
         Command::Doctor => doctor::execute(),
         Command::Mcp => mcp::serve(),
         Command::Completions { shell } => print_completions(shell),

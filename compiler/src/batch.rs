@@ -4,11 +4,40 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
+use tensor_kernel_abi::Architecture;
 use tensor_kernel_kir::{Kernel, Region};
 use tensor_kernel_plan::Target;
 
 use crate::cache::Key;
 use crate::{Cache, Fault, Stage, Tuning, compile};
+
+/// All the code that one kernel has in a program.
+pub struct Variants {
+    /// For each instruction set, from the oldest.
+    pub cpu: Vec<Vec<u8>>,
+    /// For a GPU, if that is asked for and can run it.
+    pub gpu: Option<Vec<u8>>,
+}
+
+/// Gives, for each kernel, the code that a program for `architecture` holds.
+pub fn compile_variants(
+    kernels: &[&Kernel],
+    architecture: Architecture,
+    with_gpu: bool,
+    tuning: &Tuning,
+    cache: Option<&Cache>,
+) -> Vec<Result<Variants, Fault>> {
+    let is_for_gpu = |kernel: &&Kernel| with_gpu && kernel.why_cpu_only().is_none();
+    let for_gpu: Vec<_> = kernels.iter().copied().filter(is_for_gpu).collect();
+    let mut for_gpu =
+        compile_all(&for_gpu, &[Target::gpu(architecture)], tuning, cache).into_iter();
+    let for_cpu = compile_all(kernels, Target::variants(architecture), tuning, cache);
+    let variants = kernels.iter().zip(for_cpu).map(|(kernel, cpu)| {
+        let gpu = is_for_gpu(kernel).then(|| for_gpu.next()).flatten().transpose();
+        Ok(Variants { cpu: cpu?, gpu: gpu?.and_then(|mut only| only.pop()) })
+    });
+    variants.collect()
+}
 
 /// Gives, for each kernel, its code for each target.
 pub fn compile_all(

@@ -16,7 +16,7 @@ use tensor_kernel_abi::Architecture;
 use tensor_kernel_kir::Kernel;
 use tensor_kernel_plan::{self as plan, loops};
 
-pub use batch::compile_all;
+pub use batch::{Variants, compile_all, compile_variants};
 pub use cache::Cache;
 pub use fault::Fault;
 pub use pipeline::Stage;

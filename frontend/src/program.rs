@@ -32,6 +32,11 @@ impl Program {
         self.diagnostics.iter().any(Diagnostic::is_error)
     }
 
+    /// Each instance of each kernel.
+    pub fn instances(&self) -> impl Iterator<Item = &Instance> {
+        self.kernels.iter().flat_map(|kernel| &kernel.instances)
+    }
+
     /// The kernel of that name.
     pub fn kernel(&self, name: &str) -> Option<&Kernel> {
         self.kernels.iter().find(|kernel| kernel.name.text == name)

@@ -1,84 +1,16 @@
-//! Gets each kernel's machine code, and embeds it with what the host needs to know of it.
+//! Embeds a kernel's machine code with what the host needs to know of it.
 
 use std::fmt::Write;
-use std::path::Path;
 
 use proc_macro2::{Ident, TokenStream};
 use quote::{format_ident, quote};
-use tensor_kernel_abi::{Architecture, CODE_ALIGNMENT, DType, Piece};
-use tensor_kernel_frontend::{Diagnostic, Program};
+use tensor_kernel_abi::{CODE_ALIGNMENT, DType, Piece};
 use tensor_kernel_kir as kir;
+use tensor_kernel_prebuilt::Compiled;
 
+use crate::Expansion;
 use crate::marshal::output_name;
 use crate::types::Place;
-use crate::{Expansion, surroundings};
-
-/// One instance's code.
-#[derive(Clone)]
-pub(crate) struct Variants {
-    /// For each instruction set, from the oldest.
-    cpu: Vec<Vec<u8>>,
-    /// For a GPU, if that is asked for and can run it.
-    pub gpu: Option<Vec<u8>>,
-}
-
-/// The code of each instance of each kernel. There is none if none is needed, or if there are errors,
-/// which this may add to.
-pub(crate) fn generate(
-    program: &mut Program,
-    crate_root: &Path,
-    architecture: Architecture,
-) -> Vec<Vec<Variants>> {
-    if program.has_errors() || surroundings::wants_signatures_only() {
-        return Vec::new();
-    }
-    let mut results = compile(program, crate_root, architecture).into_iter();
-    let mut code = Vec::new();
-    for kernel in &program.kernels {
-        let results: Vec<_> = results.by_ref().take(kernel.instances.len()).collect();
-        match results.into_iter().collect() {
-            Ok(instances) => code.push(instances),
-            Err(reason) => program.diagnostics.push(Diagnostic::error(kernel.name.span, reason)),
-        }
-    }
-    if program.has_errors() { Vec::new() } else { code }
-}
-
-#[cfg(feature = "llvm")]
-fn compile(
-    program: &mut Program,
-    crate_root: &Path,
-    architecture: Architecture,
-) -> Vec<Result<Variants, String>> {
-    use tensor_kernel_compiler::{Cache, TUNING_FILE, Target, Tuning, compile_all};
-    let instances = program.kernels.iter().flat_map(|kernel| &kernel.instances);
-    let kernels = &instances.map(|instance| &instance.kir).collect::<Vec<_>>();
-    let path = crate_root.join(TUNING_FILE);
-    let (options, cache) = match Tuning::read(&path) {
-        Ok(tuning) => (tuning, Cache::from_environment()),
-        Err(reason) => return vec![Err(reason); kernels.len()],
-    };
-    program.files.extend(std::path::absolute(path).ok().filter(|path| path.is_file()));
-    let is_for_gpu =
-        |kernel: &&kir::Kernel| crate::cuda::IS_ENABLED && kernel.why_cpu_only().is_none();
-    let for_gpu: Vec<_> = kernels.iter().copied().filter(is_for_gpu).collect();
-    let mut for_gpu =
-        compile_all(&for_gpu, &[Target::gpu(architecture)], &options, cache.as_ref()).into_iter();
-    let for_cpu = compile_all(kernels, Target::variants(architecture), &options, cache.as_ref());
-    let variants = kernels.iter().zip(for_cpu).map(|(kernel, cpu)| {
-        let gpu = is_for_gpu(kernel).then(|| for_gpu.next()).flatten().transpose();
-        let both =
-            cpu.and_then(|cpu| Ok(Variants { cpu, gpu: gpu?.and_then(|mut only| only.pop()) }));
-        both.map_err(|fault| fault.to_string())
-    });
-    variants.collect()
-}
-
-#[cfg(not(feature = "llvm"))]
-fn compile(program: &mut Program, _: &Path, _: Architecture) -> Vec<Result<Variants, String>> {
-    let reason = "compiling a kernel needs tensor-kernel's `llvm` feature, which is turned off";
-    vec![Err(reason.to_owned()); program.kernels.iter().map(|kernel| kernel.instances.len()).sum()]
-}
 
 pub(crate) fn instance_name(number: usize, place: Place) -> Ident {
     match place {
@@ -98,22 +30,22 @@ impl Expansion {
         &self,
         number: usize,
         kernel: &kir::Kernel,
-        code: &Variants,
+        code: &Compiled,
     ) -> TokenStream {
         let runtime = &self.runtime;
         let glue = quote!(#runtime::glue);
         let (static_name, name) = (instance_name(number, Place::Host), &kernel.name);
-        let sites = kernel.sites.iter().map(|site| site_tokens(&glue, site));
+        let sites = code.sites.iter().map(|site| site_tokens(&glue, site));
         let results = kernel.results().iter().enumerate().map(|(number, &result)| {
             let (name, ty) = (output_name(number, kernel.results().len()), kernel.ty(result));
             let (dtype, rank) = (dtype_path(&glue, ty.dtype), ty.rank());
             quote!(#glue::Output { name: #name, dtype: #dtype, rank: #rank })
         });
-        let externs = kernel.externs.iter().map(|name| self.extern_entry(name));
+        let externs = code.externs.iter().map(|name| self.extern_entry(name));
         let variants: Vec<_> = (0..code.cpu.len()).map(|n| format_ident!("variant_{n}")).collect();
         let functions =
             variants.iter().zip(&code.cpu).map(|(name, code)| self.naked_function(name, code));
-        let may_use_vnni = kernel.may_sum_narrow_products();
+        let may_use_vnni = code.may_use_vnni;
         quote! {
             static #static_name: #glue::Kernel = {
                 #(#functions)*

@@ -11,8 +11,12 @@ use crate::{Expansion, conditions, local};
 
 pub(crate) const IS_ENABLED: bool = cfg!(feature = "cuda");
 
+const NOT_PREBUILT: &str = "its crate was prebuilt for CPUs only; add \"cuda\" to its targets and run \
+    `tkc prebuild`, or turn on tensor-kernel's `llvm` feature";
+
 impl Expansion {
-    /// A `static` that holds one instance of a kernel for a GPU. It has `code` unless it is for CPUs only.
+    /// A `static` that holds one instance of a kernel for a GPU. It has `code` unless it is for CPUs only,
+    /// or was prebuilt for them alone.
     pub(crate) fn cuda_instance(
         &self,
         number: usize,
@@ -21,7 +25,7 @@ impl Expansion {
     ) -> TokenStream {
         let runtime = &self.runtime;
         let [on_host, name] = [Place::Host, Place::Gpu].map(|place| instance_name(number, place));
-        let (entry, reason) = (local("entry"), kernel.why_cpu_only());
+        let (entry, reason) = (local("entry"), kernel.why_cpu_only().unwrap_or(NOT_PREBUILT));
         let entry = code.map_or(quote!(::core::result::Result::Err(#reason)), |code| {
             let function = self.naked_function(&entry, code);
             quote!({ #function ::core::result::Result::Ok(#entry) })

@@ -4,15 +4,15 @@ use proc_macro2::{Ident, TokenStream};
 use quote::{format_ident, quote};
 use tensor_kernel_abi::DType;
 use tensor_kernel_frontend::{Element, Generic, Kernel, Type};
+use tensor_kernel_prebuilt::Compiled;
 
-use crate::code::Variants;
 use crate::marshal::{Marshal, outputs};
 use crate::types::{Place, Role, Types};
 use crate::{Expansion, Parts, conditions, cuda, docs_and_attributes, is_attribute, local, parse};
 
 impl Expansion {
     /// `code` has an item for each instance, unless the kernel is only being checked.
-    pub(crate) fn kernel(&self, kernel: &Kernel, code: Option<&[Variants]>) -> Parts {
+    pub(crate) fn kernel(&self, kernel: &Kernel, code: Option<&[Compiled]>) -> Parts {
         let (runtime, module, name) = (&self.runtime, &self.module, self.ident(&kernel.name));
         let (header, text) = (&kernel.header, &kernel.name.text);
         let (conditions, visibility) = (conditions(header), parse(&header.visibility));

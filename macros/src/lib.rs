@@ -10,6 +10,7 @@ mod diagnostics;
 mod items;
 mod kernel;
 mod marshal;
+mod obtain;
 mod surroundings;
 mod types;
 
@@ -21,6 +22,7 @@ use quote::{format_ident, quote};
 use tensor_kernel_abi::Architecture;
 use tensor_kernel_frontend::ast::{Header, Name};
 use tensor_kernel_frontend::{MacroSpans, Program};
+use tensor_kernel_prebuilt::{Compiled, REQUESTS_VARIABLE};
 
 /// Takes the path of the runtime crate, as one token, the name of the target's architecture, and then the
 /// user's items.
@@ -34,10 +36,24 @@ pub fn expand(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
         return proc_macro::TokenStream::new();
     };
     let crate_root = PathBuf::from(std::env::var_os("CARGO_MANIFEST_DIR").unwrap_or_default());
-    let (mut program, spans) = tensor_kernel_frontend::compile_macro(input.collect(), &crate_root);
-    let code = code::generate(&mut program, &crate_root, architecture);
+    let input: TokenStream = input.collect();
+    let (mut program, spans) = tensor_kernel_frontend::compile_macro(input.clone(), &crate_root);
+    let (code, mut tokens) = if surroundings::wants_signatures_only() {
+        obtain::answer_prebuild(&mut program, input, &crate_root);
+        // Has Cargo check the crate again whenever `tkc prebuild` asks.
+        (
+            Vec::new(),
+            quote!(
+                const _: ::core::option::Option<&::core::primitive::str> =
+                    ::core::option_env!(#REQUESTS_VARIABLE);
+            ),
+        )
+    } else {
+        (obtain::code(&mut program, input, &crate_root, architecture), quote!())
+    };
     let module = module_name(&program);
-    Expansion { runtime, architecture, module, program, spans }.tokens(&code).into()
+    tokens.extend(Expansion { runtime, architecture, module, program, spans }.tokens(&code));
+    tokens.into()
 }
 
 /// Differs between any two invocations that can share a scope.
@@ -69,7 +85,8 @@ struct Parts {
 }
 
 impl Expansion {
-    fn tokens(&self, code: &[Vec<code::Variants>]) -> TokenStream {
+    /// `code` has an item for each instance of each kernel, or none.
+    fn tokens(&self, mut code: &[Compiled]) -> TokenStream {
         let Self { module, program, .. } = self;
         let mut tokens: TokenStream =
             program.diagnostics.iter().map(|d| self.diagnostic(d)).collect();
@@ -84,9 +101,12 @@ impl Expansion {
         }
 
         let structs = program.structs.iter().map(|item| self.structure(item));
-        let kernels = program.kernels.iter().enumerate();
-        let kernels = kernels
-            .map(|(number, kernel)| self.kernel(kernel, code.get(number).map(Vec::as_slice)));
+        let kernels = program.kernels.iter().map(|kernel| {
+            self.kernel(
+                kernel,
+                code.split_off(..kernel.instances.len()).filter(|own| !own.is_empty()),
+            )
+        });
         let mut private = self.unknown_type().unwrap_or_default();
         private.extend(self.uploaded_structs());
         for Parts { inside, outside } in structs.chain(kernels).chain([self.externs()]) {
