@@ -3,7 +3,9 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 work=$(mktemp -d)
-trap 'rm -rf "$work"' EXIT
+repository=$(mktemp -d "$work/tensor-kernel-test-XXXXXXXX")
+# Cargo keeps its own copies of a git dependency, named after the repository.
+trap 'chmod -R u+w "$work"; rm -rf "$work" "${CARGO_HOME:-$HOME/.cargo}"/git/{db,checkouts}/"${repository##*/}"-*' EXIT
 # One target folder for all, so that each dependency is built once for each profile.
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$root/target}
 export TENSOR_KERNEL_CACHE=$work/cache
@@ -57,4 +59,13 @@ edition = "2021"
 renamed = { package = "tensor-kernel", $1 }
 TOML
   share_dependencies
+}
+
+# Fills $repository with the working tree as it is now, committed or not.
+new_repository() {
+  git -C "$root" ls-files -z --cached --others --exclude-standard |
+    tar -C "$root" --null --files-from - --ignore-failed-read -c | tar -C "$repository" -x
+  git -C "$repository" init --quiet
+  git -C "$repository" add .
+  git -C "$repository" -c user.name=test -c user.email=test@example.invalid commit --quiet -m test
 }

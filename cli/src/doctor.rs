@@ -1,9 +1,9 @@
 //! `tkc doctor`
 
+use std::fs;
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
-use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use tensor_kernel_compiler::Cache;
@@ -35,7 +35,11 @@ pub fn execute() -> Result<()> {
             }
             Err(error) => ("warning", format!("{error:#}")),
         };
-        writeln!(std::io::stdout(), "{verdict:8}{name:12}{text}")?;
+        writeln!(
+            std::io::stdout(),
+            "{verdict:8}{name:12}{}",
+            text.replace('\n', &format!("\n{:20}", ""))
+        )?;
     }
     ensure!(
         failures.is_empty(),
@@ -45,39 +49,20 @@ pub fn execute() -> Result<()> {
     Ok(())
 }
 
-fn output_of(program: &Path, option: &str) -> Result<String> {
-    let output = Command::new(program).arg(option).output();
-    let output = output.with_context(|| format!("cannot run {}", program.display()))?;
-    ensure!(output.status.success(), "{} {option} failed", program.display());
-    Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
-}
-
 fn rust() -> Result<String> {
     const OLDEST: &str = env!("CARGO_PKG_RUST_VERSION");
     let numbers =
         |text: &str| text.split('.').map_while(|part| part.parse().ok()).collect::<Vec<u32>>();
-    let line = output_of(Path::new("rustc"), "--version")?;
+    let output = Command::new("rustc").arg("--version").output().context("cannot run rustc")?;
+    ensure!(output.status.success(), "rustc --version failed");
+    let line = String::from_utf8_lossy(&output.stdout).trim().to_owned();
     let version = line.split(' ').nth(1).unwrap_or_default();
     ensure!(numbers(version) >= numbers(OLDEST), "found {line}, but {OLDEST} or later is needed");
     Ok(line)
 }
 
-/// Looks where the build of MLIR's bindings will.
 fn mlir() -> Result<String> {
-    let find = || -> Result<_> {
-        let prefix =
-            env::var_os("MLIR_SYS_220_PREFIX").map(|prefix| PathBuf::from(prefix).join("bin"));
-        let config = prefix.unwrap_or_default().join("llvm-config");
-        let (version, prefix) = (output_of(&config, "--version")?, output_of(&config, "--prefix")?);
-        ensure!(version.starts_with("22."), "{} is of LLVM {version}, not 22", config.display());
-        for file in ["include/mlir-c/IR.h", "lib/libMLIRCAPIIR.a"] {
-            ensure!(Path::new(&prefix).join(file).is_file(), "{prefix} has no {file}");
-        }
-        Ok(format!("{version}, in {prefix}"))
-    };
-    find().context(
-        "run Cargo through scripts/with-mlir, or put the bin folder of MLIR 22 first on PATH",
-    )
+    tensor_kernel_toolchain::find_mlir().map_err(anyhow::Error::msg)
 }
 
 fn compiler() -> Result<String> {

@@ -18,7 +18,7 @@
 //! assert!(nearest::checked(&array![[4.0, 6.0, 1.0]], &centres).is_err());
 //! ```
 //!
-//! The manual is in the repository's `docs` folder: `language.md`, `library.md` and `rust.md`.
+//! The manual is in the package's `docs` folder: `language.md`, `library.md` and `rust.md`.
 
 #![warn(missing_docs)]
 
@@ -72,18 +72,18 @@ macro_rules! expand_for_target {
 
 #[cfg(doctest)]
 mod manual {
-    #[doc = include_str!("../../README.md")]
+    #[doc = include_str!("../README.md")]
     struct Readme;
-    #[doc = include_str!("../../docs/language.md")]
+    #[doc = include_str!("../docs/language.md")]
     struct Language;
-    #[doc = include_str!("../../docs/library.md")]
+    #[doc = include_str!("../docs/library.md")]
     struct Library;
-    #[doc = include_str!("../../docs/rust.md")]
+    #[doc = include_str!("../docs/rust.md")]
     struct Rust;
     #[cfg(feature = "cuda")]
-    #[doc = include_str!("../../docs/gpu.md")]
+    #[doc = include_str!("../docs/gpu.md")]
     struct Gpu;
     #[cfg(feature = "jit")]
-    #[doc = include_str!("../../docs/builder.md")]
+    #[doc = include_str!("../docs/builder.md")]
     struct Builder;
 }

@@ -4,10 +4,10 @@ use super::Answer;
 use crate::source::quoted;
 
 macro_rules! pages {
-    ($($name:literal)*) => { [$(($name, include_str!(concat!("../../../docs/", $name, ".md")))),*] };
+    ($($name:literal)*) => { [$(($name, include_str!(concat!("../../docs/", $name, ".md")))),*] };
 }
 
-const PAGES: &[(&str, &str)] = &pages!("language" "library" "rust" "gpu" "cli" "c");
+const PAGES: &[(&str, &str)] = &pages!("language" "library" "rust" "gpu" "cli" "c" "tuning" "prebuilt");
 const MOST_FOUND: usize = 4;
 
 struct Section {
