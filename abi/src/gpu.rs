@@ -18,12 +18,14 @@ pub struct GpuHost {
     pub launch: foreign!(unsafe fn(*mut Context, launch: *const Launch) -> Status),
     /// Waits for every launch, then copies `bytes` from the device. Fails if one of this call's has.
     pub fetch: foreign!(unsafe fn(*mut Context, to: *mut u8, from: u64, bytes: u64) -> Status),
+    /// How many processors the GPU has if it runs code for `sm_90a`, and otherwise zero.
+    pub hopper_processors: foreign!(unsafe fn(*mut Context) -> u64),
 }
 
 /// A request to run a function on the GPU.
 #[repr(C)]
 pub struct Launch {
-    /// The kernel's PTX, which ends with a zero byte.
+    /// One of the kernel's PTX modules, which ends with a zero byte.
     pub module: *const u8,
     /// The number in the name of the function.
     pub function: u64,
@@ -33,6 +35,39 @@ pub struct Launch {
     pub threads: u64,
     /// The function's second parameter. Its first is a [`LaunchHeader`].
     pub captures: *const u64,
+    /// How many bytes of shared memory a block needs beyond what the function declares.
+    pub room: u64,
+    /// What the function copies in bulk. If there is any, their tensor maps are its third parameter.
+    pub matrices: *const Matrix,
+    /// How many those are, up to [`MOST_MATRICES`].
+    pub matrix_count: u64,
+}
+
+/// The most matrices that one launch copies in bulk, and the size of each one's tensor map.
+pub const MOST_MATRICES: usize = 3;
+pub const TENSOR_MAP_BYTES: usize = 128;
+/// A bulk copy takes this many elements from each line.
+pub const SLAB_WIDTH: u64 = 64;
+/// Every line of a [`Matrix`] starts at a multiple of this many elements.
+pub const LINE_ALIGNMENT: u64 = 8;
+
+/// Matrices of 16-bit elements that lie alike in one tensor. A bulk copy names a place along the lines,
+/// a line, and where its matrix starts, in units of [`LINE_ALIGNMENT`]. It gets zeros outside the matrix.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct Matrix {
+    /// Where the tensor lies.
+    pub address: u64,
+    /// How many places a matrix might start at.
+    pub starts: u64,
+    /// How many elements a line has.
+    pub length: u64,
+    /// How many lines a matrix has.
+    pub lines: u64,
+    /// How many elements apart they start.
+    pub stride: u64,
+    /// How many lines one copy takes.
+    pub slab_lines: u64,
 }
 
 /// The name of a function in a kernel's PTX.

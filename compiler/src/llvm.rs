@@ -18,6 +18,7 @@ use inkwell::targets::{
 };
 use inkwell::values::{FunctionValue, InstructionOpcode};
 use tensor_kernel_plan::Target;
+use tensor_kernel_plan::loops::gpu::Generation;
 
 use crate::Fault;
 
@@ -141,6 +142,14 @@ pub(crate) struct Machine {
 impl Machine {
     pub fn new(target: Target) -> Result<Self, Fault> {
         Self::with(Settings::of(target))
+    }
+
+    pub fn gpu(generation: Generation) -> Result<Self, Fault> {
+        let portable = Settings::of(Target::Cuda);
+        Self::with(match generation {
+            Generation::Portable => portable,
+            Generation::Hopper => Settings { cpu: "sm_90a", ..portable },
+        })
     }
 
     /// One that takes the least time, however slow its code is.

@@ -33,33 +33,35 @@ pub(crate) fn run(program: &Program, target: Target, last: Stage) -> Result<Vec<
     llvm::initialise();
     let mlir = Mlir::new();
     let (launcher, target) = (Target::variants(target.architecture())[0], target.planned());
+    let on_cpu = |program: &Program, target: Target| {
+        let machine = if last == Stage::HastyCode { Machine::hasty } else { Machine::new }(target)?;
+        lower(&mlir, mlir.module(program, target)?, &machine, last)
+    };
     if target != Target::Cuda {
-        return lower(&mlir, mlir.module(program, target)?, target, last);
+        return on_cpu(program, target);
     }
-    // The stages that can be read show the GPU's part, which the host's code holds as a table.
+    // The stages that can be read show the GPU's modules, which the host's code holds as tables.
     let is_text = !matches!(last, Stage::Code | Stage::HastyCode);
     let shown = if is_text { last } else { Stage::Assembly };
-    let mut ptx = lower(&mlir, mlir.gpu_module(program)?, target, shown)?;
-    ptx.retain(|&byte| byte != 0);
-    if is_text {
-        return Ok(ptx);
+    let (mut host, mut text) = (Program { gpu: None, ..program.clone() }, Vec::new());
+    for (&generation, &table) in program.gpu.iter().flat_map(|gpu| &gpu.tables) {
+        let module = mlir.gpu_module(program, generation)?;
+        let mut ptx = lower(&mlir, module, &Machine::gpu(generation)?, shown)?;
+        ptx.retain(|&byte| byte != 0);
+        text.extend(&ptx);
+        ptx.push(0);
+        host.tables[table] = ptx.into();
     }
-    ptx.push(0);
-    let mut program = program.clone();
-    if let Some(gpu) = program.gpu.take() {
-        program.tables[gpu.table] = ptx.into();
-    }
-    lower(&mlir, mlir.module(&program, launcher)?, launcher, last)
+    if is_text { Ok(text) } else { on_cpu(&host, launcher) }
 }
 
-fn lower(mlir: &Mlir, module: Module, target: Target, last: Stage) -> Result<Vec<u8>, Fault> {
+fn lower(mlir: &Mlir, module: Module, machine: &Machine, last: Stage) -> Result<Vec<u8>, Fault> {
     if last == Stage::Mlir {
         return Ok(module.as_operation().to_string().into_bytes());
     }
 
     let context = llvm::context();
     let module = mlir.translate(module, &context)?;
-    let machine = if last == Stage::HastyCode { Machine::hasty } else { Machine::new }(target)?;
     machine.optimise(&module)?;
     match last {
         Stage::Llvm => Ok(module.to_string().into_bytes()),

@@ -7,7 +7,7 @@ mod device;
 
 use std::ffi::CStr;
 
-use tensor_kernel_abi::LaunchHeader;
+use tensor_kernel_abi::{Launch, LaunchHeader};
 
 pub use self::call::Identity;
 pub use self::device::{Device, Memory};
@@ -39,25 +39,22 @@ pub unsafe trait Driver: Send + Sync {
     /// The bytes at `from` are allocated, and those at `to` can be written.
     unsafe fn read(&self, to: *mut u8, from: u64, bytes: usize) -> Result<(), Error>;
 
-    /// A handle to a module, which lasts as long as the driver.
-    fn load(&self, ptx: &CStr) -> Result<u64, Error>;
+    /// How many processors the GPU has if it runs code for `sm_90a`, and otherwise zero.
+    fn hopper_processors(&self) -> u64;
 
-    /// A handle to the function with this number.
+    /// A handle to the function of `ptx` with this number, whose launches ask for `room`. It lasts as long
+    /// as the driver.
+    fn load(&self, ptx: &CStr, number: usize, room: u64) -> Result<u64, Error>;
+
+    /// Queues `blocks` of the blocks of `launch`.
     ///
     /// # Safety
-    /// `module` came from `load`.
-    unsafe fn function(&self, module: u64, number: usize) -> Result<u64, Error>;
-
-    /// Queues `blocks` blocks of `threads` threads.
-    ///
-    /// # Safety
-    /// `function` came from `function`, and the rest is what its kernel's host code asked for.
+    /// `function` came from `load`, and `launch` is what its kernel's host code asked for.
     unsafe fn launch(
         &self,
         function: u64,
         blocks: u32,
-        threads: u32,
         header: &LaunchHeader,
-        captures: *const u64,
+        launch: &Launch,
     ) -> Result<(), Error>;
 }

@@ -135,7 +135,13 @@ fn main() -> Result<(), Error> {
         1e-5,
         products(random([1 << 18, 8, 8], 0), random([1 << 18, 8, 8], 1))
     );
-    let heads = |seed| random([4, 16, 4096, 64], seed).mapv(bf16::from_f32);
-    row!("attention_bf16 4x16x4096x64", 2e-2, attention(heads(0), heads(1), heads(2)));
+    for [b, h, s, d] in [[4, 16, 4096, 64], [4, 16, 4001, 64], [2, 16, 4096, 128]] {
+        let heads = |seed| random([b, h, s, d], seed).mapv(bf16::from_f32);
+        row!(
+            format!("attention_bf16 {b}x{h}x{s}x{d}"),
+            2e-2,
+            attention(heads(0), heads(1), heads(2))
+        );
+    }
     Ok(())
 }

@@ -11,7 +11,7 @@ use tensor_kernel_jit::targets;
 use tensor_kernel_kir::interpret::Tensor;
 use tensor_kernel_kir::{DType, Param, Scalar};
 
-use crate::harness::{Expected, Subject, Tolerance, Way, compile, floats, integers};
+use crate::harness::{Expected, Gpu, Subject, Tolerance, Way, compile, floats, integers};
 
 /// Integers are small enough to index with, and floats are small multiples of a quarter, so that
 /// sums of their products are exact.
@@ -50,7 +50,12 @@ pub fn check(file: &str, shuffles: u64, tolerance: Tolerance) {
                 is_hasty: true,
             })
         });
-        let variants: Vec<_> = ways.map(|way| (way, subject.checker(way))).collect();
+        // A GPU takes the place of both targets, and has only one planned schedule.
+        let ways = ways
+            .enumerate()
+            .filter(|(at, way)| *at == 0 || way.shuffle.is_some() || Gpu::chosen().is_none());
+        let variants: Vec<_> =
+            ways.map(|(_, way)| way).map(|way| (way, subject.checker(way))).collect();
         for set in sets.split('|') {
             let inputs: Vec<Tensor> = (params.iter().zip(set.split_whitespace()).zip(0..))
                 .map(|((param, text), seed)| argument(param, text, seed))

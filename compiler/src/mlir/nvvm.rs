@@ -1,12 +1,14 @@
 //! GPU functions, in MLIR's NVVM dialect.
 
+mod hopper;
+
 use melior::dialect::llvm;
 use melior::ir::attribute::{FlatSymbolRefAttribute, StringAttribute, TypeAttribute};
 use melior::ir::operation::OperationBuilder;
 use melior::ir::{Attribute, Module, Region};
-use tensor_kernel_abi::{LaunchHeader, gpu_function_name};
+use tensor_kernel_abi::{LaunchHeader, MOST_MATRICES, TENSOR_MAP_BYTES, gpu_function_name};
 use tensor_kernel_plan::Target;
-use tensor_kernel_plan::loops::gpu::{GpuFunction, GpuOp, WARP};
+use tensor_kernel_plan::loops::gpu::{Generation, GpuFunction, GpuOp, WARP};
 use tensor_kernel_plan::loops::{Binary, Compare, DType, Program, Scalar, Type, Unary};
 
 use super::builder::{
@@ -26,13 +28,21 @@ fn shared_name(function: &str, number: usize) -> String {
 }
 
 impl Mlir {
-    /// The GPU's part of a program, as a verified module.
-    pub fn gpu_module(&self, program: &Program) -> Result<Module<'_>, Fault> {
+    /// The GPU's part of a program for one generation, as a verified module.
+    pub fn gpu_module(
+        &self,
+        program: &Program,
+        generation: Generation,
+    ) -> Result<Module<'_>, Fault> {
         let functions = program.gpu.iter().flat_map(|gpu| &gpu.functions).enumerate();
+        let functions = functions.filter(|(_, function)| function.generation == generation);
         let functions =
             functions.flat_map(|(number, function)| self.gpu_function(number, function));
         let tables = program.tables.iter().enumerate();
-        self.verified(functions.chain(tables.map(|(n, bytes)| self.table(n, bytes, GLOBAL_SPACE))))
+        let tables = tables.map(|(number, bytes)| self.table(number, bytes, GLOBAL_SPACE));
+        let room = (generation == Generation::Hopper)
+            .then(|| self.shared(hopper::ROOM, "external", 0, hopper::ROOM_ALIGNMENT));
+        self.verified(functions.chain(tables).chain(room))
     }
 
     /// A function, and the shared memory that it uses.
@@ -41,10 +51,18 @@ impl Mlir {
         let builder = Builder::new(context, Target::Cuda);
         builder.shared.borrow_mut().0.clone_from(&name);
         let builder = function::body(builder, &function.function);
-        let by_value = [size_of::<LaunchHeader>() / 8, function.captures.max(1)].map(|words| {
-            format!("{{llvm.byval = !llvm.array<{words} x i64>, llvm.align = 8 : i64}}")
-        });
-        let params = [mlir_type(context, Type::Address); 2];
+        let mut by_value = [size_of::<LaunchHeader>() / 8, function.captures.max(1)]
+            .map(|words| {
+                format!("{{llvm.byval = !llvm.array<{words} x i64>, llvm.align = 8 : i64}}")
+            })
+            .to_vec();
+        if function.generation == Generation::Hopper {
+            let bytes = MOST_MATRICES * TENSOR_MAP_BYTES;
+            by_value.push(format!(
+                "{{llvm.byval = !llvm.array<{bytes} x i8>, llvm.align = 64 : i64, nvvm.grid_constant}}"
+            ));
+        }
+        let params = vec![mlir_type(context, Type::Address); by_value.len()];
         let ty = llvm::r#type::function(llvm::r#type::void(context), &params, false);
         let mut attributes = self.symbol(&name, "external").to_vec();
         attributes.extend([
@@ -57,37 +75,60 @@ impl Mlir {
             attributes.push(("nvvm.minctasm", integer_attribute(context, 32, blocks)));
         }
         let sizes = builder.shared.take().1.into_iter().enumerate();
-        let shared = sizes.map(|(number, bytes)| self.shared(&shared_name(&name, number), bytes));
+        let shared = sizes
+            .map(|(number, bytes)| self.shared(&shared_name(&name, number), "internal", bytes, 16));
         shared
             .chain([operation(context, "llvm.func", &attributes).add_regions([builder.finish()])])
             .collect()
     }
 
-    fn shared(&self, name: &str, bytes: usize) -> OperationBuilder<'_> {
+    fn shared(
+        &self,
+        name: &str,
+        linkage: &str,
+        bytes: usize,
+        alignment: i64,
+    ) -> OperationBuilder<'_> {
         let context = &self.context;
         let ty = llvm::r#type::array(mlir_type(context, scalar_type(DType::U8)), bytes as u32);
-        let mut attributes = self.symbol(name, "internal").to_vec();
+        let mut attributes = self.symbol(name, linkage).to_vec();
         attributes.extend([
             ("global_type", TypeAttribute::new(ty).into()),
             ("addr_space", integer_attribute(context, 32, SHARED_SPACE.into())),
-            ("alignment", integer_attribute(context, 64, 16)),
+            ("alignment", integer_attribute(context, 64, alignment)),
         ]);
         operation(context, "llvm.mlir.global", &attributes).add_regions([Region::new()])
     }
 }
 
 impl<'c> Builder<'c> {
+    /// The address of a global within `space`.
+    fn global(&self, space: u32, name: &str) -> melior::ir::Value<'c, 'c> {
+        let symbol = [("global_name", FlatSymbolRefAttribute::new(self.context, name).into())];
+        self.raw("llvm.mlir.addressof", &[], &symbol, llvm::r#type::pointer(self.context, space))
+    }
+
     /// The plain address of a global that lies in `space`.
     pub fn address_in(&self, space: u32, name: &str) -> Value<'c> {
-        let symbol = [("global_name", FlatSymbolRefAttribute::new(self.context, name).into())];
-        let own = self.raw(
-            "llvm.mlir.addressof",
-            &[],
-            &symbol,
-            llvm::r#type::pointer(self.context, space),
-        );
+        let own = self.global(space, name);
         let raw = self.raw("llvm.addrspacecast", &[own], &[], self.ty(Type::Address));
         Value { raw, ty: Type::Address, constant: None }
+    }
+
+    /// One PTX instruction that only computes.
+    fn pure_ptx(
+        &self,
+        text: &str,
+        constraints: &str,
+        operands: &[Value<'c>],
+        ty: Type,
+    ) -> Value<'c> {
+        self.op_with("llvm.inline_asm", operands, &self.ptx_attributes(text, constraints), ty)
+    }
+
+    fn ptx_attributes(&self, text: &str, constraints: &str) -> [(&'static str, Attribute<'c>); 2] {
+        [("asm_string", text), ("constraints", constraints)]
+            .map(|(name, value)| (name, StringAttribute::new(self.context, value).into()))
     }
 
     /// An instruction whose results have these types.
@@ -98,6 +139,7 @@ impl<'c> Builder<'c> {
                 self.effect("nvvm.barrier0", &[], &[]);
                 return Vec::new();
             }
+            GpuOp::Hopper(op) => return self.hopper_op(op, operands, types),
             GpuOp::LoadMatrices { is_turned } => {
                 let shared = llvm::r#type::pointer(self.context, SHARED_SPACE);
                 raw[0] = self.raw("llvm.addrspacecast", &raw, &[], shared);
@@ -157,6 +199,12 @@ impl<'c> Builder<'c> {
                 &[("volatile_", Attribute::unit(self.context))],
                 ty,
             ),
+            GpuOp::Extreme(Binary::Min) => self.op("arith.minimumf", operands),
+            GpuOp::Extreme(_) => self.op("arith.maximumf", operands),
+            GpuOp::RoughExp2 => self.pure_ptx("ex2.approx.ftz.f32 $0, $1;", "=f,f", operands, ty),
+            GpuOp::Pack(dtype) => {
+                self.pure_ptx(&format!("cvt.rn.{dtype}x2.f32 $0, $2, $1;"), "=r,f,f", operands, ty)
+            }
             GpuOp::Swap => modify(0),
             GpuOp::Atomic(op) => modify(atomic_code(op, operands[1].dtype())),
             GpuOp::CompareSwap => {

@@ -18,7 +18,7 @@ use crate::{Arguments, Description, Error, print};
 const MOST_BLOCKS: u64 = i32::MAX as u64;
 
 static SERVICES: GpuHost =
-    GpuHost { common: Host { scratch, result, fail, ..HOST }, launch, fetch };
+    GpuHost { common: Host { scratch, result, fail, ..HOST }, launch, fetch, hopper_processors };
 
 /// Tells one compiled kernel from every other, even one that later lies at its address.
 #[derive(Default)]
@@ -104,23 +104,19 @@ impl State<'_> {
     }
 
     /// # Safety
-    /// `module` is this kernel's PTX.
-    unsafe fn function(&mut self, module: *const u8, number: usize) -> Result<u64, Error> {
-        let (driver, kernels) = (self.device.driver(), &mut self.queue.kernels);
-        let loaded = match kernels.get_mut(&self.header.kernel) {
-            Some(loaded) => loaded,
-            None => {
-                // SAFETY: the PTX ends with a zero byte.
-                let module = driver.load(unsafe { CStr::from_ptr(module.cast()) })?;
-                kernels.entry(self.header.kernel).or_insert(Loaded::new(module, self.kernel))
-            }
-        };
+    /// `launch` comes from this kernel's code.
+    unsafe fn function(&mut self, launch: &Launch) -> Result<u64, Error> {
+        let (driver, number) = (self.device.driver(), launch.function as usize);
+        let loaded = self.queue.kernels.entry(self.header.kernel);
+        let loaded = loaded.or_insert_with(|| Loaded::new(self.kernel));
         loaded.functions.resize(loaded.functions.len().max(number + 1), None);
         if let Some(function) = loaded.functions[number] {
             return Ok(function);
         }
-        // SAFETY: the module came from this driver.
-        Ok(*loaded.functions[number].insert(unsafe { driver.function(loaded.module, number) }?))
+        // SAFETY: the PTX ends with a zero byte.
+        let function =
+            driver.load(unsafe { CStr::from_ptr(launch.module.cast()) }, number, launch.room)?;
+        Ok(*loaded.functions[number].insert(function))
     }
 }
 
@@ -206,23 +202,17 @@ foreign!(
 foreign!(
     unsafe fn launch(context: *mut Context, launch: *const Launch) -> Status {
         // SAFETY: compiled code passes a request that lasts for this call.
-        let Launch { module, function, blocks, threads, captures } = unsafe { launch.read() };
+        let launch = unsafe { &*launch };
         let work = |state: &mut State| {
-            for first_block in (0..blocks).step_by(MOST_BLOCKS as usize) {
+            for first_block in (0..launch.blocks).step_by(MOST_BLOCKS as usize) {
                 state.queue.launches += 1;
                 let header =
                     LaunchHeader { launch: state.queue.launches, first_block, ..state.header };
-                let blocks = MOST_BLOCKS.min(blocks - first_block) as u32;
+                let blocks = MOST_BLOCKS.min(launch.blocks - first_block) as u32;
                 // SAFETY: all of this comes from the kernel's own code.
                 unsafe {
-                    let function = state.function(module, function as usize)?;
-                    state.device.driver().launch(
-                        function,
-                        blocks,
-                        threads as u32,
-                        &header,
-                        captures,
-                    )?;
+                    let function = state.function(launch)?;
+                    state.device.driver().launch(function, blocks, &header, launch)?;
                 }
             }
             Ok(())
@@ -246,5 +236,12 @@ foreign!(
         };
         // SAFETY: compiled code passes the context that it was given.
         unsafe { serve(context, work) }
+    }
+);
+
+foreign!(
+    unsafe fn hopper_processors(context: *mut Context) -> u64 {
+        // SAFETY: compiled code passes the context that it was given, which is the state's first field.
+        unsafe { &*context.cast::<State>() }.device.driver().hopper_processors()
     }
 );

@@ -6,7 +6,10 @@ use std::ptr;
 use std::sync::{Mutex, PoisonError};
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
-use tensor_kernel_abi::{FailureKind, LaunchHeader, gpu_function_name};
+use tensor_kernel_abi::{
+    FailureKind, LINE_ALIGNMENT, Launch, LaunchHeader, MOST_MATRICES, Matrix, SLAB_WIDTH,
+    gpu_function_name,
+};
 
 use super::Driver;
 use crate::Error;
@@ -19,6 +22,7 @@ const OLDEST_GENERATION: i32 = 8;
 pub(super) struct Cuda {
     device: sys::CUdevice,
     context: sys::CUcontext,
+    hopper_processors: u64,
     /// These two are null until they have been made.
     stream: sys::CUstream,
     pool: sys::CUmemoryPool,
@@ -50,6 +54,55 @@ unsafe fn get<T>(doing: &str, get: impl FnOnce(*mut T) -> CUresult) -> Result<T,
     Ok(unsafe { value.assume_init() })
 }
 
+fn attribute(device: sys::CUdevice, which: Attribute) -> Result<i32, Error> {
+    // SAFETY: there is a driver, since it gave the device, and the function writes its first argument.
+    unsafe { get("describe the GPU", |value| sys::cuDeviceGetAttribute(value, which, device)) }
+}
+
+/// Code for `sm_90a` runs on compute capability 9.0, and on nothing later.
+fn hopper_processors(device: sys::CUdevice) -> Result<u64, Error> {
+    let major = attribute(device, Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+    let minor = attribute(device, Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+    let count = attribute(device, Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
+    Ok(if (major, minor) == (9, 0) { count as u64 } else { 0 })
+}
+
+/// The tensor map of `matrix`. Its third axis steps through the places where one may start.
+fn tensor_map(matrix: &Matrix) -> Result<sys::CUtensorMap, Error> {
+    let sizes = [matrix.length, matrix.lines, matrix.starts];
+    let byte_strides = [matrix.stride, LINE_ALIGNMENT].map(|stride| 2 * stride);
+    let (slab, steps) = ([SLAB_WIDTH as u32, matrix.slab_lines as u32, 1], [1; 3]);
+    // SAFETY: only a launch asks, so there is a driver. The function writes its first argument, and
+    // reads three of each setting but the strides, of which it reads two.
+    unsafe {
+        get("describe a matrix", |map| {
+            sys::cuTensorMapEncodeTiled(
+                map,
+                sys::CUtensorMapDataType::CU_TENSOR_MAP_DATA_TYPE_UINT16,
+                3,
+                ptr::without_provenance_mut(matrix.address as usize),
+                sizes.as_ptr(),
+                byte_strides.as_ptr(),
+                slab.as_ptr(),
+                steps.as_ptr(),
+                sys::CUtensorMapInterleave::CU_TENSOR_MAP_INTERLEAVE_NONE,
+                sys::CUtensorMapSwizzle::CU_TENSOR_MAP_SWIZZLE_128B,
+                sys::CUtensorMapL2promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                sys::CUtensorMapFloatOOBfill::CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+            )
+        })
+    }
+}
+
+/// A module without its other functions. The driver assembles all that it is given, and a call uses few
+/// of a kernel's many. They follow its data, and call nothing.
+fn with_one_function(ptx: &str, name: &str) -> String {
+    const START: &str = "\n.visible .entry ";
+    let is_wanted = |text: &str| text.split_once('(').is_some_and(|(own, _)| own == name);
+    let parts = ptx.split(START).enumerate().filter(|&(at, text)| at == 0 || is_wanted(text));
+    parts.map(|(_, text)| text).collect::<Vec<_>>().join(START)
+}
+
 /// The GPU with this number, if kernels can run on it.
 fn find(ordinal: usize) -> Result<sys::CUdevice, Error> {
     // SAFETY: the library is NVIDIA's, and is known to be there before any function of it is called.
@@ -73,9 +126,7 @@ fn find(ordinal: usize) -> Result<sys::CUdevice, Error> {
         let number = number
             .ok_or_else(|| refusal(format!("there is no GPU {ordinal}: the driver has {count}")))?;
         let device = get("find the GPU", |device| sys::cuDeviceGet(device, number))?;
-        let attribute = Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR;
-        let major =
-            get("describe the GPU", |major| sys::cuDeviceGetAttribute(major, attribute, device))?;
+        let major = attribute(device, Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
         if major < OLDEST_GENERATION {
             return Err(refusal(format!(
                 "GPU {ordinal} has compute capability {major}, but 8.0 is needed"
@@ -88,13 +139,14 @@ fn find(ordinal: usize) -> Result<sys::CUdevice, Error> {
 impl Cuda {
     pub fn open(ordinal: usize) -> Result<Cuda, Error> {
         let device = find(ordinal)?;
+        let hopper_processors = hopper_processors(device)?;
         // SAFETY: the driver is started, each function writes its first argument, and the pool's
         // properties are valid with every other field zero.
         unsafe {
             let context =
                 get("open the GPU", |context| sys::cuDevicePrimaryCtxRetain(context, device))?;
             let (stream, pool, modules) = (ptr::null_mut(), ptr::null_mut(), Mutex::default());
-            let mut cuda = Cuda { device, context, stream, pool, modules };
+            let mut cuda = Cuda { device, context, hopper_processors, stream, pool, modules };
             cuda.enter()?;
             let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
             cuda.stream = get("make a stream", |stream| sys::cuStreamCreate(stream, flags))?;
@@ -170,43 +222,54 @@ unsafe impl Driver for Cuda {
         check(result, "copy from the GPU").and(self.wait())
     }
 
-    fn load(&self, ptx: &CStr) -> Result<u64, Error> {
+    fn hopper_processors(&self) -> u64 {
+        self.hopper_processors
+    }
+
+    fn load(&self, ptx: &CStr, number: usize, room: u64) -> Result<u64, Error> {
         self.enter()?;
+        let name = gpu_function_name(number);
+        let [ptx, name] = [with_one_function(&ptx.to_string_lossy(), &name), name]
+            .map(|text| CString::new(text).expect("it has no zero byte"));
         // SAFETY: the text is terminated, and the function writes its first argument.
         let module = unsafe {
             get("load a kernel", |module| sys::cuModuleLoadData(module, ptx.as_ptr().cast()))
         }?;
         self.modules.lock().unwrap_or_else(PoisonError::into_inner).push(module);
-        Ok(module.expose_provenance() as u64)
-    }
-
-    unsafe fn function(&self, module: u64, number: usize) -> Result<u64, Error> {
-        self.enter()?;
-        let name = CString::new(gpu_function_name(number)).expect("the name has no zero byte");
-        let module = ptr::with_exposed_provenance_mut(module as usize);
         // SAFETY: the module is alive, and the function writes its first argument.
         let function = unsafe {
             get("load a kernel", |found| sys::cuModuleGetFunction(found, module, name.as_ptr()))
-        };
-        Ok(function?.expose_provenance() as u64)
+        }?;
+        let limit = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+        // SAFETY: the function is alive.
+        check(unsafe { sys::cuFuncSetAttribute(function, limit, room as i32) }, "load a kernel")?;
+        Ok(function.expose_provenance() as u64)
     }
 
     unsafe fn launch(
         &self,
         function: u64,
         blocks: u32,
-        threads: u32,
         header: &LaunchHeader,
-        captures: *const u64,
+        launch: &Launch,
     ) -> Result<(), Error> {
         self.enter()?;
         let function = ptr::with_exposed_provenance_mut(function as usize);
-        let mut params: [*mut c_void; 2] =
-            [ptr::from_ref(header).cast_mut().cast(), captures.cast_mut().cast()];
+        let mut maps = [sys::CUtensorMap { opaque: [0; 16] }; MOST_MATRICES];
+        for (number, map) in maps.iter_mut().enumerate().take(launch.matrix_count as usize) {
+            // SAFETY: the launch has this many matrices.
+            *map = tensor_map(unsafe { &*launch.matrices.add(number) })?;
+        }
+        let mut params: [*mut c_void; 3] = [
+            ptr::from_ref(header).cast_mut().cast(),
+            launch.captures.cast_mut().cast(),
+            maps.as_mut_ptr().cast(),
+        ];
         let (params, stream, extra) = (params.as_mut_ptr(), self.stream, ptr::null_mut());
+        let (threads, room) = (launch.threads as u32, launch.room as u32);
         // SAFETY: the caller vouches for the function and its parameters, which the driver copies now.
         let result = unsafe {
-            sys::cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, stream, params, extra)
+            sys::cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, room, stream, params, extra)
         };
         check(result, "launch a kernel")
     }
@@ -231,4 +294,13 @@ impl Drop for Cuda {
             sys::cuDevicePrimaryCtxRelease_v2(self.device);
         }
     }
+}
+
+#[test]
+fn a_module_is_cut_down_to_its_data_and_one_function() {
+    let function = |name: &str| format!("\n.visible .entry {name}(\n) {{ ret; }}");
+    let module =
+        ["data".to_owned(), function("launch1"), function("launch10"), function("launch2")];
+    assert_eq!(with_one_function(&module.concat(), "launch1"), module[..2].concat());
+    assert_eq!(with_one_function(&module.concat(), "launch2"), module[0].clone() + &module[3]);
 }

@@ -37,7 +37,6 @@ unsafe impl Send for Queue {}
 
 /// A kernel whose code is on the device.
 pub(super) struct Loaded {
-    pub module: u64,
     /// The handle of each function that has been launched, by number.
     pub functions: Vec<Option<u64>>,
     /// For each site, its error with no message yet, and the message. They outlive the call that fails.
@@ -45,7 +44,7 @@ pub(super) struct Loaded {
 }
 
 impl Loaded {
-    pub fn new(module: u64, kernel: &Description) -> Loaded {
+    pub fn new(kernel: &Description) -> Loaded {
         let own = |piece: &Piece<&str>| match *piece {
             Piece::Text(text) => Piece::Text(text.to_owned()),
             Piece::Value { dtype, rank } => Piece::Value { dtype, rank },
@@ -57,7 +56,7 @@ impl Loaded {
                 site.message.iter().map(own).collect(),
             )
         });
-        Loaded { module, functions: Vec::new(), sites: sites.collect() }
+        Loaded { functions: Vec::new(), sites: sites.collect() }
     }
 
     fn error(&self, record: &FailureRecord) -> Error {

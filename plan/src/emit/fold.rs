@@ -93,6 +93,7 @@ impl Emitter<'_> {
     fn take_in(&mut self, op: Binary, total: &Wide, term: &Wide) -> Wide {
         match op {
             Binary::Add => self.combine(Binary::ContractedAdd, total, term),
+            Binary::Min | Binary::Max if self.is_on_gpu() => self.extreme_on_gpu(op, total, term),
             // With the running value second, `Min` and `Max` can update its register in place.
             op => self.binary(op, term, total),
         }

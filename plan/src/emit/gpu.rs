@@ -3,13 +3,17 @@
 //! of one thread.
 
 mod cells;
+mod exponentials;
 mod grid;
+mod hopper;
 mod launch;
 mod loops;
 mod product;
+mod rounding;
 mod rows;
 mod scan;
 mod scatter;
+mod short_rows;
 mod stencil;
 mod teams;
 
@@ -30,7 +34,7 @@ use crate::loops::{Compare, Var};
 use crate::schedule::Version;
 use crate::schedule::gpu::Spread;
 use crate::schedule::gpu::placement::Placement;
-use crate::schedule::gpu::runs::{self, Run};
+use crate::schedule::gpu::runs::{self, Kind, Run};
 
 /// With fewer points than this, threads are better spent within each point's own tensors.
 const FEWEST_SPREAD_POINTS: i64 = 64;
@@ -45,6 +49,10 @@ pub struct State {
     may_have_failed: bool,
     /// The device function that is being built, if one is.
     thread: Option<Thread>,
+    /// What a tile of attention's scores has in registers, while that is being built.
+    scores: hopper::Scores,
+    /// The `f32`s that are known to be `bf16`s too.
+    rounded: FxHashSet<Var>,
 }
 
 impl State {
@@ -69,7 +77,10 @@ impl<'k> Emitter<'k> {
         Placement { kernel: self.kernel, loops: self.loop_facts }
     }
 
-    pub fn gpu_steps<'a>(&self, insts: &[&'a Inst], kept: &[Value]) -> Vec<Step<'a>> {
+    pub fn gpu_steps<'a>(&self, insts: &[&'a Inst], kept: &[Value]) -> Vec<Step<'a>>
+    where
+        'k: 'a,
+    {
         if self.is_on_gpu() {
             return insts.iter().map(|inst| Step::Single(inst)).collect();
         }
@@ -78,9 +89,14 @@ impl<'k> Emitter<'k> {
     }
 
     pub fn gpu_run(&mut self, run: &Run, lifetimes: &mut Lifetimes) {
-        match &run.rows {
-            Some(rows) => self.sweep_rows(run, rows, lifetimes),
-            None => self.computing_cells(&run.kept, |emitter| {
+        match &run.kind {
+            Kind::Rows(rows) => self.sweep_rows(run, rows, lifetimes),
+            Kind::Exponentials(pair) => {
+                run.insts.iter().for_each(|inst| drop(self.place(inst.results[0], lifetimes)));
+                self.sum_exponentials(pair);
+            }
+            Kind::Attention(attention) => self.attend(run, attention, lifetimes),
+            Kind::Scalars => self.computing_cells(&run.kept, |emitter| {
                 emitter.instructions(&run.insts, &[], Lifetimes::default());
             }),
         }
@@ -88,6 +104,10 @@ impl<'k> Emitter<'k> {
 
     /// Builds `inst` if the skeleton does so in a way of its own, and says whether it did.
     pub fn gpu_inst(&mut self, inst: &Inst, lifetimes: &mut Lifetimes) -> bool {
+        if let Some(known) = self.known_in_scores(inst).or_else(|| self.widened_bf16(inst)) {
+            self.bind(&inst.results, vec![known]);
+            return true;
+        }
         match &inst.op {
             Op::Reduce { .. } if self.is_on_gpu() => {
                 let folded = self.reduce(inst);
@@ -101,10 +121,9 @@ impl<'k> Emitter<'k> {
                 });
             }
             // Threads that repeat a point would race with one that writes over its source.
-            Op::Build(nest) | Op::Scan { nest, .. } => {
+            Op::Build(_) | Op::Scan { .. } => {
                 inst.results.iter().for_each(|&result| drop(self.place(result, lifetimes)));
-                let spans = self.wholes(&nest.extents);
-                self.fill(inst, &spans);
+                self.fill_whole(inst);
             }
             Op::Reduce { .. } if !self.version.covers(inst) => self.reduce_into_cells(inst),
             Op::Update(update) if update.nest.extents.is_empty() => {
@@ -120,6 +139,13 @@ impl<'k> Emitter<'k> {
             _ => return false,
         }
         true
+    }
+
+    /// Computes a `Build` or `Scan` whose results have their memory.
+    fn fill_whole(&mut self, inst: &Inst) {
+        self.report.enter(inst);
+        let spans = self.wholes(&inst.op.nest().expect("it has a nest").extents);
+        self.fill(inst, &spans);
     }
 
     pub fn gpu_stage(&mut self, stage: &Stage) {

@@ -2,7 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::gpu::{GpuFunction, Limits, Module};
+use super::gpu::{Generation, GpuFunction, Limits};
 use super::{Block, Code, Compare, DType, Function, Inst, Op, Pure, Scalar, Type, Var};
 
 /// A function that is being built in the midst of its caller.
@@ -47,26 +47,27 @@ impl Code {
         open: OpenFunction,
         status: Var,
         limits: Limits,
+        generation: Generation,
     ) -> (usize, Vec<Var>) {
         let (body, captured) = self.close_capturing(status);
         self.available = open.hidden;
-        let function =
-            GpuFunction { function: self.function(body), captures: captured.len(), limits };
-        let functions = &mut self.gpu_module().functions;
+        let function = GpuFunction {
+            function: self.function(body),
+            captures: captured.len(),
+            limits,
+            generation,
+        };
+        let functions = &mut self.program.gpu.get_or_insert_default().functions;
         functions.push(function);
         (functions.len() - 1, captured)
     }
 
-    fn gpu_module(&mut self) -> &mut Module {
-        let tables = &mut self.program.tables;
-        self.program.gpu.get_or_insert_with(|| {
+    pub fn gpu_module_address(&mut self, generation: Generation) -> Var {
+        let (tables, module) = (&mut self.program.tables, self.program.gpu.get_or_insert_default());
+        let table = *module.tables.entry(generation).or_insert_with(|| {
             tables.push([].into());
-            Module { functions: Vec::new(), table: tables.len() - 1 }
-        })
-    }
-
-    pub fn gpu_module_address(&mut self) -> Var {
-        let table = self.gpu_module().table;
+            tables.len() - 1
+        });
         self.pure(Pure::TableAddress(table))
     }
 

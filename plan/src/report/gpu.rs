@@ -24,6 +24,18 @@ impl Report {
         );
     }
 
+    pub(crate) fn gpu_attention(&mut self, run: &Run) {
+        let count = run.insts.len();
+        self.say(
+            2,
+            format_args!("the next {count} steps are one launch on Hopper, which stores no scores"),
+        );
+    }
+
+    pub(crate) fn gpu_exponentials(&mut self) {
+        self.say(2, format_args!("the next 2 steps read their scores once if those are many"));
+    }
+
     pub(crate) fn gpu_grids(&mut self, grids: &[Grid]) {
         let plainest = &grids[grids.len() - 1];
         let points: usize = plainest.points.iter().map(|spread| spread.tile.copies).product();

@@ -3,11 +3,16 @@
 //! The kernel's skeleton (sizes, buffers, and the loops and branches around parallel work) stays on
 //! the host, and launches the rest.
 
+pub mod attention;
+pub mod exponentials;
+pub mod factor;
 pub mod grid;
+pub mod meanings;
 pub mod placement;
 pub mod product;
 pub mod rows;
 pub mod runs;
+pub mod scaling;
 pub mod squares;
 pub mod stencil;
 

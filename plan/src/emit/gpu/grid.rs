@@ -319,14 +319,19 @@ impl<'k> Emitter<'k> {
             .for_each(|(buffer, wide)| self.store(buffer, &indices, wide));
     }
 
+    pub(super) fn fold_of<'a>(&self, reduction: &'a Inst) -> Fold<'a> {
+        let Op::Reduce { nest, combiner } = &reduction.op else {
+            unreachable!("it is a reduction")
+        };
+        self.fold(nest, combiner)
+    }
+
     /// If there are several parts, folds their states and does the rest of each point's work.
     pub(super) fn finish_parts(&mut self, stage: &Stage, inst: &Inst, parts: Parts) {
-        let Op::Reduce { nest, combiner } = &inst.op else { unreachable!("it is a reduction") };
-        let (fold, is_cut) =
-            (self.fold(nest, combiner), self.code.compare(Compare::Gt, parts.count, 1));
+        let (fold, is_cut) = (self.fold_of(inst), self.code.compare(Compare::Gt, parts.count, 1));
         let (before, after) = around(stage.nest, inst);
         // A custom combiner may use what comes before it.
-        let is_custom = matches!(combiner, Combiner::Custom { .. });
+        let is_custom = matches!(fold.combiner, Combiner::Custom { .. });
         self.when(is_cut, |emitter| {
             let state = &mut |emitter: &mut Self, part: Value| {
                 let indices = parts.indices(part.into());

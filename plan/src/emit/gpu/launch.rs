@@ -2,14 +2,16 @@
 
 use std::mem::offset_of;
 
-use tensor_kernel_abi::{FailureRecord, GpuHost, LaunchHeader, MOST_REPORTED};
+use tensor_kernel_abi::{
+    FailureRecord, GpuHost, LaunchHeader, MOST_REPORTED, Matrix, TENSOR_MAP_BYTES,
+};
 use tensor_kernel_kir::{Index, SiteId};
 
 use crate::emit::buffers::{Buffer, dense_strides};
 use crate::emit::tiles::COUNTER;
 use crate::emit::wide::Wide;
 use crate::emit::{Emitter, Span};
-use crate::loops::gpu::{GpuOp, Limits};
+use crate::loops::gpu::{Generation, GpuOp, Limits};
 use crate::loops::{Binary, Compare, DType, Op, Pure, Type, Var};
 use crate::schedule::gpu::{Spread, WIDEST_ACCESS};
 
@@ -33,6 +35,8 @@ pub struct Thread {
     has_check: bool,
     /// A loop that runs in whole vectors, so that its counter and extent are multiples of its lanes.
     vector: Option<Spread>,
+    /// The address of the launch's tensor maps, if it has any.
+    maps: Option<Var>,
 }
 
 /// Which thread of a launch this is.
@@ -42,9 +46,13 @@ pub struct Seat {
     pub thread: Var,
 }
 
+/// The words of an [`abi::Matrix`](Matrix).
+pub type MatrixWords = [Var; size_of::<Matrix>() / 8];
+
 /// A device function that is yet to be launched.
 struct Built {
     number: usize,
+    generation: Generation,
     captures: Vec<Var>,
     private: Vec<(Var, DType, Vec<Index>)>,
 }
@@ -75,12 +83,18 @@ impl Emitter<'_> {
         self.code.offset(record, offset as i64, 1)
     }
 
-    fn device_function(&mut self, limits: Limits, body: impl FnOnce(&mut Self, Seat)) -> Built {
-        let open = self.code.open_function(&[Type::Address, Type::Address]);
+    fn device_function(
+        &mut self,
+        limits: Limits,
+        generation: Generation,
+        body: impl FnOnce(&mut Self, Seat),
+    ) -> Built {
+        let params = if generation == Generation::Hopper { 3 } else { 2 };
+        let open = self.code.open_function(&vec![Type::Address; params]);
         let caller = std::mem::replace(&mut self.context, open.params[0]);
         let version = std::mem::take(&mut self.version);
         let outside = (self.scalars.clone(), self.buffers.clone());
-        self.gpu.thread = Some(Thread::default());
+        self.gpu.thread = Some(Thread { maps: open.params.get(2).copied(), ..Thread::default() });
         if self.gpu.may_have_failed {
             // What a failed launch left unwritten may be taken for indices that were checked.
             let failed = self.record_field(offset_of!(FailureRecord, launch));
@@ -99,30 +113,59 @@ impl Emitter<'_> {
         let block = self.code.add(first_block, block);
         body(self, Seat { block, thread });
         let status = self.success();
-        let (number, captures) = self.code.close_gpu_function(open, status, limits);
+        let (number, captures) = self.code.close_gpu_function(open, status, limits, generation);
         (self.context, self.version) = (caller, version);
         (self.scalars, self.buffers) = outside;
         let thread = self.gpu.thread.take().expect("a device function is open");
         self.gpu.may_have_failed |= thread.has_check;
-        Built { number, captures, private: thread.private }
+        Built { number, generation, captures, private: thread.private }
     }
 
-    fn start(&mut self, built: &Built, blocks: Var, threads: Var) {
-        let (module, number) = (self.code.gpu_module_address(), self.code.int(built.number as i64));
-        let captures = self.code.stack_captures(&built.captures);
-        let launch = self.code.stack_words(&[module, number, blocks, threads, captures]);
+    fn start(
+        &mut self,
+        built: &Built,
+        [blocks, threads]: [Var; 2],
+        room: i64,
+        matrices: &[MatrixWords],
+    ) {
+        let code = &mut self.code;
+        let (module, captures) =
+            (code.gpu_module_address(built.generation), code.stack_captures(&built.captures));
+        let [number, room, count] =
+            [built.number as i64, room, matrices.len() as i64].map(|n| code.int(n));
+        let matrices = code.stack_words(matrices.as_flattened());
+        let launch =
+            code.stack_words(&[module, number, blocks, threads, captures, room, matrices, count]);
         self.try_host(offset_of!(GpuHost, launch), &[launch]);
     }
 
     /// Runs `body`, which makes no tensors, in every thread of `blocks` blocks.
-    pub fn launch(
+    pub fn launch(&mut self, size: [Var; 2], limits: Limits, body: impl FnOnce(&mut Self, Seat)) {
+        let built = self.device_function(limits, Generation::Portable, body);
+        self.start(&built, size, 0, &[]);
+    }
+
+    /// As [`Emitter::launch`], for blocks that have `room` bytes, and copy from `matrices` in bulk.
+    pub fn launch_on_hopper(
         &mut self,
-        [blocks, threads]: [Var; 2],
-        limits: Limits,
+        (blocks, limits): (Var, Limits),
+        room: i64,
+        matrices: &[MatrixWords],
         body: impl FnOnce(&mut Self, Seat),
     ) {
-        let built = self.device_function(limits, body);
-        self.start(&built, blocks, threads);
+        let built = self.device_function(limits, Generation::Hopper, body);
+        let size = [blocks, self.code.int(limits.threads)];
+        self.start(&built, size, room, matrices);
+    }
+
+    pub fn hopper_processors(&mut self) -> Var {
+        self.call_host(offset_of!(GpuHost, hopper_processors), &[], COUNTER)
+    }
+
+    /// The address of the tensor map of the launch's matrix with this number.
+    pub fn tensor_map(&mut self, number: usize) -> Var {
+        let maps = self.thread().maps.expect("the function is for Hopper");
+        self.code.offset(maps, number as i64, TENSOR_MAP_BYTES)
     }
 
     pub fn on_one_thread(&mut self, mut body: impl FnMut(&mut Self)) {
@@ -135,7 +178,7 @@ impl Emitter<'_> {
         let is_single = self.code.as_int(count) == Some(1);
         let stand_in = if is_single { count } else { self.code.stand_in(COUNTER) };
         let limits = Limits { threads: WORKER_BLOCK, blocks: None };
-        let mut built = self.device_function(limits, |emitter, seat| {
+        let mut built = self.device_function(limits, Generation::Portable, |emitter, seat| {
             let first = emitter.code.mul(seat.block, WORKER_BLOCK);
             let own =
                 if is_single { emitter.code.int(0) } else { emitter.code.add(first, seat.thread) };
@@ -173,7 +216,7 @@ impl Emitter<'_> {
         }
         let blocks = self.code.div_ceil(workers, WORKER_BLOCK);
         let threads = self.code.int(if is_single { 1 } else { WORKER_BLOCK });
-        self.start(&built, blocks, threads);
+        self.start(&built, [blocks, threads], 0, &[]);
         buffers.into_iter().for_each(|buffer| self.release(buffer));
     }
 

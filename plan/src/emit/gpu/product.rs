@@ -2,7 +2,7 @@
 //! and columns in shared memory, while each thread folds the last few into its own tile.
 
 mod staging;
-mod terms;
+pub(super) mod terms;
 
 use std::rc::Rc;
 
@@ -54,6 +54,12 @@ impl Emitter<'_> {
             Some(_) => "if large, a product on tensor cores; otherwise:",
             None => "if large, rows and columns meet in shared memory; otherwise:",
         });
+        self.product_on_hopper(stage, &product, |emitter| {
+            emitter.portable_product(stage, &product)
+        });
+    }
+
+    fn portable_product(&mut self, stage: &Stage, product: &Product) {
         let shapes = product.shapes();
         let counts = product.sides.each_ref().map(|side| self.count_of(&side.loops));
         let least = self.scheduler.shuffle.pick(SHORTEST_SIDE, &[1, SHORTEST_SIDE]);
@@ -62,19 +68,19 @@ impl Emitter<'_> {
         if product.outer.is_some() {
             let fewest = self.scheduler.shuffle.pick(FEWEST_FOLDING_BLOCKS, &[1]);
             let room = self.code.sub(i64::from(i32::MAX), counts[1]);
-            lower_bounds.extend([(self.squares(&product, shapes[0])[2], fewest), (room, 0)]);
+            lower_bounds.extend([(self.squares(product, shapes[0])[2], fewest), (room, 0)]);
         }
         let applies = self.are_at_least(&lower_bounds);
         self.either(applies, |emitter, applies| {
             match applies {
-                true => emitter.first_shape_that_suits(stage, &product, &shapes),
+                true => emitter.first_shape_that_suits(stage, product, &shapes),
                 false => emitter.grid(stage),
             }
             Vec::new()
         });
     }
 
-    fn are_at_least(&mut self, bounds: &[(Var, i64)]) -> Var {
+    pub(super) fn are_at_least(&mut self, bounds: &[(Var, i64)]) -> Var {
         bounds.iter().fold(self.code.constant(true.into()), |all, &(value, least)| {
             let holds = self.code.compare(Compare::Ge, value, least);
             self.code.and(all, holds)
@@ -167,7 +173,7 @@ impl Emitter<'_> {
         }
     }
 
-    fn divide_by_power(&mut self, number: Var, power: i64) -> [Var; 2] {
+    pub(super) fn divide_by_power(&mut self, number: Var, power: i64) -> [Var; 2] {
         let quotient = self.code.binary(Binary::Shr, number, i64::from(power.ilog2()));
         [quotient, self.code.and(number, power - 1)]
     }
@@ -181,7 +187,17 @@ impl Emitter<'_> {
             (_, Some(_)) => (1, ACROSS, [[8, 4], [0, 4]]),
             _ => (2, 8, [[16, 4], [32, 4]]),
         };
-        let (warp, lane) = (self.divide_by_power(warp, warps), self.divide_by_power(lane, lanes));
+        // Shared memory serves a wide load twice as fast if the threads of each four pair up on addresses.
+        let lane = match (product.narrow, product.outer) {
+            (None, None) => {
+                let [rest, low] = self.divide_by_power(lane, 2);
+                let [high, column] = self.divide_by_power(rest, lanes);
+                let high = self.code.mul(high, 2);
+                [self.code.add(high, low), column]
+            }
+            _ => self.divide_by_power(lane, lanes),
+        };
+        let warp = self.divide_by_power(warp, warps);
         [0, 1].map(|side| {
             let coarse = self.code.mul(warp[side], steps[side][0]);
             let fine = self.code.mul(lane[side], steps[side][1]);
@@ -190,7 +206,7 @@ impl Emitter<'_> {
     }
 
     /// Builds `body` with the loops of a side at each of the points `numbers`.
-    fn at_points<T>(
+    pub(super) fn at_points<T>(
         &mut self,
         loops: &[Spread],
         numbers: Vec<Var>,
@@ -207,7 +223,7 @@ impl Emitter<'_> {
     }
 
     /// Builds `body` for one vector of a loop, from where its counter is bound.
-    fn in_vector<T>(&mut self, vector: &Spread, body: impl FnOnce(&mut Self) -> T) -> T {
+    pub(super) fn in_vector<T>(&mut self, vector: &Spread, body: impl FnOnce(&mut Self) -> T) -> T {
         let first = self.scalar(vector.counter).only();
         self.assume_whole_vectors(Some(vector));
         let result = self.with_copies(vector.counter, vec![first], vector.tile.lanes, body);
@@ -304,7 +320,7 @@ impl Emitter<'_> {
         });
     }
 
-    fn vector_of(&mut self, lanes: &[Var]) -> Var {
+    pub(super) fn vector_of(&mut self, lanes: &[Var]) -> Var {
         (0..).zip(lanes).skip(1).fold(
             self.code.splat(lanes[0], lanes.len()),
             |vector, (lane, &value)| {

@@ -3,7 +3,8 @@
 use rustc_hash::FxHashMap;
 use tensor_kernel_kir::{Index, Inst, Op, Value};
 
-use super::launch::BLOCK;
+use super::launch::{BLOCK, Seat};
+use super::short_rows::{self, Shelf};
 use super::teams::{LARGEST_TEAM, Team};
 use crate::emit::Emitter;
 use crate::emit::region::Lifetimes;
@@ -12,6 +13,7 @@ use crate::loops::gpu::{Limits, WARP};
 use crate::loops::{Compare, Var};
 use crate::schedule::Tile;
 use crate::schedule::gpu::Spread;
+use crate::schedule::gpu::exponentials::Exponentials;
 use crate::schedule::gpu::rows::Rows;
 use crate::schedule::gpu::runs::Run;
 
@@ -24,6 +26,8 @@ struct Held<'a> {
     run: &'a Run<'a>,
     rows: &'a Rows,
     team: Team,
+    /// How rows reach their threads, if each has a whole one.
+    shelf: Option<Shelf>,
     /// Where the row lies.
     row: Vec<Index>,
     column: Spread,
@@ -40,11 +44,15 @@ impl Emitter<'_> {
         run.kept.iter().for_each(|&result| drop(self.place(result, lifetimes)));
         let held = HELD_BYTES / rows.widest;
         let mut versions = vec![(Tile { copies: HELD_OF_SHORT, lanes: 1 }, WARP)];
+        // A thread that failed would not move its share of the others' rows.
+        if !run.insts.iter().any(|inst| inst.op.any(&mut |op| matches!(op, Op::Check { .. }))) {
+            versions.splice(..0, short_rows::LONGEST.map(|copies| (Tile { copies, lanes: 1 }, 1)));
+        }
         if rows.lanes > 1 {
             versions.push((Tile { copies: held / rows.lanes, lanes: rows.lanes }, LARGEST_TEAM));
         }
         versions.push((Tile { copies: held, lanes: 1 }, LARGEST_TEAM));
-        let skipped = self.scheduler.shuffle.pick(0, &[0, 1, 1, 2, 3]).min(versions.len());
+        let skipped = self.scheduler.shuffle.pick(0, &[0, 1, 2, 3, 3, 4, 5]).min(versions.len());
         self.first_that_holds_rows(run, rows, &versions[skipped..]);
     }
 
@@ -54,12 +62,14 @@ impl Emitter<'_> {
         let column = Spread { tile, ..Spread::new(self.fresh_value(), rows.length.clone()) };
         let length = self.uniform(&rows.length);
         let is_short = self.code.compare(Compare::Le, length, tile.size() * most);
+        let too_short = if most == 1 { HELD_OF_SHORT as i64 } else { 0 };
         let (is_some, is_whole) =
-            (self.code.compare(Compare::Gt, length, 0), self.is_whole_vectors(&column));
+            (self.code.compare(Compare::Gt, length, too_short), self.is_whole_vectors(&column));
         let applies = self.code.and(is_short, is_some);
         let applies = self.code.and(applies, is_whole);
         self.either(applies, |emitter, applies| {
             match applies {
+                true if most == 1 => emitter.launch_short_rows(run, rows, &column),
                 true => emitter.launch_rows(run, rows, &column, most),
                 false => emitter.first_that_holds_rows(run, rows, &versions[1..]),
             }
@@ -69,19 +79,52 @@ impl Emitter<'_> {
 
     fn one_by_one(&mut self, run: &Run) {
         let mut lifetimes = Lifetimes::default();
-        for inst in &run.insts {
-            let own = inst.results.iter().filter(|result| !run.kept.contains(result));
+        let mut rest = run.insts.as_slice();
+        while let Some(first) = rest.first() {
+            let pair = Exponentials::leading(self.placement(), rest);
+            let (now, later) = rest.split_at(1 + usize::from(pair.is_some()));
+            let own = now
+                .iter()
+                .flat_map(|inst| &inst.results)
+                .filter(|result| !run.kept.contains(result));
             own.for_each(|&result| drop(self.place(result, &mut lifetimes)));
-            self.report.enter(inst);
-            let spans = self.wholes(&inst.op.nest().expect("it is a build").extents);
-            self.fill(inst, &spans);
+            match pair {
+                Some(pair) => self.sum_exponentials(&pair),
+                None => self.fill_whole(first),
+            }
+            rest = later;
         }
         self.release_all(lifetimes);
     }
 
+    fn loops_over_rows(&mut self, rows: &Rows) -> Vec<Spread> {
+        rows.outer.iter().map(|extent| Spread::new(self.fresh_value(), extent.clone())).collect()
+    }
+
+    fn launch_short_rows(&mut self, run: &Run, rows: &Rows, column: &Spread) {
+        let (outer, alone) = (self.loops_over_rows(rows), self.teams_of(1));
+        let (count, length) = (self.count_of(&outer), self.uniform(&rows.length));
+        let size = [self.code.div_ceil(count, short_rows::ROWS), self.code.int(short_rows::ROWS)];
+        let limits = Limits { threads: short_rows::ROWS, blocks: None };
+        self.launch(size, limits, |emitter, Seat { block, thread }| {
+            let code = &mut emitter.code;
+            let (top, [zero, one]) =
+                (code.mul(block, short_rows::ROWS), [0, 1].map(|n| code.int(n)));
+            let number = code.add(top, thread);
+            let is_real = code.compare(Compare::Lt, number, count);
+            // A thread with no row still helps to move the others'. It has no elements, and leads no team.
+            let [number, own_length] = [(number, top), (length, zero)]
+                .map(|(real, spare)| code.select(is_real, real, spare));
+            let team = Team { of: alone, member: code.select(is_real, zero, one), thread };
+            emitter.bind_point(&outer, number);
+            let copies = emitter.copies_before([zero, one, own_length], column.tile.copies);
+            let shelf = Some(emitter.shelf(thread, [top, count, length]));
+            emitter.row_members((run, rows), (&outer, column), (team, shelf), copies);
+        });
+    }
+
     fn launch_rows(&mut self, run: &Run, rows: &Rows, column: &Spread, most: i64) {
-        let counters: Vec<Value> = rows.outer.iter().map(|_| self.fresh_value()).collect();
-        let outer = Spread::all(&counters, &rows.outer);
+        let outer = self.loops_over_rows(rows);
         let (count, length) = (self.count_of(&outer), self.uniform(&rows.length));
         let wanted = self.code.div_ceil(length, column.tile.size());
         // Many copies of a single element are a warp apart, so that their addresses differ by constants.
@@ -105,13 +148,23 @@ impl Emitter<'_> {
                     (code.mul(team.member, lanes as i64), code.mul(teams.size, lanes as i64))
                 };
                 let copies = emitter.copies_before([first, gap, length], copies);
-                let row = counters.iter().map(|&counter| counter.into()).collect();
-                let (members, loaded, column) =
-                    (FxHashMap::default(), FxHashMap::default(), column.clone());
-                let mut held = Held { run, rows, team, row, column, copies, members, loaded };
-                run.insts.iter().for_each(|inst| emitter.row_member(&mut held, inst));
+                emitter.row_members((run, rows), (&outer, column), (team, None), copies);
             },
         );
+    }
+
+    fn row_members(
+        &mut self,
+        (run, rows): (&Run, &Rows),
+        (outer, column): (&[Spread], &Spread),
+        (team, shelf): (Team, Option<Shelf>),
+        copies: (Vec<Var>, Vec<Var>),
+    ) {
+        let (row, column) =
+            (outer.iter().map(|spread| spread.counter.into()).collect(), column.clone());
+        let (members, loaded) = Default::default();
+        let mut held = Held { run, rows, team, shelf, row, column, copies, members, loaded };
+        run.insts.iter().for_each(|inst| self.row_member(&mut held, inst));
     }
 
     fn row_member(&mut self, held: &mut Held, member: &Inst) {
@@ -127,8 +180,11 @@ impl Emitter<'_> {
                 if held.run.kept.contains(&tensor) {
                     let (buffer, element) =
                         (emitter.buffers[&tensor].clone(), emitter.scalar(element));
-                    emitter.masked(writes.clone(), true, |emitter| {
-                        emitter.store(&buffer, &point, &element)
+                    emitter.masked(writes.clone(), true, |emitter| match &mut held.shelf {
+                        Some(shelf) if writes.axes != 0 => {
+                            emitter.store_short_row(shelf, &buffer, &element)
+                        }
+                        _ => emitter.store(&buffer, &point, &element),
                     });
                 }
             }
@@ -198,10 +254,19 @@ impl Emitter<'_> {
             Some(axis) => Some(held.row[axis].clone()),
             None => (Some(value) == column).then(|| held.column.counter.into()),
         };
-        let key = (*tensor, indices.iter().map(|index| index.substitute(shared_name)).collect());
+        let key: (_, Vec<Index>) =
+            (*tensor, indices.iter().map(|index| index.substitute(shared_name)).collect());
         let element = held.members.get(tensor).or(held.loaded.get(&key)).cloned();
-        let element = element
-            .unwrap_or_else(|| self.load_real_copies(&self.buffers[tensor].clone(), indices));
+        let element = element.unwrap_or_else(|| {
+            let (buffer, shape) = (self.buffers[tensor].clone(), &self.kernel.ty(*tensor).shape);
+            let is_whole_rows = key.1.split_last()
+                == Some((&held.column.counter.into(), &held.row))
+                && shape.split_last() == Some((&held.rows.length, &held.rows.outer));
+            match &mut held.shelf {
+                Some(shelf) if is_whole_rows => self.load_short_row(shelf, &buffer),
+                _ => self.load_real_copies(&buffer, indices),
+            }
+        });
         // What is the same along the row is not loaded by a thread that has none of it.
         held.loaded.extend((element.axes != 0).then(|| (key, element.clone())));
         self.bind(&inst.results, vec![element]);

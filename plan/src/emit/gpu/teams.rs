@@ -85,6 +85,18 @@ impl<'k> Emitter<'k> {
         (number, Team { of: teams, member, thread: seat.thread })
     }
 
+    /// `Min` or `Max` within a reduction, where either of two zeros will do.
+    pub fn extreme_on_gpu(&mut self, op: Binary, total: &Wide, term: &Wide) -> Wide {
+        if self.code.dtype(total.parts[0]) != DType::F32 {
+            return self.binary(op, term, total);
+        }
+        let (axes, parts) = self.each([total, term], |emitter, operands| {
+            let operands = emitter.code.spread(operands);
+            emitter.gpu_op(GpuOp::Extreme(op), &operands, emitter.code.ty(operands[0]))
+        });
+        Wide { axes, parts }
+    }
+
     /// The state that thread `source` of this warp has.
     pub fn state_from(&mut self, state: &[Wide], source: Var) -> Vec<Wide> {
         let source = self.code.cast(source, DType::U32);
@@ -123,8 +135,10 @@ impl<'k> Emitter<'k> {
             state = self.unless_skipped(is_needed, &state, |emitter| {
                 let partner = emitter.code.binary(Binary::Xor, thread, reach);
                 let other = emitter.state_from(&state, partner);
-                // The order matters only to which zero is the extreme.
-                if !matches!(fold.combiner, Combiner::Operator(Binary::Min | Binary::Max)) {
+                // The order matters only to which zero is the extreme of two `f64`s.
+                let is_extreme =
+                    matches!(fold.combiner, Combiner::Operator(Binary::Min | Binary::Max));
+                if !is_extreme || fold.dtype != DType::F64 {
                     return emitter.merge(fold, &state, &other);
                 }
                 let is_first = emitter.code.compare(Compare::Lt, thread, partner).into();

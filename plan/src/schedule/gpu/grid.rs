@@ -226,20 +226,21 @@ impl Chooser<'_> {
         let mut others: Vec<&mut Spread> =
             outer.iter_mut().filter(|spread| !is_record(spread)).collect();
         let turned = others.iter().position(|spread| is_turned(spread));
+        let shares_terms = !others.is_empty();
         let chosen = match turned.or(others.len().checked_sub(1)) {
             Some(number) => {
                 let is_stencil = survey.reads.iter().enumerate().any(|(number, read)| {
                     survey.reads[..number].iter().any(|other| other.tensor == read.tensor)
                 });
                 let spread = others.swap_remove(number);
-                spread.is_adjacent = turned.is_some() || is_stencil || has_reductions;
+                spread.is_adjacent = turned.is_some() || is_stencil;
                 spread
             }
             None => last,
         };
         let copies = match (has_reductions, lanes) {
             (false, 2..) => wanted / 2,
-            (true, _) if !chosen.is_adjacent => 1,
+            (true, _) if !shares_terms => 1,
             _ => wanted,
         };
         if survey.may_tile(chosen.counter) {

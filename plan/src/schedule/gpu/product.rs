@@ -13,7 +13,7 @@ use crate::{cost, query};
 
 /// The most instructions that are copied for every element of a tile: for each term, and at the end.
 const LARGEST_TERM: usize = 32;
-const LARGEST_ENDING: usize = 160;
+pub(super) const LARGEST_ENDING: usize = 160;
 /// The most bytes that are staged for one term of one row and one column.
 const MOST_STAGED_BYTES: usize = 16;
 

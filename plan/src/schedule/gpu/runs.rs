@@ -1,8 +1,10 @@
 //! Finds the instructions of the host's skeleton that share a launch.
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tensor_kernel_kir::{Inst, Op, Value};
 
+use super::attention::Attention;
+use super::exponentials::Exponentials;
 use super::placement::{Placement, see_through_indices};
 use super::rows::Rows;
 use crate::group::Step;
@@ -13,34 +15,48 @@ pub struct Run<'k> {
     pub insts: Vec<&'k Inst>,
     /// Their results that are used afterwards.
     pub kept: Vec<Value>,
-    /// The rows that they sweep. Otherwise they are scalar code, for one thread.
-    pub rows: Option<Rows>,
+    pub kind: Kind<'k>,
 }
 
-struct Finder<'k, 'p> {
-    placement: Placement<'p>,
+pub enum Kind<'k> {
+    /// Scalar code, for one thread.
+    Scalars,
+    Rows(Rows),
+    Exponentials(Exponentials<'k>),
+    Attention(Box<Attention<'k>>),
+}
+
+struct Finder<'k> {
+    placement: Placement<'k>,
     steps: Vec<Step<'k>>,
     /// Instructions that may yet be joined by others: scalar code, or else builds.
     pending: Vec<&'k Inst>,
     pending_results: FxHashSet<Value>,
     are_scalar: bool,
+    /// How often each value is used, by the instructions or after them.
+    uses: FxHashMap<Value, usize>,
 }
 
 /// An order in which the host can run `insts`. `in_cells` says which scalars from outside only the GPU
 /// has, and `wanted` which scalars the host will fetch. `kept` are needed afterwards.
 pub fn steps<'k>(
-    placement: Placement,
+    placement: Placement<'k>,
     insts: &[&'k Inst],
     kept: &[Value],
     in_cells: &dyn Fn(Value) -> bool,
     wanted: &FxHashSet<Value>,
 ) -> Vec<Step<'k>> {
     let kernel = placement.kernel;
-    let (steps, pending, pending_results) = Default::default();
-    let mut finder = Finder { placement, steps, pending, pending_results, are_scalar: false };
+    let (steps, pending, pending_results, uses) = Default::default();
+    let mut finder = Finder { placement, steps, pending, pending_results, are_scalar: false, uses };
+    let mut count = |value| *finder.uses.entry(value).or_default() += 1;
+    insts.iter().for_each(|inst| inst.op.for_each_use(&mut count));
+    kept.iter().copied().for_each(count);
     let mut late: FxHashSet<Value> = FxHashSet::default();
     for &inst in insts {
-        let (mut needs_device, mut needs_pending) = (query::makes_tensors(kernel, inst), false);
+        let reduces = inst.op.any(&mut |op| matches!(op, Op::Reduce { .. }));
+        let (mut needs_device, mut needs_pending) =
+            (reduces || query::makes_tensors(kernel, inst), false);
         inst.op.for_each_use(&mut |value| {
             needs_device |=
                 !kernel.ty(value).is_scalar() || late.contains(&value) || in_cells(value);
@@ -73,7 +89,7 @@ pub fn steps<'k>(
     finder.steps
 }
 
-impl<'k> Finder<'k, '_> {
+impl<'k> Finder<'k> {
     fn add(&mut self, inst: &'k Inst, is_scalar: bool) {
         if is_scalar != self.are_scalar {
             self.flush();
@@ -86,20 +102,49 @@ impl<'k> Finder<'k, '_> {
     fn flush(&mut self) {
         self.pending_results.clear();
         let pending = std::mem::take(&mut self.pending);
-        let mut rest = pending.as_slice();
-        while let Some(&first) = rest.first() {
-            let (count, rows) = match self.are_scalar {
-                true => (rest.len(), None),
-                false => {
-                    Rows::leading(self.placement, rest).map_or((1, None), |(n, r)| (n, Some(r)))
-                }
-            };
-            self.steps.push(match self.are_scalar || rows.is_some() {
-                true => Step::Run(Run { insts: rest[..count].to_vec(), kept: Vec::new(), rows }),
-                false => Step::Single(first),
-            });
-            rest = &rest[count..];
+        if self.are_scalar {
+            return self.steps.extend((!pending.is_empty()).then(|| run(pending, Kind::Scalars)));
         }
+        let mut rest = pending.as_slice();
+        while let Some((end, attention)) = Attention::first(self.placement.kernel, rest, &self.uses)
+        {
+            let (members, others): (Vec<_>, Vec<_>) =
+                rest[..end].iter().partition(|inst| attention.members.contains(&inst.results[0]));
+            self.steps.extend(by_rows(self.placement, &others));
+            self.steps.push(run(members, Kind::Attention(attention.into())));
+            rest = &rest[end..];
+        }
+        self.steps.extend(by_rows(self.placement, rest));
+    }
+}
+
+fn run<'k>(insts: Vec<&'k Inst>, kind: Kind<'k>) -> Step<'k> {
+    Step::Run(Run { insts, kept: Vec::new(), kind })
+}
+
+/// Steps for `builds`, with those joined that sweep the same rows.
+fn by_rows<'k>(placement: Placement, mut builds: &[&'k Inst]) -> Vec<Step<'k>> {
+    let mut steps = Vec::new();
+    while let Some(&first) = builds.first() {
+        let (count, step) = match Rows::leading(placement, builds) {
+            Some((count, rows)) => (count, run(builds[..count].to_vec(), Kind::Rows(rows))),
+            None => match Exponentials::leading(placement, builds) {
+                Some(pair) => (2, run(builds[..2].to_vec(), Kind::Exponentials(pair))),
+                None => (1, Step::Single(first)),
+            },
+        };
+        steps.push(step);
+        builds = &builds[count..];
+    }
+    steps
+}
+
+impl<'k> Run<'k> {
+    /// Steps for its builds where they cannot be one launch.
+    pub fn unstreamed(&self, placement: Placement) -> Vec<Step<'k>> {
+        let mut steps = by_rows(placement, &self.insts);
+        note_kept(&mut steps, &self.kept, &FxHashSet::default());
+        steps
     }
 }
 
@@ -108,7 +153,7 @@ fn note_kept(steps: &mut [Step], kept: &[Value], wanted: &FxHashSet<Value>) {
     for step in steps.iter_mut().rev() {
         if let Step::Run(run) = step {
             see_through_indices(run.insts.iter().copied(), &mut used);
-            let is_scalar = run.rows.is_none();
+            let is_scalar = matches!(run.kind, Kind::Scalars);
             let results = run.insts.iter().flat_map(|inst| &inst.results);
             let is_kept =
                 |result: &Value| used.contains(result) || (is_scalar && wanted.contains(result));

@@ -1,11 +1,17 @@
 //! Interprets one block of a launch. Its threads go in step, and take each side of a branch in turn.
 
+mod hopper;
+
 use rustc_hash::FxHashMap;
+use tensor_kernel_abi::Matrix;
 use tensor_kernel_kir::scalar;
 use tensor_kernel_plan::loops::gpu::{GpuOp, WARP};
-use tensor_kernel_plan::loops::{Block, DType, Function, Inst, Op, Pure, Scalar, Type, Var};
+use tensor_kernel_plan::loops::{
+    Binary, Block, DType, Function, Inst, Op, Pure, Scalar, Type, Var,
+};
 
 use super::memory::{Accessor, Memory};
+use super::signals::Signals;
 
 type Outcome<T = ()> = Result<T, String>;
 
@@ -24,7 +30,9 @@ fn parts(ty: Type) -> (DType, usize) {
 pub struct Launch<'a> {
     pub function: &'a Function,
     pub threads: usize,
-    pub params: [u64; 2],
+    pub params: [u64; 3],
+    pub room: usize,
+    pub matrices: &'a [Matrix],
     pub tables: &'a [u64],
     /// The failure record, which threads may use with no order between them.
     pub unordered: std::ops::Range<u64>,
@@ -42,12 +50,16 @@ pub struct Interpreter<'a> {
     exchanges: Vec<usize>,
     /// The memory that each `Shared` gives the block, and each `Stack` each thread.
     own: FxHashMap<(Var, usize), u64>,
+    room: u64,
+    signals: Signals,
 }
 
 pub fn run_block(launch: &Launch, memory: &mut Memory, number: u64) -> Outcome {
     let (function, threads) = (launch.function, launch.threads);
     let mut block = Interpreter {
         launch,
+        room: memory.allocate(launch.room),
+        signals: Signals::new(threads.div_ceil(WARP as usize)),
         memory,
         number,
         values: function.types.iter().map(|&ty| (Vec::new(), parts(ty).1)).collect(),
@@ -62,8 +74,8 @@ pub fn run_block(launch: &Launch, memory: &mut Memory, number: u64) -> Outcome {
         block.define(param, &all, |_, _, _| Ok(address(bits)))?;
     }
     block.run(&function.body, all)?;
-    block.own.values().for_each(|&own| block.memory.free(own));
-    Ok(())
+    block.own.values().chain([&block.room]).for_each(|&own| block.memory.free(own));
+    block.signals.finish()
 }
 
 impl Interpreter<'_> {
@@ -147,6 +159,11 @@ impl Interpreter<'_> {
                 let (dtype, lanes) = self.ty(*value);
                 (0..lanes).try_for_each(|lane| {
                     let (at, by) = self.access(*address, thread, lane * dtype.bytes())?;
+                    if let Some(byte) =
+                        at.checked_sub(self.room).filter(|&byte| byte < self.launch.room as u64)
+                    {
+                        self.signals.overwrite(thread / WARP as usize, &(byte..byte + 1))?;
+                    }
                     self.memory.store(at, self.get(*value, thread, lane), by)
                 })
             }),
@@ -242,7 +259,10 @@ impl Interpreter<'_> {
         threads: &[usize],
     ) -> Outcome {
         let warp = WARP as usize;
-        if op == GpuOp::Barrier {
+        if let GpuOp::Hopper(op) = op {
+            return self.hopper_op(op, operands, results, threads);
+        } else if op == GpuOp::Barrier {
+            self.signals.barrier();
             self.barriers += 1;
             return self.are_together(threads, self.launch.threads, op);
         } else if let GpuOp::LoadMatrices { .. } | GpuOp::MultiplyAdd(_) = op {
@@ -257,7 +277,26 @@ impl Interpreter<'_> {
             threads.iter().for_each(|thread| self.exchanges[thread / warp] += 1);
         }
         let dtype = self.ty(results[0]).0;
-        self.define(results[0], threads, |this, thread, _| match op {
+        self.define(results[0], threads, |this, thread, lane| match op {
+            GpuOp::Extreme(op) => {
+                let [a, b] = [0, 1].map(|n| this.get(operands[n], thread, lane));
+                let bits =
+                    if op == Binary::Min { a.bits() | b.bits() } else { a.bits() & b.bits() };
+                Ok(if a.to_float() == b.to_float() {
+                    Scalar::from_bits(dtype, bits)
+                } else {
+                    op.apply(a, b)
+                })
+            }
+            GpuOp::RoughExp2 => {
+                let power = (this.get(operands[0], thread, 0).to_float() as f32).exp2();
+                Ok(Scalar::from_float(dtype, if power.is_subnormal() { 0.0 } else { power.into() }))
+            }
+            GpuOp::Pack(narrow) => {
+                let [low, high] =
+                    [0, 1].map(|n| scalar::cast(this.get(operands[n], thread, 0), narrow));
+                Ok(Scalar::from_bits(dtype, low.bits() | high.bits() << 16))
+            }
             GpuOp::Thread => Ok((thread as i64).into()),
             GpuOp::Block => Ok((this.number as i64).into()),
             GpuOp::Shared(bytes) => Ok(this.own_memory(results[0], 0, bytes)),

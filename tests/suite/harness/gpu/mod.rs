@@ -2,6 +2,7 @@
 
 mod block;
 mod memory;
+mod signals;
 mod simulator;
 
 use std::cell::Cell;

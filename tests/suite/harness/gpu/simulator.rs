@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 use std::sync::Mutex;
 
-use tensor_kernel_abi::{FailureKind, FailureRecord, LaunchHeader};
+use tensor_kernel_abi::{self as abi, FailureKind, FailureRecord, LaunchHeader};
 use tensor_kernel_jit::{Code, Device, Driver, Error, GpuJit, Options, Target};
 use tensor_kernel_kir::Kernel;
 use tensor_kernel_plan::loops::gpu::GpuFunction;
@@ -12,6 +12,10 @@ use super::block::{Launch, run_block};
 use super::memory::Memory;
 
 const CAPACITY: usize = 1 << 28;
+/// So few that small products give a block several tiles.
+const PROCESSORS: u64 = 2;
+/// The most shared memory that a block of Hopper can ask for.
+const LARGEST_ROOM: u64 = 227 * 1024;
 
 struct Simulator {
     functions: Vec<GpuFunction>,
@@ -25,7 +29,7 @@ pub fn simulate(kernel: &Kernel, options: &Options) -> (GpuJit, Device) {
     let mut memory = Memory::default();
     let tables = program.tables.iter().map(|table| memory.holding(table.to_vec())).collect();
     let functions = program.gpu.take().map_or(Vec::new(), |module| {
-        program.tables[module.table] = [0].into();
+        module.tables.values().for_each(|&table| program.tables[table] = [0].into());
         module.functions
     });
     let bytes = tensor_kernel_compiler::compile_loops(program, Target::X86Baseline).unwrap();
@@ -68,11 +72,11 @@ unsafe impl Driver for Simulator {
         })
     }
 
-    fn load(&self, _: &CStr) -> Result<u64, Error> {
-        Ok(0)
+    fn hopper_processors(&self) -> u64 {
+        PROCESSORS
     }
 
-    unsafe fn function(&self, _: u64, number: usize) -> Result<u64, Error> {
+    fn load(&self, _: &CStr, number: usize, _: u64) -> Result<u64, Error> {
         Ok(number as u64)
     }
 
@@ -80,18 +84,24 @@ unsafe impl Driver for Simulator {
         &self,
         number: u64,
         blocks: u32,
-        threads: u32,
         header: &LaunchHeader,
-        captures: *const u64,
+        launch: &abi::Launch,
     ) -> Result<(), Error> {
-        let GpuFunction { function, captures: words, limits } = &self.functions[number as usize];
+        let &abi::Launch { threads, captures, room, matrices, matrix_count, .. } = launch;
+        // SAFETY: the host code has laid out this many.
+        let matrices = unsafe { std::slice::from_raw_parts(matrices, matrix_count as usize) };
+        let GpuFunction { function, captures: words, limits, .. } =
+            &self.functions[number as usize];
         let params = [
             (std::ptr::from_ref(header).cast(), size_of::<LaunchHeader>()),
             (captures.cast(), 8 * words),
+            (matrices.as_ptr().cast(), 0),
         ];
         self.with(|memory| {
-            if !(1..=limits.threads).contains(&threads.into()) {
-                return Err(format!("function {number} cannot have {threads} threads"));
+            if !(1..=limits.threads).contains(&(threads as i64)) || room > LARGEST_ROOM {
+                return Err(format!(
+                    "function {number} cannot have {threads} threads and {room} bytes"
+                ));
             }
             let params = params.map(|(from, bytes): (*const u8, _)| {
                 let mut copy = vec![0; bytes];
@@ -104,6 +114,8 @@ unsafe impl Driver for Simulator {
                 function,
                 threads: threads as usize,
                 params,
+                room: room as usize,
+                matrices,
                 tables: &self.tables,
                 unordered,
             };

@@ -48,7 +48,7 @@ impl Emitter<'_> {
         self.code.offset(square.rooms[side][room], offset, bytes)
     }
 
-    pub(super) fn aligned_for(&mut self, address: Var, ty: Type) -> Var {
+    pub fn aligned_for(&mut self, address: Var, ty: Type) -> Var {
         let Type::Data { dtype, lanes } = ty else { unreachable!("addresses are not staged") };
         self.code.pure(Pure::Aligned(address, WIDEST_ACCESS.min(lanes * dtype.bytes())))
     }

@@ -4,13 +4,13 @@ use super::Square;
 use crate::emit::reduce::Reduction;
 use crate::emit::wide::Wide;
 use crate::emit::{Emitter, Span};
-use crate::loops::gpu::{GpuOp, WARP};
+use crate::loops::gpu::{CORE_DEPTH, GpuOp, WARP};
 use crate::loops::{Binary, Compare, DType, Op, Type, Var};
 
 /// The most additions that a running sum takes before it is set aside.
 const PLAIN_ADDITIONS: i64 = 512;
-/// How many terms a tensor core adds at once, which it rounds about as badly as two additions would.
-const CORE_DEPTH: i64 = 16;
+/// The same in terms on tensor cores, each step of which rounds about as badly as two additions would.
+pub const PLAIN_CORE_TERMS: i64 = PLAIN_ADDITIONS / 2 * CORE_DEPTH;
 
 impl Emitter<'_> {
     /// The product's state for this thread's tile, which is the current one.
@@ -43,7 +43,7 @@ impl Emitter<'_> {
             state
         };
         let whole = Span { start: zero, end: steps };
-        let plain_terms = narrow.map_or(PLAIN_ADDITIONS, |_| PLAIN_ADDITIONS / 2 * CORE_DEPTH);
+        let plain_terms = narrow.map_or(PLAIN_ADDITIONS, |_| PLAIN_CORE_TERMS);
         let plain_steps = self.scheduler.shuffle.pick(plain_terms / depth, &[1, 2]);
         let state = match reduction.fold.is_float_sum() {
             true => vec![self.long_tile_sum(whole, plain_steps, &empty[0], step)],
@@ -59,7 +59,7 @@ impl Emitter<'_> {
     }
 
     /// As [`Emitter::long_sums`], but the totals lie in memory, since the tile takes most of the registers.
-    fn long_tile_sum(
+    pub fn long_tile_sum(
         &mut self,
         steps: Span,
         plain_steps: i64,
