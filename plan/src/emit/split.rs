@@ -34,6 +34,8 @@ pub struct Split<'a> {
     pub parts: Var,
     part_length: Var,
     pub pass_length: Var,
+    /// How many terms ahead to fetch, if they come from rows that the processor would not follow.
+    pub ahead: Option<Var>,
     /// The state of each part for each result, unless one pass does everything.
     pub states: Vec<Buffer>,
     /// The one pass that is to be taken now, if the tiles of a group are the passes.
@@ -100,6 +102,7 @@ impl Emitter<'_> {
                 (self.code.compare(Compare::Le, length, whole), self.code.max(pass, 1));
             self.code.select(fits, length, pass)
         });
+        let mut ahead = None;
         let pass_length = plan.streamed_row.as_ref().map_or(pass_length, |row| {
             let (row, rows) = (self.uniform(row), self.code.div(STREAMS, inner));
             let (all, rows) = (self.code.mul(row, length), self.code.clamp(rows, 1, pass_length));
@@ -108,6 +111,7 @@ impl Emitter<'_> {
                 self.code.compare(Compare::Gt, all, CACHED_ELEMENTS),
             );
             let is_long = self.code.and(is_long, is_large);
+            ahead = Some(self.code.select(is_long, rows, 0));
             self.code.select(is_long, rows, pass_length)
         });
         // Results that fill few tiles cannot keep threads busy, so the reduction is cut instead.
@@ -136,7 +140,10 @@ impl Emitter<'_> {
             vec![code.div_ceil(length, part_length).into(), part_length.into()]
         });
         let lengths = [cuts[1].only(), pass_length];
-        self.split_into(stage, plan.position, rows, cuts[0].only(), lengths, has_states)
+        Split {
+            ahead,
+            ..self.split_into(stage, plan.position, rows, cuts[0].only(), lengths, has_states)
+        }
     }
 
     /// The reduction at `position`, whose terms in `rows` are cut into parts and passes of these lengths.
@@ -155,7 +162,18 @@ impl Emitter<'_> {
         let dtypes = self.reduction_dtypes(reduce).into_iter();
         let states =
             dtypes.map(|dtype| self.allocate_spans_if(has_states, dtype, &shape)).collect();
-        Split { before, reduce, after, rows, parts, part_length, pass_length, states, turn: None }
+        Split {
+            before,
+            reduce,
+            after,
+            rows,
+            parts,
+            part_length,
+            pass_length,
+            states,
+            turn: None,
+            ahead: None,
+        }
     }
 
     pub fn passes(&mut self, stage: &Stage, spans: &[Span], split: Option<&Split>, part: Var) {
