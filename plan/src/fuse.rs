@@ -20,6 +20,7 @@ mod raise;
 mod reassociate;
 mod rebuild;
 mod rewrite;
+mod segments;
 mod siblings;
 mod sink;
 mod small;

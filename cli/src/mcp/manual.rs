@@ -7,7 +7,8 @@ macro_rules! pages {
     ($($name:literal)*) => { [$(($name, include_str!(concat!("../../docs/", $name, ".md")))),*] };
 }
 
-const PAGES: &[(&str, &str)] = &pages!("language" "library" "rust" "gpu" "cli" "c" "tuning" "prebuilt");
+const PAGES: &[(&str, &str)] =
+    &pages!("language" "library" "rust" "gpu" "cli" "c" "tuning" "prebuilt");
 const MOST_FOUND: usize = 4;
 
 struct Section {

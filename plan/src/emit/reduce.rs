@@ -107,7 +107,13 @@ impl Emitter<'_> {
             && reduction.spans.len() == 1
             && tile == Tile::SINGLE
         {
-            return self.fold_interleaved(reduction, span);
+            // A row whose length is data is usually short, and its loops should start at once.
+            let is_short = match self.version.is_uneven {
+                true => self.code.compare(Compare::Le, length, PLAIN_STEPS),
+                false => self.code.constant(false.into()),
+            };
+            return self
+                .either(is_short, |own, is_short| own.fold_interleaved(reduction, span, is_short));
         }
         let limit = self.limit_of(span, tile);
         self.fold_loop(reduction, span, tile.size(), state, level == 0, |emitter, at, state| {
@@ -152,7 +158,7 @@ impl Emitter<'_> {
     }
 
     /// The state of one loop whose terms take turns at several states, so that none waits for the last.
-    fn fold_interleaved(&mut self, reduction: &Reduction, span: Span) -> Vec<Wide> {
+    fn fold_interleaved(&mut self, reduction: &Reduction, span: Span, is_short: bool) -> Vec<Wide> {
         let (fold, counter, empty) =
             (reduction.fold, reduction.nest.region.params[0], &reduction.empty);
         let add_term = |emitter: &mut Self, at: Var, state: &[Wide]| {
@@ -160,17 +166,25 @@ impl Emitter<'_> {
             let term = emitter.term(reduction);
             emitter.append(fold, state, &term)
         };
-        let (whole, rest) = self.whole_tiles(span, Tile { copies: TURNS, lanes: 1 });
-        let states = vec![empty.clone(); TURNS].concat();
-        let states =
-            self.fold_loop(reduction, whole, TURNS as i64, states, true, |emitter, at, states| {
-                let take_turn = |(state, turn): (&[Wide], i64)| {
-                    let at = emitter.code.add(at, turn);
-                    add_term(emitter, at, state)
-                };
-                states.chunks(empty.len()).zip(0..).flat_map(take_turn).collect()
-            });
+        let take_turns = |emitter: &mut Self, at: Var, states: Vec<Wide>| {
+            let take_turn = |(state, turn): (&[Wide], i64)| {
+                let at = emitter.code.add(at, turn);
+                add_term(emitter, at, state)
+            };
+            states.chunks(empty.len()).zip(0..).flat_map(take_turn).collect()
+        };
+        let turns = Tile { copies: if is_short { 2 } else { TURNS }, lanes: 1 };
+        let (whole, rest) = self.whole_tiles(span, turns);
+        let states = vec![empty.clone(); turns.copies].concat();
+        let states = match is_short {
+            true => self.carry(whole, turns.size(), &states, take_turns),
+            false => self.fold_loop(reduction, whole, turns.size(), states, true, take_turns),
+        };
         let state = self.merge_all(fold, &states, empty.len());
+        if is_short {
+            let is_odd = self.are_occupied(&[rest]);
+            return self.unless_skipped(is_odd, &state, |own| add_term(own, rest.start, &state));
+        }
         self.carry(rest, 1, &state, |emitter, at, state| add_term(emitter, at, &state))
     }
 

@@ -26,6 +26,9 @@ impl<'k> Rewriter<'k> {
             };
             return results.iter().enumerate().map(literal).collect();
         }
+        if let Some(tensors) = self.by_segments(nest, results) {
+            return tensors;
+        }
         let Nest { extents, region } = match self.stacked_build(nest) {
             Some((inner, prefix)) => {
                 let shape = self.ty(results[0]).shape;

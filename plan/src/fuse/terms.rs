@@ -84,7 +84,8 @@ impl<'k> Rewriter<'k> {
         })
     }
 
-    fn folded(
+    /// The reduction of `term` over a box.
+    pub fn folded(
         &mut self,
         extents: Vec<Index>,
         combiner: &Combiner,

@@ -37,6 +37,13 @@ impl Chooser<'_> {
                 reuse = reuse.or(self.reuse_axis(counter).filter(|_| !version.is_ordered));
                 let copies = match cost::code_size(&reduction.nest.region) {
                     0..=LIGHT_BODY if reuse.is_none() && self.states() <= 2 => 4,
+                    0..=MEDIUM_BODY
+                        if reuse.is_none()
+                            && self.states() == 1
+                            && self.target.registers() >= 32 =>
+                    {
+                        4
+                    }
                     0..=MEDIUM_BODY => 2,
                     0..=HEAVY_BODY if self.target.registers() >= 32 => 2,
                     _ => 1,
