@@ -161,7 +161,7 @@ pub struct Version {
     /// Whether the last vector of a row may overlap the one before, if that changes nothing.
     pub overlaps: bool,
     pub stencil: Option<Rc<Stencil>>,
-    /// A loop each of whose rows is swept more than once, and so can fetch the next meanwhile.
+    /// A loop each of whose rows is swept more than once, and so can fetch the next tile of them meanwhile.
     pub rereads: Option<Value>,
     /// How many last axes, all short and literal, lie together in the lanes of this tile.
     pub record: Option<(usize, Tile)>,

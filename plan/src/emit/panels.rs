@@ -1,9 +1,11 @@
 //! Packing: a block of an operand is copied into the order in which tiles will read it.
 
+use std::rc::Rc;
+
 use tensor_kernel_kir::{Index, Nest, Value};
 
 use super::buffers::Buffer;
-
+use super::lookahead::NextBlock;
 use super::stage::{Sink, Stage};
 use super::wide::Wide;
 use super::{Emitter, Span};
@@ -24,6 +26,7 @@ pub struct Panel {
     start: Var,
     /// How much of that axis a tile covers, unless the panel is one tile with whole rows.
     width: Option<i64>,
+    next: Option<Rc<NextBlock>>,
 }
 
 /// How far a packed read moves with `vector`, if it reads a matrix whose rows run along another loop.
@@ -77,7 +80,8 @@ impl Emitter<'_> {
         );
         let buffer = self.allocate_spans_if(is_read, source.dtype, &shape);
         let indices = pack.loops.iter().map(|&(counter, _)| counter.into()).collect();
-        let panel = Panel { buffer, loops: indices, start: columns.start, width: tile_width };
+        let next = self.next_block(pack, &loops, length).map(Rc::new);
+        let panel = Panel { buffer, loops: indices, start: columns.start, width: tile_width, next };
         let along = loops.iter().position(|&(counter, ..)| Some(counter) == pack.along);
         let turned = along.zip(column_stride(&source, pack, vector));
         self.when(is_read, |emitter| {
@@ -240,6 +244,7 @@ impl Emitter<'_> {
     /// The elements of a read, if it has been packed.
     pub fn load_packed(&mut self, read: Value) -> Option<Wide> {
         let panel = self.panels.get(&read)?.clone();
+        panel.next.iter().for_each(|next| self.fetch_next_block(next));
         Some(self.in_panel(&panel, |emitter, indices| emitter.load(&panel.buffer, indices)))
     }
 

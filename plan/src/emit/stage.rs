@@ -287,10 +287,10 @@ impl Emitter<'_> {
         }
         let loops = self.loops(stage, &version.inner, spans);
         let lookahead = self.lookahead.clone();
+        let next_rows = version.rereads.map(|rows| (rows, version.tile(rows).size().into()));
         let next_pass =
             pass.and_then(|pass| Some((pass.split.counter(), self.name(pass.split.ahead?))));
-        self.lookahead =
-            lookahead.clone().or(version.rereads.map(|rows| (rows, 1.into()))).or(next_pass);
+        self.lookahead = lookahead.clone().or(next_rows).or(next_pass);
         self.ends = Ends {
             aligns: stage.store().filter(|(buffer, _)| {
                 version.aligns_stores

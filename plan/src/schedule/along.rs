@@ -138,6 +138,7 @@ impl Chooser<'_> {
         let copies =
             self.shuffle.tunable("few_rows", self.target.registers() / 8, &[1, 2, 3, 4, 6]);
         version.tiles.insert(self.counter(few), self.tile(&self.nest.extents[few], copies, 1));
+        version.rereads = Some(self.counter(many));
         for order in [&mut version.inner, &mut version.shared] {
             order.sort_by_key(|&axis| axis != many);
         }
