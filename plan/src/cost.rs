@@ -76,6 +76,12 @@ pub fn is_long_reduction(op: &Op) -> bool {
         if literal_count(&nest.extents).is_none_or(|count| count > most_unrolled_terms(nest, &nest.extents)))
 }
 
+/// Whether this is a loop, or a reduction that stays one, with a read of which `test` is true.
+pub fn reads_in_long_loop(op: &Op, test: impl Fn(Value, &[Index]) -> bool) -> bool {
+    (is_long_reduction(op) || matches!(op, Op::Loop(_)))
+        && crate::query::reads(op.regions()[0], test)
+}
+
 /// Roughly how many instructions `op` takes, leaving out its regions and memory accesses.
 pub fn of_step(op: &Op) -> f64 {
     match op {
@@ -91,6 +97,13 @@ pub fn of_step(op: &Op) -> f64 {
 pub fn typical_trips(op: &Op) -> f64 {
     match op {
         Op::Loop(repeat) => repeat.extent.as_ref().map_or(TYPICAL_EXTENT, typical_extent),
+        // A window has literal extents, and then the named one beside them is seldom long.
+        Op::Reduce { nest, .. } if literal_count(&nest.extents).is_none() => nest
+            .extents
+            .iter()
+            .filter(|extent| extent.as_constant().is_none())
+            .map(typical_extent)
+            .product(),
         _ => op.nest().map_or(1.0, |nest| nest.extents.iter().map(typical_extent).product()),
     }
 }

@@ -1,6 +1,7 @@
 //! KIR to KIR: tensors that are not worth storing are computed where they are read, and loops that
 //! need no order become nests.
 
+mod apart;
 mod builds;
 mod cells;
 mod checks;
@@ -12,6 +13,7 @@ mod hazards;
 mod history;
 mod independence;
 mod invariants;
+mod lift;
 mod loops;
 mod peel;
 mod pivots;

@@ -112,7 +112,13 @@ impl Member<'_> {
     /// Whether `op` is a product with a matrix that every tile needs.
     pub fn shares_matrix(&self, op: &Op) -> bool {
         let is_shared = |_, at: &[Index]| at.len() > 1 && !self.moves_with(at);
-        cost::is_long_reduction(op) && query::reads(op.regions()[0], is_shared)
+        cost::reads_in_long_loop(op, is_shared)
+    }
+
+    /// Whether it is a product whose points share an operand that `next`, the same nest, moves through.
+    fn loses_reuse_to(&self, next: &Member) -> bool {
+        let is_lost = |_, at: &[Index]| at.len() > 1 && !self.moves_with(at) && next.moves_with(at);
+        self.nest.region.any(&mut |op| cost::reads_in_long_loop(op, is_lost))
     }
 
     fn is_large(&self) -> bool {
@@ -217,6 +223,7 @@ fn best_group<'k>(
         if !(is_alike
             && leaves_rows
             && !is_record
+            && !outer.iter().zip(&next).any(|(outer, next)| outer.loses_reuse_to(next))
             && outer.iter().all(Member::has_rows_of_tile)
             && next.iter().all(|member| member.folded().is_none()))
         {

@@ -21,6 +21,7 @@ pub use self::choose::Scheduler;
 pub use self::slices::{Reach, Slice};
 pub use self::stencil::shared_reads;
 use crate::interior::Interior;
+use crate::query::literal_count;
 
 /// What a nest is for.
 #[derive(Clone, Copy)]
@@ -53,6 +54,16 @@ pub enum Guard {
     AtLeast(Index, i64),
     /// The product of these is at most this.
     AtMost(Vec<Index>, i64),
+}
+
+impl Guard {
+    /// Whether it holds, if that is known before the call.
+    pub fn truth(&self) -> Option<bool> {
+        match self {
+            Guard::AtLeast(extent, bound) => Some(extent.as_constant()? >= *bound),
+            Guard::AtMost(extents, bound) => Some(literal_count(extents)? <= *bound),
+        }
+    }
 }
 
 /// A read that is done ahead for a whole block, into the order in which tiles use it.

@@ -16,6 +16,9 @@ impl<'c> Builder<'c> {
         b: Value<'c>,
     ) -> Option<Value<'c>> {
         let name = if order == Compare::Lt { "min" } else { "max" };
+        if a.lanes() == 1 {
+            return self.scalar_extreme(name, a, b);
+        }
         self.by_registers(a, b, &|a, b| {
             let precision = precision(a);
             let name = match (width(a), a.dtype()) {
@@ -35,6 +38,22 @@ impl<'c> Builder<'c> {
             let name = format!("avx512.mask.cmp.{precision}.512");
             let is_number = self.intrinsic(&name, vec![b, b, predicate, every_lane], every_lane.ty);
             self.select(is_number, picked, b)
+        })
+    }
+
+    /// Left to itself, LLVM branches on the data or goes through a mask register.
+    fn scalar_extreme(&self, name: &str, a: Value<'c>, b: Value<'c>) -> Option<Value<'c>> {
+        const UNORDERED: i128 = 3;
+        matches!(self.target, Target::X86V3 | Target::X86V4).then(|| {
+            let (family, one) =
+                if a.dtype() == DType::F32 { ("sse", "ss") } else { ("sse2", "sd") };
+            let [a, b] = [a, b].map(|x| self.splat(x, 16 / x.dtype().bytes()));
+            let picked = self.intrinsic(&format!("{family}.{name}.{one}"), vec![b, a], a.ty);
+            let predicate = self.constant(&[Scalar::from_int(DType::U8, UNORDERED)]);
+            let is_nan =
+                self.intrinsic(&format!("{family}.cmp.{one}"), vec![b, b, predicate], a.ty);
+            let blend = format!("sse41.blendv{}", precision(a));
+            self.extract(self.intrinsic(&blend, vec![picked, b, is_nan], a.ty), self.index(0))
         })
     }
 

@@ -26,7 +26,7 @@ impl<'k> Rewriter<'k> {
             };
             return results.iter().enumerate().map(literal).collect();
         }
-        if let Some(tensors) = self.by_segments(nest, results) {
+        if let Some(tensors) = self.by_segments(nest, results).or_else(|| self.lifted(nest)) {
             return tensors;
         }
         let Nest { extents, region } = match self.stacked_build(nest) {
@@ -43,6 +43,7 @@ impl<'k> Rewriter<'k> {
             None => self
                 .stacked_literal(nest, results)
                 .or_else(|| self.reordered(nest))
+                .or_else(|| self.with_reductions_apart(nest))
                 .unwrap_or_else(|| self.copy_nest(nest)),
         };
         let tensors = self.new.build(extents, region);

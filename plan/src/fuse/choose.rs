@@ -56,6 +56,8 @@ struct Place {
     /// Whether it lies in one side of a branch inside a nest, and how many reductions enclose it.
     is_conditional: bool,
     reductions: usize,
+    /// How many stored tensors it is part of.
+    builds: usize,
 }
 
 struct Chooser<'k> {
@@ -111,6 +113,7 @@ impl Chooser<'_> {
                     let mut inner = place.clone();
                     inner.is_conditional |= matches!(op, Op::If { .. }) && place.position.is_some();
                     inner.reductions += usize::from(matches!(op, Op::Reduce { .. }));
+                    inner.builds += usize::from(matches!(op, Op::Build(_) | Op::Scan { .. }));
                     if let Op::Build(nest) = op
                         && product_in(nest).is_some()
                     {
@@ -269,6 +272,7 @@ impl Chooser<'_> {
         let spoils_product = |(reader, at): &(Place, Vec<Index>)| {
             product_in(nest).filter(|_| reader.loops.len() > outer).is_some_and(|terms| {
                 reader.is_conditional
+                    || reader.builds > place.builds + 1
                     || at.iter().flat_map(Index::atoms).any(|atom| atom.as_operation().is_some())
                     || (reader.reductions > place.reductions && terms.extents.len() > 1)
                     || reader.position.is_some_and(|at| self.products.contains(&at))

@@ -42,6 +42,8 @@ pub struct Rewriter<'k> {
     pub wasteful_updates: FxHashSet<Value>,
     /// Old values that are not to be computed, since these new ones stand for them.
     pub given: FxHashMap<Value, Value>,
+    /// Old tensors that have become the part of a new one at these first indices.
+    pub slices: FxHashMap<Value, (Value, Vec<Index>)>,
     /// The old sums of which a part is known.
     pub heads: FxHashMap<Value, Head<'k>>,
     /// How many of the enclosing loops could run their iterations side by side.
@@ -81,6 +83,7 @@ pub fn rewrite(old: &Fused, goal: Goal, target: Target) -> (Fused, bool) {
         has_restructured: false,
         built: FxHashSet::default(),
         given: FxHashMap::default(),
+        slices: FxHashMap::default(),
         heads: FxHashMap::default(),
         independent_loops_open: 0,
         wasteful_updates: rebuild::wasteful_updates(&old.kernel),
@@ -196,6 +199,9 @@ impl<'k> Rewriter<'k> {
     }
 
     pub fn read(&mut self, tensor: Value, indices: Vec<Index>) -> Value {
+        if let Some((whole, outer)) = self.slices.get(&tensor) {
+            return self.new.read(*whole, [outer.clone(), indices].concat());
+        }
         let Some(Binding::Inlined { nest, which, visit }) = self.bindings[tensor.0 as usize] else {
             return self.read_stored(self.value(tensor), indices);
         };

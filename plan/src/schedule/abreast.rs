@@ -160,7 +160,17 @@ impl Scheduler<'_> {
             };
             contents.varying.extend(counters.last());
             contents.inside.extend(&region.params);
+            let had_ordered_loop = contents.has_ordered_loop;
             self.survey_abreast(region, &mut contents)?;
+            // A nest with an axis of its own runs the loops of its points side by side anyway.
+            let is_inner = |(axis, extent): (usize, &Index)| {
+                !runner.axes.contains(&axis) && extent.as_constant() != Some(1)
+            };
+            if runner.nest.extents.iter().enumerate().any(is_inner)
+                && query::is_flat(self.kernel, region)
+            {
+                contents.has_ordered_loop = had_ordered_loop;
+            }
             add_windows(region, &made, &slice_of, &mut contents.windows);
             let point: Vec<Index> = region.params.iter().map(|&counter| counter.into()).collect();
             let inner = (0..point.len()).filter(|axis| !runner.axes.contains(axis));
@@ -260,7 +270,9 @@ impl Scheduler<'_> {
             1 if contents.is_product => 10,
             reductions => 8 + 12 * reductions.min(3),
         };
-        let longest = (of_sixteen * lanes / 16).max(4) as i64;
+        // Otherwise each point would start a nest of its own for each tensor that it makes.
+        let least = if contents.shapes.is_empty() { 4 } else { 9 };
+        let longest = (of_sixteen * lanes / 16).max(least) as i64;
         self.shuffle.tunable("longest_row_abreast", longest, &[3, MOST_OF_SHORT_ROWS])
     }
 

@@ -120,6 +120,7 @@ impl Chooser<'_> {
             (reduction.last_counter(), usual.tile(reduction.last_counter()).lanes);
         if lanes == 1
             || many == few
+            || !self.survey.may_tile(self.counter(few))
             || usual.tile(self.counter(many)).copies == 1
             || self.body_size() > LIGHT_BODY
             || !reduction.may_reorder()

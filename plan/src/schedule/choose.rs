@@ -100,7 +100,14 @@ impl<'k> Scheduler<'k> {
                 version.shared.iter().copied().filter(|&axis| !is_short(axis)).collect();
             Rc::new(version)
         };
-        chooser.versions().into_iter().map(finish).collect()
+        let mut versions = chooser.versions();
+        versions.retain_mut(|version| {
+            version.guards.retain(|guard| guard.truth() != Some(true));
+            version.guards.iter().all(|guard| guard.truth().is_none())
+        });
+        let always = versions.iter().position(|version| version.guards.is_empty());
+        versions.truncate(always.expect("the last version has no guard") + 1);
+        versions.into_iter().map(finish).collect()
     }
 }
 
@@ -191,12 +198,35 @@ impl Chooser<'_> {
         }
         let Some(axis) = self.vector_axis().filter(|_| !is_ordered) else {
             let long = self.along_reductions(base);
-            return self.several_rows(&long).into_iter().chain([long]).collect();
+            let few = self
+                .axes
+                .iter()
+                .rev()
+                .filter(|&&axis| self.is_record(axis) && self.literal(axis) > Some(1));
+            let few = few.map(|&few| self.few_against_many(&long, few, self.extents[few].clone()));
+            return few
+                .flatten()
+                .take(1)
+                .chain(self.several_rows(&long))
+                .chain([long.clone()])
+                .collect();
         };
         let mut versions = vec![self.across(axis, true, base.clone())];
         let along = self.along_reductions(base.clone());
+        // With too many terms for plain sums, lanes along them may have to gather.
+        let gathers = |read: &Access| {
+            read.within.last().is_some_and(|&(term, _)| !self.is_contiguous(read, term))
+        };
+        let is_nested = self.survey.reductions.iter().any(|own| own.position.is_none());
+        let compensated = (is_nested && !versions[0].packs.is_empty()).then(|| Version {
+            guards: Vec::new(),
+            plain_sums: base.plain_sums.clone(),
+            short_positions: false,
+            ..versions[0].clone()
+        });
+        let last = compensated.filter(|_| self.survey.reads.iter().any(gathers));
         if let Some(reuse) =
-            self.reuse_axis(self.counter(axis)).filter(|&reuse| self.literal(reuse).is_none())
+            self.reuse_axis(self.counter(axis)).filter(|&reuse| !self.is_record(reuse))
             && !versions[0].packs.is_empty()
         {
             let can_stream = self.survey.reads.iter().all(|read| {
@@ -217,13 +247,7 @@ impl Chooser<'_> {
                 false => drop(versions.splice(..0, self.few_against_many(&along, reuse, rows))),
             }
         }
-        if versions.iter().any(|version| !version.guards.is_empty()) {
-            if let Some(always) = versions.iter().position(|version| version.guards.is_empty()) {
-                versions.truncate(always + 1);
-            } else {
-                versions.push(along);
-            }
-        }
+        versions.push(last.unwrap_or(along));
         versions
     }
 
@@ -347,6 +371,14 @@ impl Chooser<'_> {
             streamed_row,
             part_multiple: if is_row { 1024 } else { 4 },
         };
-        (!has_effects && !is_short && !matches!(self.kind, Kind::Scan(..))).then_some(split)
+        // Each pass does again what comes before the reduction.
+        let mut before = self.nest.region.body[..split.position].iter();
+        let is_long = |op: &Op| {
+            matches!(op, Op::Loop(_))
+                || (matches!(op, Op::Reduce { .. }) && cost::typical_trips(op) > MEDIUM_BODY as f64)
+        };
+        let repeats = before.any(|inst| inst.op.any(&mut |op| is_long(op)));
+        (!has_effects && !is_short && !repeats && !matches!(self.kind, Kind::Scan(..)))
+            .then_some(split)
     }
 }

@@ -26,10 +26,18 @@ impl Chooser<'_> {
             .copied()
             .filter(|&axis| self.lanes(self.counter(axis), &self.extents[axis]) > 1);
         let legal: Vec<Option<usize>> = legal.map(Some).chain([None]).collect();
+        // Lanes along the terms would read a shared operand again for each row.
+        let is_packed = |read: &Access, axis: usize| {
+            !read.within.is_empty() && self.reuses(read, self.counter(axis)).is_some()
+        };
+        let packable = |&&axis: &&usize| self.survey.reads.iter().any(|read| is_packed(read, axis));
+        let is_product = legal.iter().flatten().filter(packable).count() > 1
+            && self.survey.reductions.iter().all(|reduction| !reduction.has_inner_reduction);
         let cost = |choice: &Option<usize>| match (*choice, self.kind) {
             (None, Kind::Scan(axis, combiner)) if folds_lanes(combiner) => {
                 self.cost_across(axis) + 0.5
             }
+            (None, _) if is_product => f64::INFINITY,
             (None, _) => 2.0 + self.region_cost(&self.nest.region, None),
             (Some(axis), _) => self.cost_across(axis),
         };
@@ -49,7 +57,9 @@ impl Chooser<'_> {
         let store = match stride {
             Some(1 | -1) => 1.0,
             Some(stride @ 2..=LONGEST_SHUFFLED_STRIDE) if self.write.is_none() => stride as f64,
-            _ => 6.0 * lanes as f64,
+            _ if self.survey.reductions.is_empty() => 6.0 * lanes as f64,
+            // The terms of a register tile take less time than they are counted at.
+            _ => 24.0 * lanes as f64,
         };
         let cost = store + self.region_cost(&self.nest.region, Some((counter, lanes)));
         cost * self.vectors(counter, extent) / cost::typical_extent(extent).max(1.0)

@@ -51,7 +51,7 @@ impl Chooser<'_> {
         let lanes = lanes.min(count.next_power_of_two());
         let suits = matches!(self.kind, Kind::Build)
             && axes <= self.whole_axes
-            && (gathers || axes > 1)
+            && (axes > 1 || (gathers && self.survey.reductions.is_empty()))
             && lanes > 2
             && self.join.is_none()
             && stays_in_record
