@@ -43,12 +43,7 @@ impl Tune {
         ensure!(!prints, "`{name}` prints, which would be all that is timed");
 
         let path = invocation.tuning.path(&invocation.file)?;
-        let read = || -> Result<Tuning> {
-            let tuning = Tuning::read(&path).map_err(Error::msg)?;
-            tuning.check_writable().map_err(Error::msg)?;
-            Ok(tuning)
-        };
-        read()?;
+        read_to_change(&path)?;
         let earlier = invocation.options(&kernel, target)?.choices;
         let budget = Duration::from_secs((*seconds).into());
         let outcome = Search::new(&kernel, &arguments, target, budget)?.run(earlier)?;
@@ -67,26 +62,41 @@ impl Tune {
                 listed(&outcome.choices)
             ),
         };
-        // Read again, since the file may have been edited during the search.
-        let (mut tuning, source) = (read()?, source_name(&invocation.file, &path));
-        let winner =
-            Winner { kernel: &kernel, source: &source, target, choices: outcome.choices, measured };
-        let (mut stdout, is_changed) = (std::io::stdout(), tuning.record(winner)?);
-        if is_changed {
-            let is_new = !path.exists();
-            files::write(&path, tuning.to_string().as_bytes())?;
-            // Cargo cannot watch for a file to appear, so make it rebuild the program.
-            let touch = || File::open(&invocation.file)?.set_modified(SystemTime::now());
-            if is_new && touch().is_err() {
-                eprintln!("note: Cargo will see the new file when it next rebuilds the crate");
-            }
-        }
-        writeln!(stdout, "{name}: {verdict} ({} tried)", outcome.tried)?;
-        if is_changed {
-            writeln!(stdout, "wrote {}", path.display())?;
+        let (source, choices) = (source_name(&invocation.file, &path), outcome.choices);
+        let saved = save(
+            Winner { kernel: &kernel, source: &source, target, choices, measured },
+            &path,
+            &invocation.file,
+        );
+        // The outcome is shown even if it cannot be saved.
+        writeln!(std::io::stdout(), "{name}: {verdict} ({} tried)", outcome.tried)?;
+        if saved? {
+            writeln!(std::io::stdout(), "wrote {}", path.display())?;
         }
         Ok(())
     }
+}
+
+fn read_to_change(path: &Path) -> Result<Tuning> {
+    let tuning = Tuning::read(path).map_err(Error::msg)?;
+    tuning.check_writable().map_err(Error::msg)?;
+    Ok(tuning)
+}
+
+/// Says whether the file needed changing.
+fn save(winner: Winner, path: &Path, program: &Path) -> Result<bool> {
+    // It may have been edited during the search.
+    let (mut tuning, is_new) = (read_to_change(path)?, !path.exists());
+    if !tuning.record(winner)? {
+        return Ok(false);
+    }
+    files::write(path, tuning.to_string().as_bytes())?;
+    // Cargo cannot watch for a file to appear, so make it rebuild the program.
+    if is_new && File::open(program).and_then(|file| file.set_modified(SystemTime::now())).is_err()
+    {
+        eprintln!("note: Cargo will see the new file when it next rebuilds the crate");
+    }
+    Ok(true)
 }
 
 fn listed(choices: &Choices) -> String {

@@ -150,8 +150,10 @@ impl Tuning {
             choices,
         };
         if self.document.is_empty() {
-            self.document =
-                format!("{HEADING}version = {VERSION}\n").parse().map_err(Fault::new)?;
+            self.document = format!("{self}\n{HEADING}version = {VERSION}\n")
+                .trim_start()
+                .parse()
+                .map_err(Fault::new)?;
         }
         let tables = self.document.entry("tuned").or_insert(ArrayOfTables::new().into());
         let tables = tables.as_array_of_tables_mut().expect("reading checked it");

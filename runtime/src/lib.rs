@@ -18,7 +18,16 @@
 //! assert!(nearest::checked(&array![[4.0, 6.0, 1.0]], &centres).is_err());
 //! ```
 //!
-//! The manual is in the package's `docs` folder: `language.md`, `library.md` and `rust.md`.
+//! # Features
+//!
+//! | Feature | Adds | Needs |
+//! |---|---|---|
+//! | `llvm` (default) | Kernels are compiled with the crate. Without it they come from `tkc prebuild`. | MLIR 22, to build |
+//! | `cuda` | The same kernels on NVIDIA GPUs, and the `cuda` module | The driver, to run |
+//! | `builder` | The `builder` module, which makes and checks kernels at run time | |
+//! | `jit` | The `jit` module, which compiles and calls them | MLIR 22, linked into the program |
+//!
+//! The manual is in the package's `docs` folder: start with `language.md`, `library.md` and `rust.md`.
 
 #![warn(missing_docs)]
 

@@ -24,6 +24,8 @@ struct Settings {
 
 pub struct Package {
     pub name: String,
+    /// Tells it from a dependency of the same name.
+    id: String,
     pub root: PathBuf,
     pub architectures: Vec<Architecture>,
     /// Not known unless the targets are listed.
@@ -59,6 +61,7 @@ impl Package {
         };
         Ok(Self {
             name: package["name"].as_str().unwrap_or_default().to_owned(),
+            id: package["id"].as_str().unwrap_or_default().to_owned(),
             root: manifest.with_file_name("").canonicalize()?,
             architectures: architectures(targets.as_deref()).with_context(context)?,
             with_gpu: targets.map(|names| names.iter().any(|name| name == GPU)),
@@ -78,7 +81,7 @@ impl Package {
         let folder = tempfile::tempdir()?;
         for options in &self.builds {
             let mut check = cargo("check", Some(&self.root.join("Cargo.toml")));
-            check.args(["--all-targets", "--package", &self.name]).args(options);
+            check.args(["--all-targets", "--package", &self.id]).args(options);
             let status =
                 check.env(REQUESTS_VARIABLE, folder.path()).status().context("cannot run Cargo")?;
             ensure!(
