@@ -26,6 +26,7 @@ mod parallel_loop;
 mod records;
 mod reduce;
 mod region;
+mod remainder;
 mod rotation;
 mod row_fetch;
 mod rows;

@@ -1,6 +1,7 @@
 //! KIR to KIR: tensors that are not worth storing are computed where they are read, and loops that
 //! need no order become nests.
 
+mod ahead;
 mod apart;
 mod builds;
 mod cells;

@@ -41,6 +41,10 @@ impl Emitter<'_> {
         let (dtype, fuses) = (self.code.dtype(a.parts[0]), self.target.has_fma());
         let working = if dtype.is_half() { DType::F32 } else { dtype };
         let (a, b) = (self.cast(a, working), self.cast(b, working));
+        if op == Binary::Rem && working.is_float() && self.target.vector_bytes() > 0 {
+            let remainder = self.float_remainder(&a, &b);
+            return self.cast(&remainder, dtype);
+        }
         let result = self.zip([&a, &b], |code, [a, b]| match op {
             Binary::ContractedAdd => contracted(code, fuses, Binary::Add, a, b),
             Binary::ContractedSub => contracted(code, fuses, Binary::Sub, a, b),

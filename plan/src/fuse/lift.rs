@@ -1,7 +1,7 @@
 //! Turns a nest each of whose points multiplies by a shared matrix, as `[i] => w @ relu(v @ x[i])` does,
 //! into whole products, which have register tiles. A group then runs them a few rows at a time.
 
-use tensor_kernel_kir::{Index, Inst, Nest, Op, Value};
+use tensor_kernel_kir::{Index, Inst, Kernel, Nest, Op, Value};
 
 use super::rewrite::{Goal, Rewriter};
 use crate::{cost, query};
@@ -9,6 +9,22 @@ use crate::{cost, query};
 /// With fewer points, or a smaller matrix, there is little to share.
 const FEWEST_POINTS: i64 = 8;
 const SMALLEST_MATRIX: i64 = 1024;
+
+/// Whether a nest reduces a large matrix from before `first_inside`, the same for each value of `counter`.
+pub fn multiplies_shared_matrix(
+    kernel: &Kernel,
+    nest: &Nest,
+    first_inside: Value,
+    counter: Value,
+) -> bool {
+    let is_shared = |tensor: Value, at: &[Index]| {
+        tensor < first_inside
+            && at.len() > 1
+            && query::literal_count(&kernel.ty(tensor).shape).is_none_or(|n| n >= SMALLEST_MATRIX)
+            && !at.iter().any(|index| index.mentions(counter))
+    };
+    nest.region.any(&mut |op| cost::reads_in_long_loop(op, is_shared))
+}
 
 impl<'k> Rewriter<'k> {
     /// The results of `nest`, with each tensor and long reduction inside it computed for all points first.
@@ -85,17 +101,7 @@ impl<'k> Rewriter<'k> {
         let (kernel, region, first) = (self.old, &nest.region, nest.region.params[0]);
         let last = region.params[region.params.len() - 1];
         let is_fixed = |extent: &Index| !extent.any_value(&mut |value| value >= first);
-        let is_shared = |tensor: Value, at: &[Index]| {
-            tensor < first
-                && at.len() > 1
-                && query::literal_count(&kernel.ty(tensor).shape)
-                    .is_none_or(|n| n >= SMALLEST_MATRIX)
-                && !at.iter().any(|index| index.mentions(last))
-        };
-        let is_product = |inst: &Inst| {
-            let multiplies = |op: &Op| cost::reads_in_long_loop(op, is_shared);
-            matches!(&inst.op, Op::Build(inner) if inner.region.any(&mut |op| multiplies(op)))
-        };
+        let is_product = |inst: &Inst| matches!(&inst.op, Op::Build(inner) if multiplies_shared_matrix(kernel, inner, first, last));
         let can_be_lifted = |inst: &Inst| match &inst.op {
             Op::Build(inner) => {
                 inner.extents.iter().all(is_fixed) && query::is_flat(kernel, &inner.region)

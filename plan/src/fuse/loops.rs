@@ -50,6 +50,7 @@ impl<'k> Rewriter<'k> {
             self.in_two_parts(repeat, extent, &initial)
                 .or_else(|| self.with_history(repeat, extent, &initial))
                 .or_else(|| self.with_pivots(repeat, extent, &initial))
+                .or_else(|| self.with_products_ahead(repeat, extent, &initial))
         }) {
             return results;
         }
@@ -180,7 +181,7 @@ impl<'k> Rewriter<'k> {
                     start(rewriter, &step);
                     let counter = rewriter.new.index(&(first + &step));
                     let next = rewriter.splice(&repeat.region, &[vec![counter], carried].concat());
-                    (rewriter.given, rewriter.heads) = Default::default();
+                    (rewriter.given, rewriter.heads, rewriter.slices) = Default::default();
                     next
                 },
             )

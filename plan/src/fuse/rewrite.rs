@@ -48,7 +48,7 @@ pub struct Rewriter<'k> {
     pub heads: FxHashMap<Value, Head<'k>>,
     /// How many of the enclosing loops could run their iterations side by side.
     pub independent_loops_open: usize,
-    used_whole: FxHashSet<Value>,
+    pub used_whole: FxHashSet<Value>,
     exits: FxHashSet<Value>,
     bindings: Vec<Option<Binding<'k>>>,
     /// For each open region, the elements computed in it.
@@ -147,6 +147,7 @@ impl<'k> Rewriter<'k> {
 
     pub fn is_inlined(&self, old: Value) -> bool {
         matches!(self.bindings[old.0 as usize], Some(Binding::Inlined { .. }))
+            || self.slices.contains_key(&old)
     }
 
     /// Adds the instructions of `region` to the open one, and returns what it yields.
@@ -216,9 +217,10 @@ impl<'k> Rewriter<'k> {
         values[which]
     }
 
-    /// A scalar stands for the one element of a tensor that a loop uses.
-    pub fn read_stored(&mut self, tensor: Value, indices: Vec<Index>) -> Value {
-        if self.new.ty(tensor).is_scalar() {
+    /// A scalar, or a short row, stands for the one that a loop uses of a larger tensor.
+    pub fn read_stored(&mut self, tensor: Value, mut indices: Vec<Index>) -> Value {
+        indices.drain(..indices.len() - self.new.ty(tensor).rank());
+        if indices.is_empty() {
             return tensor;
         }
         self.read_small(tensor, &indices).unwrap_or_else(|| self.new.read(tensor, indices))
@@ -241,6 +243,7 @@ impl<'k> Rewriter<'k> {
             return self.bind(&inst.results, &[value]);
         }
         let results = match &inst.op {
+            Op::Build(_) if self.slices.contains_key(&inst.results[0]) => return,
             Op::Build(nest) if self.goal.inlines(inst.results[0]) => {
                 self.has_restructured = true;
                 self.visits += 1;

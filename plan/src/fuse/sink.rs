@@ -1,5 +1,5 @@
-//! Moves a loop inside the nests that it repeats, where each element depends on its own past alone.
-//! The elements then stay in registers from the first iteration to the last.
+//! Moves a loop inside the nests that it repeats, where each element, or each short row, depends on its
+//! own past alone. The elements then stay in registers from the first iteration to the last.
 
 use tensor_kernel_kir::{Index, Inst, Kernel, Loop, Nest, Op, Update, Value};
 
@@ -8,8 +8,10 @@ use crate::{cost, query};
 
 /// The most scalar work that each tile of elements may repeat in each iteration.
 const MOST_REPEATED: f64 = 24.0;
+/// The longest row that is kept in registers.
+const LONGEST_ROW: i64 = 8;
 
-/// How a loop's tensors are made, each element from the same element of others.
+/// How a loop's tensors are made, each element or row from the same one of others.
 struct Elementwise<'k> {
     extents: &'k [Index],
     /// The one update, if the elements are only part of the loop's one tensor.
@@ -20,12 +22,18 @@ fn point_of(nest: &Nest) -> Vec<Index> {
     nest.region.params.iter().map(|&counter| counter.into()).collect()
 }
 
-fn elementwise<'k>(kernel: &Kernel, repeat: &'k Loop) -> Option<Elementwise<'k>> {
+/// With `by_rows`, a tensor may have one more axis than the others, if that is short.
+fn elementwise<'k>(kernel: &Kernel, repeat: &'k Loop, by_rows: bool) -> Option<Elementwise<'k>> {
     let (region, counter) = (&repeat.region, repeat.region.params[0]);
     let is_tensor = |value: Value| !kernel.ty(value).is_scalar();
     let (nests, scalars): (Vec<&Inst>, Vec<&Inst>) =
         region.body.iter().partition(|inst| query::makes_tensors(kernel, inst));
+    let is_short = |row: &Index| by_rows && matches!(row.as_constant(), Some(1..=LONGEST_ROW));
+    let without_row =
+        |extents: &[Index]| extents.len() - usize::from(extents.last().is_some_and(is_short));
     let extents = &nests.first()?.op.nest()?.extents;
+    let extents = &extents[..without_row(extents)];
+    let has_extents = |shape: &[Index]| shape[..without_row(shape)] == *extents;
     let changes = |index: &Index, own: &[Value]| {
         index.any_value(&mut |value| value >= counter && !own.contains(&value))
     };
@@ -35,25 +43,29 @@ fn elementwise<'k>(kernel: &Kernel, repeat: &'k Loop) -> Option<Elementwise<'k>>
     };
     let mut part = None;
     for inst in &nests {
-        let nest = inst.op.nest().filter(|nest| nest.extents == *extents)?;
+        let nest = inst.op.nest().filter(|nest| has_extents(&nest.extents))?;
         let place = match &inst.op {
             Op::Build(_) => point_of(nest),
             Op::Update(update)
                 if is_local(&update.target)
-                    && kernel.ty(update.target).shape == *extents
+                    && kernel.ty(update.target).shape == nest.extents
                     && query::written_indices(update) == point_of(nest) =>
             {
                 point_of(nest)
             }
             Op::Update(update)
-                if update.distinct && nests.len() == 1 && region.results == inst.results =>
+                if update.distinct
+                    && !by_rows
+                    && nests.len() == 1
+                    && region.results == inst.results =>
             {
                 part = Some(update).filter(|update| update.target == region.params[1]);
                 query::written_indices(part?)
             }
             _ => return None,
         };
-        if query::reads(&nest.region, |tensor, at| is_local(&tensor) && at != place)
+        let own = &place[..if by_rows { extents.len() } else { place.len() }];
+        if query::reads(&nest.region, |tensor, at| is_local(&tensor) && !at.starts_with(own))
             || place.iter().any(|index| changes(index, &nest.region.params))
             || nest.region.results.iter().any(|&value| is_tensor(value))
             || nest.region.body.iter().any(|inst| query::makes_tensors(kernel, inst))
@@ -61,8 +73,9 @@ fn elementwise<'k>(kernel: &Kernel, repeat: &'k Loop) -> Option<Elementwise<'k>>
             return None;
         }
     }
-    let fits =
-        |&value: &Value| is_tensor(value) && (part.is_some() || kernel.ty(value).shape == *extents);
+    let fits = |&value: &Value| {
+        is_tensor(value) && (part.is_some() || has_extents(&kernel.ty(value).shape))
+    };
     let is_plain = |op: &Op| match op {
         Op::Read { tensor, .. } => !is_local(tensor),
         op => !matches!(op, Op::Check { .. } | Op::Argument { .. } | Op::ArgumentSize { .. }),
@@ -88,7 +101,9 @@ impl<'k> Rewriter<'k> {
         initial: &[Value],
     ) -> Option<Vec<Value>> {
         let Goal::Inline(inlined) = self.goal else { return None };
-        let Elementwise { extents, part } = elementwise(self.old, repeat)?;
+        let Elementwise { extents, part } = elementwise(self.old, repeat, false).or_else(|| {
+            elementwise(self.old, repeat, true).filter(|_| self.target.vector_bytes() > 0)
+        })?;
         let extents = self.indices(extents);
         // A loop that never runs does not vouch for the part that it would have written.
         if repeat
@@ -110,8 +125,11 @@ impl<'k> Rewriter<'k> {
                 }
                 None => point.to_vec(),
             };
-            let first =
-                initial.iter().map(|&tensor| rewriter.read_stored(tensor, place.clone())).collect();
+            let start = |&tensor: &Value| {
+                let row = rewriter.new.ty(tensor).shape[place.len()..].to_vec();
+                rewriter.row(row, |own, at| vec![own.read_stored(tensor, [&place, at].concat())])[0]
+            };
+            let first = initial.iter().map(start).collect();
             let last = rewriter.new_loop(
                 Some(extent.clone()),
                 first,
@@ -149,7 +167,20 @@ impl<'k> Rewriter<'k> {
         is_inside
     }
 
-    /// One iteration for one element, with a scalar standing for each of the loop's tensors.
+    /// The scalars that `elements` gives if there is no extent, and otherwise rows of them.
+    fn row(
+        &mut self,
+        extents: Vec<Index>,
+        elements: impl FnOnce(&mut Self, &[Index]) -> Vec<Value>,
+    ) -> Vec<Value> {
+        if extents.is_empty() {
+            return elements(self, &[]);
+        }
+        let Nest { extents, region } = self.nest(extents, elements);
+        self.new.build(extents, region)
+    }
+
+    /// One iteration for one point, with a scalar or a row standing for each of the loop's tensors.
     fn iteration_at(
         &mut self,
         repeat: &'k Loop,
@@ -160,19 +191,21 @@ impl<'k> Rewriter<'k> {
         let counter = self.new.index(counter);
         self.bind(&repeat.region.params, &[&[counter], carried].concat());
         for inst in &repeat.region.body {
-            let elements = match &inst.op {
-                Op::Build(nest) => self.splice_at(nest, point),
-                Op::Update(update) => {
-                    let element = self.splice_at(&update.nest, point).pop().expect("it yields one");
-                    vec![update.combine.map_or(element, |op| {
-                        self.new.binary(op, self.value(update.target), element)
-                    })]
-                }
-                _ => {
-                    self.inst(inst);
-                    continue;
-                }
+            let (Op::Build(nest) | Op::Update(Update { nest, .. })) = &inst.op else {
+                self.inst(inst);
+                continue;
             };
+            let row = nest.extents[point.len()..].to_vec();
+            let elements = self.row(row, |rewriter, at| {
+                let point = [point, at].concat();
+                let mut yielded = rewriter.splice_at(nest, &point);
+                let Op::Update(update) = &inst.op else { return yielded };
+                let element = yielded.pop().expect("it yields one");
+                vec![update.combine.map_or(element, |op| {
+                    let old = rewriter.read_stored(rewriter.value(update.target), point);
+                    rewriter.new.binary(op, old, element)
+                })]
+            });
             self.bind(&inst.results, &elements);
         }
         self.values(&repeat.region.results)

@@ -81,7 +81,12 @@ impl Chooser<'_> {
                         1.0 + 2.0 * stride as f64 / reuses
                     }
                     (_, Some(reuses)) => 1.0 + 1.5 * lanes as f64 / reuses,
-                    (Some(stride @ 2..=LONGEST_SHUFFLED_STRIDE), _) => 2.0 * stride as f64,
+                    (Some(stride @ 2..=LONGEST_SHUFFLED_STRIDE), _) => {
+                        // The fields of a record are computed together, from the same loads.
+                        let fields = self.axes.last().filter(|&&last| self.is_record(last));
+                        let fields = fields.and_then(|&last| self.literal(last)).unwrap_or(1);
+                        2.0 * stride as f64 / fields.max(1) as f64
+                    }
                     _ if self.turning_axis(read, counter).is_some() => 6.0,
                     _ => 1.5 * lanes as f64,
                 }

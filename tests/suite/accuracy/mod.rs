@@ -179,6 +179,29 @@ fn sampled_f32() {
     check_binary::<f32>();
 }
 
+/// Dividends lie just either side of a multiple of the divisor, where the quotient rounds wrongly.
+fn check_remainders<F: Float>() {
+    let mut random = fastrand::Rng::with_seed(4);
+    let near_multiples = samples::<F>(4000, 5).map(|y| {
+        let (y, count) = (F::narrow(y).into(), (-F::EPSILON.log2() * random.f64()).exp2().floor());
+        (F::narrow(y * count * (1.0 + F::EPSILON * f64::from(random.i8(-1..=1)))), F::narrow(y))
+    });
+    let mut all = pairs::<F>(100, 6);
+    all.extend(near_multiples);
+    let (x, y) = all;
+    let element = F::DTYPE;
+    let source =
+        format!("pub fn main(x: {element}[N], y: {element}[N]) -> {element}[N] {{ x % y }}");
+    let got = Subject::from_text(&source, true).agreed(&[vector(&x), vector(&y)]);
+    assert_eq!(worst_pair(&got[0], &x, &y, ("%", |x, y| x % y)), 0.0);
+}
+
+#[test]
+fn remainders_are_exact() {
+    check_remainders::<f32>();
+    check_remainders::<f64>();
+}
+
 #[test]
 fn small_literal_powers() {
     let x: Vec<_> = edges::<f32>().chain(samples::<f32>(3000, 3)).map(f32::narrow).collect();
