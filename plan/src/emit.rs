@@ -40,6 +40,7 @@ mod stencils;
 mod streams;
 mod sweeps;
 mod tasks;
+mod tile_sizes;
 mod tiles;
 mod time_steps;
 mod transpose;

@@ -94,7 +94,7 @@ impl<'k> Rewriter<'k> {
         }
         let (segments, rows) = (segments(nest)?, self.index(&nest.extents[0]));
         let zero = self.new.constant(Scalar::from_int(self.old.ty(results[0]).dtype, 0));
-        let blank = self.new.build_with(&[rows.clone()], |_, _| zero);
+        let blank = self.new.build_with(std::slice::from_ref(&rows), |_, _| zero);
         let blocks = self.new.facts().operation(IndexOp::Div, &rows + (BLOCK - 1), BLOCK.into());
         Some(self.new_loop(Some(blocks), vec![blank], false, false, |rewriter, block, carried| {
             let first = block * BLOCK;
