@@ -8,6 +8,7 @@ mod cells;
 mod checks;
 mod choose;
 mod dots;
+mod fields;
 mod fission;
 mod folds;
 mod hazards;
@@ -60,6 +61,14 @@ pub struct Fused {
 pub fn fuse(kernel: &Kernel, target: Target) -> Fused {
     let mut fused = Fused { kernel: kernel.clone(), loops: LoopFacts::default() };
     prune::prune(&mut fused.kernel);
+    let loops = fields::loops_with_fields(&fused.kernel);
+    if !loops.is_empty()
+        && target.vector_bytes() > 0
+        && let (split, true) = rewrite::rewrite(&fused, Goal::Split(&loops), target)
+    {
+        fused.kernel = split.kernel;
+        prune::prune(&mut fused.kernel);
+    }
     for round in 0..MOST_ROUNDS {
         let inlined = choose::inlined_builds(&fused.kernel, target);
         let has_restructured;

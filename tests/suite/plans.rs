@@ -64,6 +64,15 @@ fn every_loop_of_the_sweeps_file_is_swept_without_a_copy() {
 }
 
 #[test]
+fn a_lattice_is_swept_with_one_nest_for_each_step() {
+    let program = compile(Path::new("fields.tk"), include_str!("../schedules/fields.tk"));
+    let lattice = &program.kernel("lattice").unwrap().instances[0].kir;
+    let report = describe(lattice, Target::X86V4, &Options::default());
+    // One more takes the five fields apart, and one for each puts it back.
+    assert_eq!((report.sweeps, report.stages), (1, 1 + 1 + 5), "{report}");
+}
+
+#[test]
 fn borders_are_run_apart_however_they_are_written() {
     for element in [
         "u[clamp(i - 1, 0, H - 1), minimum(j + 1, W - 1)]",

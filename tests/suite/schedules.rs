@@ -96,6 +96,11 @@ fn steps_overlapped() {
 }
 
 #[test]
+fn fields_apart() {
+    check("fields.tk", 1, Tolerance::Exact);
+}
+
+#[test]
 fn reductions_rearranged() {
     check("reductions.tk", 1, Tolerance::Scaled(1e-5));
 }

@@ -166,10 +166,17 @@ impl Chooser<'_> {
             });
         let viewed = query::reshaped(kernel, inst)
             .filter(|&source| self.is_better_viewed(build, source, place, reads));
+        // Several results are computed together, which suits only a reader that wants them together.
+        let is_whole = inst.results.len() == 1
+            || cost::of_region(&nest.region) == 0.0
+            || (reads.len() == 1
+                && !nest
+                    .region
+                    .any(&mut |op| cost::is_long_reduction(op) || matches!(op, Op::Loop(_))));
         let choice = possible
             && viewed.is_none()
             && (self.is_shared_by_rows(nest, place, reads)
-                || (inst.results.len() == 1 && self.is_worthwhile(inst, nest, place, reads)));
+                || (is_whole && self.is_worthwhile(inst, nest, place, reads)));
         self.choices.extend(
             viewed
                 .map(|source| (self.survey.builds.get(&source).copied().unwrap_or(source), false)),

@@ -2,6 +2,7 @@
 
 use tensor_kernel_kir::{Binary, Combiner, Index, Nest, Value};
 
+use super::fields::MOST_FIELDS;
 use super::rewrite::Rewriter;
 use crate::cost;
 use crate::query::literal_count;
@@ -9,9 +10,10 @@ use crate::query::literal_count;
 impl<'k> Rewriter<'k> {
     pub fn reduce(&mut self, nest: &'k Nest, combiner: &'k Combiner) -> Vec<Value> {
         let extents = self.indices(&nest.extents);
+        let fields = if self.fields.is_open { MOST_FIELDS } else { 1 };
+        let most = cost::most_unrolled_terms(nest, &extents).max(fields);
         if let Combiner::Operator(op) = *combiner
-            && let Some(mut points) =
-                self.few_points(nest, &extents, cost::most_unrolled_terms(nest, &extents))
+            && let Some(mut points) = self.few_points(nest, &extents, most)
         {
             // What the window reads may now be better computed there.
             self.has_restructured |= points.len() > 1;

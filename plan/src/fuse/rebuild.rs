@@ -57,34 +57,44 @@ impl<'k> Rewriter<'k> {
             hazards::reads_other_writes(&mut self.new, &copy).then_some(())?;
         }
         let (shape, lengths) = (self.ty(result).shape, self.indices(&update.nest.extents));
-        let Nest { extents, region } = self.nest(shape, |rewriter, point| {
-            let within: Vec<Index> = point.iter().zip(&corner).map(|(at, &c)| at - c).collect();
-            let is_written = rewriter.is_in_box(&within, &lengths);
-            let element = |rewriter: &mut Self, is_written: bool| {
-                let old = rewriter.read(update.target, point.to_vec());
-                let new = is_written.then(|| rewriter.splice_at(&update.nest, &within).pop());
-                vec![match (new.flatten(), update.combine) {
-                    (Some(new), Some(op)) => rewriter.new.binary(op, old, new),
-                    (new, _) => new.unwrap_or(old),
-                }]
-            };
-            if rewriter.new.truth(is_written) == Some(true) {
-                return element(rewriter, true);
-            }
-            let [then, otherwise] = [true, false].map(|truth| {
-                rewriter.new.open_branch(is_written, truth);
-                rewriter.fill(|rewriter| element(rewriter, truth))
-            });
-            rewriter.new.branch(is_written, then, otherwise)
-        });
+        let result = self.framed(shape, &corner, &lengths, |rewriter, point, within| {
+            let old = rewriter.read(update.target, point.to_vec());
+            let new = within.and_then(|within| rewriter.splice_at(&update.nest, within).pop());
+            vec![match (new, update.combine) {
+                (Some(new), Some(op)) => rewriter.new.binary(op, old, new),
+                (new, _) => new.unwrap_or(old),
+            }]
+        })[0];
         self.has_restructured = true;
-        let result = self.new.build(extents, region)[0];
         self.built.insert(result);
         Some(result)
     }
 
+    /// Tensors whose `elements` are told their point, and if they lie in a box, where in that.
+    pub fn framed(
+        &mut self,
+        shape: Vec<Index>,
+        corner: &[i64],
+        lengths: &[Index],
+        elements: impl Fn(&mut Self, &[Index], Option<&[Index]>) -> Vec<Value>,
+    ) -> Vec<Value> {
+        let Nest { extents, region } = self.nest(shape, |rewriter, point| {
+            let within: Vec<Index> = point.iter().zip(corner).map(|(at, &c)| at - c).collect();
+            let is_inside = rewriter.is_in_box(&within, lengths);
+            if rewriter.new.truth(is_inside) == Some(true) {
+                return elements(rewriter, point, Some(&within));
+            }
+            let [then, otherwise] = [true, false].map(|truth| {
+                rewriter.new.open_branch(is_inside, truth);
+                rewriter.fill(|rewriter| elements(rewriter, point, truth.then_some(&within)))
+            });
+            rewriter.new.branch(is_inside, then, otherwise)
+        });
+        self.new.build(extents, region)
+    }
+
     /// Where `update` starts, if it writes a box that leaves only a border of a large tensor.
-    fn corner(&self, update: &Update) -> Option<Vec<i64>> {
+    pub fn corner(&self, update: &Update) -> Option<Vec<i64>> {
         let (Nest { extents, region }, shape) = (&update.nest, &self.ty(update.target).shape);
         let is_large = query::literal_count(shape).is_none_or(|count| count > FEW_ELEMENTS);
         if !is_large || extents.len() != shape.len() {

@@ -5,6 +5,7 @@ use tensor_kernel_kir::{
     Builder, Condition, Index, Inst, Kernel, Nest, Op, Region, Type, Unary, Update, Value,
 };
 
+use super::fields::Fields;
 use super::history::Head;
 use super::{Fused, LoopFacts, checks, hazards, rebuild};
 use crate::query::{self, literal_count};
@@ -48,6 +49,7 @@ pub struct Rewriter<'k> {
     pub heads: FxHashMap<Value, Head<'k>>,
     /// How many of the enclosing loops could run their iterations side by side.
     pub independent_loops_open: usize,
+    pub fields: Fields,
     pub used_whole: FxHashSet<Value>,
     exits: FxHashSet<Value>,
     bindings: Vec<Option<Binding<'k>>>,
@@ -59,6 +61,8 @@ pub struct Rewriter<'k> {
 
 #[derive(Clone, Copy)]
 pub enum Goal<'k> {
+    /// Take apart the grids that the loops with these counters change.
+    Split(&'k FxHashSet<Value>),
     /// Remove the `Build`s with these first results, and turn loops into nests.
     Inline(&'k FxHashSet<Value>),
     /// Make updates safe to do in place.
@@ -87,6 +91,7 @@ pub fn rewrite(old: &Fused, goal: Goal, target: Target) -> (Fused, bool) {
         heads: FxHashMap::default(),
         independent_loops_open: 0,
         wasteful_updates: rebuild::wasteful_updates(&old.kernel),
+        fields: Fields::default(),
         used_whole: query::used_whole(&old.kernel),
         exits: query::exit_conditions(&old.kernel),
         bindings: vec![None; old.kernel.types.len()],
@@ -95,10 +100,8 @@ pub fn rewrite(old: &Fused, goal: Goal, target: Target) -> (Fused, bool) {
         nests_open: 0,
     };
     let results = rewriter.splice(&old.kernel.body, &[]);
-    (
-        Fused { kernel: rewriter.new.finish(results), loops: rewriter.new_loops },
-        rewriter.has_restructured,
-    )
+    let has_changed = rewriter.has_restructured && !rewriter.fields.has_failed;
+    (Fused { kernel: rewriter.new.finish(results), loops: rewriter.new_loops }, has_changed)
 }
 
 impl<'k> Rewriter<'k> {
@@ -203,6 +206,9 @@ impl<'k> Rewriter<'k> {
         if let Some((whole, outer)) = self.slices.get(&tensor) {
             return self.new.read(*whole, [outer.clone(), indices].concat());
         }
+        if let Some(element) = self.read_field(tensor, &indices) {
+            return element;
+        }
         let Some(Binding::Inlined { nest, which, visit }) = self.bindings[tensor.0 as usize] else {
             return self.read_stored(self.value(tensor), indices);
         };
@@ -241,6 +247,10 @@ impl<'k> Rewriter<'k> {
         self.new.line = inst.line;
         if let Some(&value) = inst.results.first().and_then(|result| self.given.get(result)) {
             return self.bind(&inst.results, &[value]);
+        }
+        if self.with_fields(inst) {
+            self.has_restructured = true;
+            return;
         }
         let results = match &inst.op {
             Op::Build(_) if self.slices.contains_key(&inst.results[0]) => return,

@@ -29,11 +29,9 @@ impl Sweep<'_> {
         let (region, mut frame, mut conditions) = (&nest.region, Frame::default(), Vec::new());
         let point: Vec<Index> = region.params.iter().map(|&counter| counter.into()).collect();
         for (&result, &element) in inst.results.iter().zip(&region.results) {
-            let Op::If { condition, otherwise, .. } = &query::definition(region, element)?.op
-            else {
-                return None;
-            };
-            let [old] = otherwise.results[..] else { return None };
+            let choice = query::definition(region, element)?;
+            let Op::If { condition, otherwise, .. } = &choice.op else { return None };
+            let old = otherwise.results[choice.results.iter().position(|&own| own == element)?];
             let Op::Read { tensor, indices } = &query::definition(otherwise, old)?.op else {
                 return None;
             };
