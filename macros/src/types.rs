@@ -97,7 +97,12 @@ impl Types<'_> {
                     _ if self.place == Place::Gpu => on_gpu,
                     Role::Parameter => quote!(&#runtime::ndarray::ArrayRef<#arguments>),
                     Role::MutableParameter => quote!(&mut #runtime::ndarray::ArrayRef<#arguments>),
-                    Role::Field => quote!(#runtime::ndarray::ArrayView<'a, #arguments>),
+                    // This is `ArrayView`, but that alias would make the struct invariant in `'a`.
+                    Role::Field => quote! {
+                        #runtime::ndarray::ArrayBase<
+                            #runtime::ndarray::ViewRepr<&'a #element>, #runtime::ndarray::#axes, #element
+                        >
+                    },
                     Role::Result => quote!(#runtime::ndarray::Array<#arguments>),
                 }
             }

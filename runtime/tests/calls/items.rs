@@ -79,6 +79,16 @@ fn structs_and_lists_of_structs() {
 }
 
 #[test]
+fn a_list_can_be_borrowed_for_less_long_than_its_tensors() {
+    fn block<'a>(layers: &'a [Dense<'_>]) -> Block<'a> {
+        Block { gain: Gain { by: 2.0 }, layers }
+    }
+    let (w, b) = (array![[3.0]], array![1.0]);
+    let layers = [Dense { w: w.view(), b: b.view() }; 2];
+    assert_eq!(network(&array![1.0], &[block(&layers)]), array![50.0]);
+}
+
+#[test]
 fn generic_kernels_serve_generic_callers() {
     fn twice<T: Float>(x: &Array1<T>) -> T {
         squares(x) + squares(x)
