@@ -3,7 +3,7 @@
 use super::scope::{Context, Place, Role};
 use super::value::{Operand, Value, WORDS};
 use super::view::Selection;
-use super::{Checked, Checker, Reported};
+use super::{Checked, Checker, Reported, habits};
 use crate::diagnostic::{Diagnostic, count};
 use crate::source::Span;
 use crate::syntax::ast::*;
@@ -173,7 +173,10 @@ impl<'a> Checker<'a> {
                             count(params.len(), "argument", "arguments"),
                             arguments.len()
                         );
-                        Diagnostic::error(at, message).note(signature())
+                        let advice = habits::instead_of_more_arguments(&name.text);
+                        Diagnostic::error(at, message)
+                            .note(signature())
+                            .maybe_help(advice.filter(|_| name.span.is_library()))
                     }
                     (None, Some(given)) => {
                         let known = || params.iter().map(|param| &*param.name.text);

@@ -6,7 +6,7 @@ use super::arguments::Passed;
 use super::infer::Ty;
 use super::items::Namespace;
 use super::value::{Closure, Operand, Tensor, Value, WORDS};
-use super::{Checked, Checker, Reported};
+use super::{Checked, Checker, Reported, habits};
 use crate::diagnostic::{Diagnostic, count};
 use crate::element::{Element, Kinds};
 use crate::library;
@@ -34,26 +34,6 @@ impl<'a> Callee<'a> {
     }
 }
 
-/// Names from NumPy, PyTorch and Rust, and what they are called here.
-const OTHER_NAMES: [(&str, &str); 16] = [
-    ("where", "select"),
-    ("clip", "clamp"),
-    ("ln", "log"),
-    ("len", "dim"),
-    ("shape", "dim"),
-    ("power", "pow"),
-    ("powf", "pow"),
-    ("powi", "pow"),
-    ("mul_add", "fma"),
-    ("concatenate", "concat"),
-    ("cat", "concat"),
-    ("permute", "transpose"),
-    ("take", "gather"),
-    ("ravel", "flatten"),
-    ("broadcast_to", "broadcast"),
-    ("arctan2", "atan2"),
-];
-
 fn definitions(name: &str, from_inside: bool) -> Vec<&'static Function> {
     let function = |entry: &'static library::Entry| match entry.item() {
         Item::Function(function) => Some(function),
@@ -70,13 +50,26 @@ impl<'a> Checker<'a> {
         span: Span,
     ) -> Checked<Value<'a>> {
         self.spend(1)?;
+        // `np.exp(x)` reads as `exp(np, x)`, and all else that is wrong with it follows from that.
+        if let Some(module) = arguments.first().and_then(|argument| argument.value.as_name())
+            && habits::MODULES.contains(&&*module.text)
+            && self.binding(&module.text).is_none()
+            && self.find_constant(&module.text)?.is_none()
+            && self.items.find(Namespace::Function, &module.text).is_none()
+        {
+            return self.unknown_name(module);
+        }
         let callee = match self.callee(path) {
             Ok(Some(callee)) => callee,
             Ok(None) if path.name.text == "print" => return self.print(arguments, span),
             Ok(None) => return self.assert(arguments, span),
             Err(reported) => {
-                let values = arguments.iter().filter(|argument| {
-                    !matches!(argument.value.kind, ExprKind::Lend(_) | ExprKind::Range(_))
+                // Another library's function may take types or `Axis(0)`, which are no further mistake.
+                let is_foreign = habits::instead_of_function(&path.name.text).is_some();
+                let values = arguments.iter().filter(|argument| match &argument.value.kind {
+                    ExprKind::Lend(_) | ExprKind::Range(_) => false,
+                    ExprKind::Name(path) => Element::named(&path.name.text).is_none(),
+                    _ => !is_foreign,
                 });
                 return self
                     .all(values, |checker, argument| checker.expr(&argument.value))
@@ -203,12 +196,8 @@ impl<'a> Checker<'a> {
             variable => {
                 let error =
                     Diagnostic::error(path.span(), format!("cannot find the function `{path}`"));
-                let error = match OTHER_NAMES.iter().find(|(other, _)| *other == name.text) {
-                    Some((_, ours)) => error.help(format!("here it is called `{ours}`")),
-                    None if name.text == "range" => error.help("a range is written `0..n`"),
-                    None if matches!(&*name.text, "clone" | "copy" | "to_owned") => {
-                        error.help("tensors are values, so `let y = x;` is already a copy")
-                    }
+                let error = match habits::instead_of_function(&name.text) {
+                    Some(advice) => error.help(advice),
                     None if variable.is_some() => {
                         error.help(format!("`{name}` is a variable; index it with `{name}[..]`"))
                     }

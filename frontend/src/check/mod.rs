@@ -12,6 +12,7 @@ mod convert;
 mod entry;
 mod expr;
 mod free_variable;
+mod habits;
 mod infer;
 mod inline;
 mod interface;

@@ -4,7 +4,7 @@ use super::infer::Ty;
 use super::items::Namespace;
 use super::scope::Context;
 use super::value::{Tensor, Value, WORDS};
-use super::{Checked, Checker};
+use super::{Checked, Checker, habits};
 use crate::diagnostic::Diagnostic;
 use crate::element::{Element, Kinds};
 use crate::library;
@@ -39,6 +39,9 @@ impl<'a> Checker<'a> {
             return self.fail_silently();
         }
         let error = Diagnostic::error(name.span, format!("cannot find `{name}` in this scope"));
+        if let Some(advice) = habits::instead_of_value(&name.text) {
+            return self.fail(error.help(advice));
+        }
         let is_function = self.items.find(Namespace::Function, &name.text).is_some()
             || !library::lookup(&name.text, false).is_empty();
         let known = self
@@ -46,9 +49,7 @@ impl<'a> Checker<'a> {
             .chain(self.items.names(Namespace::Constant))
             .chain(["INF", "NAN", "PI", "NewAxis"]);
         let mut error = error.suggest(&name.text, known.chain(WORDS));
-        if name.text == "None" {
-            error = error.help("an axis of size 1 is `NewAxis`");
-        } else if is_function && error.helps.is_empty() {
+        if is_function && error.helps.is_empty() {
             error = error.help(format!("`{name}` is a function; call it: `{name}(..)`"));
         }
         self.fail(error)

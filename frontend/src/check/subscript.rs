@@ -2,7 +2,7 @@
 
 use super::value::{Operand, Records, Tensor, Value};
 use super::view::{AxisMap, Selection};
-use super::{Checked, Checker};
+use super::{Checked, Checker, habits};
 use crate::diagnostic::{Diagnostic, count};
 use crate::element::Kinds;
 use crate::source::Span;
@@ -46,7 +46,11 @@ impl<'a> Checker<'a> {
             let (indices, axes) =
                 (count(given, "index", "indices"), count(shape.len(), "axis", "axes"));
             subscripts.iter().for_each(|subscript| self.excuse_free_variables(&subscript.value));
-            return self.error(span, format!("{indices} given, but `{ty}` has {axes}"));
+            let names = subscripts.iter().filter_map(|subscript| subscript.value.as_name());
+            let mut unknown = names.filter(|name| self.binding(&name.text).is_none());
+            let advice = unknown.find_map(|name| habits::instead_of_value(&name.text));
+            let error = Diagnostic::error(span, format!("{indices} given, but `{ty}` has {axes}"));
+            return self.fail(error.maybe_help(advice));
         }
         let (mut selection, mut axes, mut mask) =
             (Selection::default(), shape.iter().enumerate(), None);

@@ -162,7 +162,11 @@ impl Parser<'_> {
 
     fn subscript(&mut self) -> Fallible<Subscript> {
         if self.sees(":") {
-            return self.expected("an index").help("a whole axis is written `..`").fail();
+            let help = match self.sees("::") {
+                true => "a step is written `..;2`",
+                false => "a whole axis is written `..`",
+            };
+            return self.expected("an index").help(help).fail();
         }
         let value = self.expr()?;
         let step = self.eat(";").then(|| self.expr()).transpose()?;

@@ -173,6 +173,12 @@ impl<'a> Parser<'a> {
             Some("if") if what.contains('`') && !what.contains("`;`") => {
                 Some("a choice is written `if c { a } else { b }`")
             }
+            _ if self.sees("~") => Some("here it is written `!`"),
+            _ if self.sees("!")
+                && self.tokens[..self.at].last().is_some_and(|last| last.text() == "s") =>
+            {
+                Some("a slice needs no macro: `x[1.., ..;2]`")
+            }
             _ => None,
         };
         Diagnostic::error(self.span(), format!("expected {what}, found {found}")).maybe_help(help)
