@@ -30,7 +30,6 @@ impl<'k> Rewriter<'k> {
     /// Rebuilds `inst` if it has to do with fields, and says whether it did.
     pub fn with_fields(&mut self, inst: &'k Inst) -> bool {
         let Goal::Split(loops) = self.goal else { return false };
-        let has_fields = |value: &Value| self.axes(*value).has_fields();
         let parts = match &inst.op {
             Op::Loop(repeat)
                 if !self.fields.is_open && loops.contains(&repeat.region.params[0]) =>
@@ -48,20 +47,16 @@ impl<'k> Rewriter<'k> {
             }
             _ if !self.fields.is_open => return false,
             Op::Loop(repeat) if is_counted_out(repeat) => self.written_out(repeat),
-            _ if !inst.results.iter().any(has_fields) => return false,
+            // The usual rewrites of loops and branches look at the tensors that these read.
             Op::Loop(repeat) => self.split_loop(repeat),
+            Op::If { condition, then, otherwise } => {
+                self.split_branch(self.value(*condition), [then, otherwise], &inst.results)
+            }
             Op::Build(nest) if suitable::can_split(self.old, inst, nest) => {
                 self.split_build(nest, &inst.results)
             }
-            Op::Update(update) => vec![self.split_update(update)],
-            Op::If { condition, then, otherwise } => {
-                let condition = self.value(*condition);
-                let [then, otherwise] = [(then, true), (otherwise, false)].map(|(side, truth)| {
-                    self.new.open_branch(condition, truth);
-                    self.fill(|rewriter| rewriter.splice_parts(side).concat())
-                });
-                let flat = self.new.branch(condition, then, otherwise);
-                self.regroup(&inst.results, flat)
+            Op::Update(update) if self.axes(update.target).has_fields() => {
+                vec![self.split_update(update)]
             }
             _ => return false,
         };
@@ -175,6 +170,23 @@ impl<'k> Rewriter<'k> {
                 rewriter.step(repeat, counter, carried).concat()
             });
         self.regroup(&repeat.initial, last)
+    }
+
+    fn split_branch(
+        &mut self,
+        condition: Value,
+        sides: [&'k Region; 2],
+        results: &[Value],
+    ) -> Vec<Vec<Value>> {
+        if let Some(truth) = self.new.truth(condition) {
+            return self.splice_parts(sides[usize::from(!truth)]);
+        }
+        let [then, otherwise] = [(sides[0], true), (sides[1], false)].map(|(side, truth)| {
+            self.new.open_branch(condition, truth);
+            self.fill(|rewriter| rewriter.splice_parts(side).concat())
+        });
+        let flat = self.new.branch(condition, then, otherwise);
+        self.regroup(results, flat)
     }
 
     /// Whether copies of regions may go on being made.
