@@ -39,6 +39,12 @@ fn these_are_one_nest() {
 }
 
 #[test]
+fn a_product_is_not_repeated_for_each_key_that_names_its_row() {
+    let report = report("(x: f32[M, K], w: f32[K, N], ids: i64[J]) -> f32[J, N] { (x @ w)[ids] }");
+    assert_eq!(report.stages, 2, "{report}");
+}
+
+#[test]
 fn updates_in_loops_copy_no_tensor() {
     for body in [
         "for i in 1..N { a[i, i] = a[i - 1, i]; }",

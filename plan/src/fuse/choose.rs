@@ -272,6 +272,7 @@ impl Chooser<'_> {
             let only_sequential =
                 reader.loops.len() > outer && reader.loops.iter().all(|&(.., parallel)| !parallel);
             (is_long && at.iter().any(divides))
+                || (product_in(nest).is_some() && gathers_rows(reader, outer, at))
                 || (reader.work > COSTLY && reader.loops.len() > outer && reduces_rows(nest))
                 || (only_sequential && own_cost > CHEAP)
         };
@@ -335,6 +336,14 @@ fn is_around_point(reader: &Place, outer: usize, indices: &[Index]) -> bool {
             .iter()
             .zip(indices)
             .all(|(&(counter, _, is_parallel), index)| is_parallel && index.mentions(counter))
+}
+
+/// Whether a reader looks up whole rows by keys, which may name each row any number of times.
+fn gathers_rows(reader: &Place, outer: usize, indices: &[Index]) -> bool {
+    let loops = &reader.loops[outer.min(reader.loops.len())..];
+    let is_key = |value: Value| value > loops[0].0 && loops.iter().all(|own| own.0 != value);
+    loops.len() >= indices.len()
+        && indices.iter().any(|index| index.any_value(&mut |value| is_key(value)))
 }
 
 /// About how many times each element is computed if it is read at `indices` inside `loops`.
