@@ -6,6 +6,7 @@
 use super::{Emitter, Span};
 use crate::cost::{self, TILE_ROWS};
 use crate::loops::{Compare, DType, Pure, Unary, Var};
+use crate::schedule::shared_reads;
 use crate::sweep::Sweep;
 
 /// A row beyond any that exists, yet far from overflow.
@@ -15,6 +16,8 @@ const FRONT_BYTES: f64 = 24e3;
 const MOST_FRONT_BYTES: f64 = 700e3;
 /// How many a batch may trail behind it. Each step reads few of those, so a far cache will do.
 const TRAIL_BYTES: f64 = 4e6;
+/// With more buffers than this, a front as tall as a tile crowds the second level of cache.
+const MOST_FOR_TALL_FRONTS: usize = 8;
 /// A batch is expected to take at least this many steps.
 const FEWEST_STEPS: i64 = 8;
 /// A band is this many times as tall as it narrows at each end, so that gaps have little of the work.
@@ -43,6 +46,12 @@ pub struct Front {
     is_gap: Var,
     /// Whether it is the gap between the last row and the first, so that its limits are to be left out.
     is_round: Var,
+}
+
+/// Whether the rows of some pass gain by being computed together.
+fn shares_loads(sweep: &Sweep) -> bool {
+    let mut nests = sweep.passes.iter().filter_map(|pass| pass.inst.op.nest());
+    nests.any(|nest| nest.region.params.first().is_some_and(|&rows| shared_reads(nest, rows) > 0))
 }
 
 impl Emitter<'_> {
@@ -101,6 +110,7 @@ impl Emitter<'_> {
         let line = lines.max().unwrap_or(1);
         let multiples = match kernel.ty(sweep.buffers[0]).rank() {
             1 => [line, 1],
+            2 if sweep.buffers.len() > MOST_FOR_TALL_FRONTS && !shares_loads(sweep) => [2, line],
             2 => [TILE_ROWS as i64, line],
             _ => [TILE_ROWS as i64 / 2, TILE_ROWS as i64],
         };
