@@ -113,11 +113,15 @@ impl Emitter<'_> {
         });
     }
 
-    /// How many squares there are down the rows, along the columns, and in all.
     fn squares(&mut self, product: &Product, shape: Shape) -> [Var; 3] {
-        let [down, mut along] = product.sides.each_ref().map(|side| {
-            let count = self.count_of(&side.loops);
-            self.code.div_ceil(count, shape.side())
+        self.tile_counts(product, [shape.side(); 2])
+    }
+
+    /// How many tiles of these sizes there are down the rows, along the columns, and in all.
+    pub(super) fn tile_counts(&mut self, product: &Product, sizes: [i64; 2]) -> [Var; 3] {
+        let [down, mut along] = [0, 1].map(|side| {
+            let count = self.count_of(&product.sides[side].loops);
+            self.code.div_ceil(count, sizes[side])
         });
         if product.outer.is_some() {
             along = self.code.int(1);

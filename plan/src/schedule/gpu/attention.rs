@@ -2,13 +2,13 @@
 //! product with that. A block can then stream through the keys, and never store a score.
 
 use rustc_hash::FxHashMap;
-use tensor_kernel_kir::{Binary, Combiner, DType, Index, Inst, Kernel, Nest, Op, Value};
+use tensor_kernel_kir::{DType, Index, Inst, Kernel, Nest, Op, Value};
 
 use super::Spread;
 use super::factor::{Factor, needed_for};
 use super::grid::take_vectors;
 use super::meanings::Meanings;
-use super::product::{LARGEST_ENDING, around};
+use super::product::{LARGEST_ENDING, around, narrow_factors};
 use super::scaling::Scaling;
 use crate::schedule::survey::Survey;
 use crate::{cost, query};
@@ -35,21 +35,6 @@ pub struct Attention<'k> {
     pub queries: Spread,
     /// Whether what follows that reduction can run in vectors along a value.
     pub ends_in_vectors: bool,
-}
-
-/// The two 16-bit floats, of one type, whose products `inst` adds along one loop.
-fn narrow_factors<'k>(kernel: &Kernel, inst: &'k Inst) -> Option<(&'k Nest, [Value; 2])> {
-    let Op::Reduce { nest, combiner: Combiner::Operator(Binary::Add) } = &inst.op else {
-        return None;
-    };
-    let source = |value: Value| query::definition(&nest.region, value).map(|inst| &inst.op);
-    let &Op::Binary(Binary::Mul, a, b) = source(nest.region.results[0])? else { return None };
-    let (&Op::Cast(DType::F32, a), &Op::Cast(DType::F32, b)) = (source(a)?, source(b)?) else {
-        return None;
-    };
-    let dtype = kernel.ty(a).dtype;
-    (nest.extents.len() == 1 && dtype.is_half() && dtype == kernel.ty(b).dtype)
-        .then_some((nest, [a, b]))
 }
 
 /// The reduction in `nest`, if it has just one.
@@ -80,7 +65,8 @@ impl<'k> Narrow<'k> {
     fn of(kernel: &'k Kernel, build: &'k Inst) -> Option<Narrow<'k>> {
         let nest = build.op.nest()?;
         let inst = only_reduction(nest)?;
-        let (terms, factors) = narrow_factors(kernel, inst)?;
+        let (terms, factors) = (inst.op.nest()?, narrow_factors(kernel, inst)?);
+        (terms.extents.len() == 1).then_some(())?;
         let (survey, terms) =
             (Survey::of(kernel, nest), Spread::all(&terms.region.params, &terms.extents).remove(0));
         survey.reductions.first()?.has_fixed_extents.then_some(Narrow {

@@ -57,6 +57,20 @@ pub fn around<'k>(nest: &'k Nest, inst: &Inst) -> (&'k [Inst], &'k [Inst]) {
     (&body[..position], &body[position + 1..])
 }
 
+/// The two 16-bit floats, of one type, whose products `inst` adds, if that is what it does.
+pub fn narrow_factors(kernel: &Kernel, inst: &Inst) -> Option<[Value; 2]> {
+    let Op::Reduce { nest, combiner: Combiner::Operator(Binary::Add) } = &inst.op else {
+        return None;
+    };
+    let source = |value: Value| query::definition(&nest.region, value).map(|inst| &inst.op);
+    let &Op::Binary(Binary::Mul, a, b) = source(nest.region.results[0])? else { return None };
+    let (&Op::Cast(DType::F32, a), &Op::Cast(DType::F32, b)) = (source(a)?, source(b)?) else {
+        return None;
+    };
+    let dtype = kernel.ty(a).dtype;
+    (dtype.is_half() && dtype == kernel.ty(b).dtype).then_some([a, b])
+}
+
 impl<'k> Product<'k> {
     pub fn of(kernel: &'k Kernel, nest: &'k Nest, is_build: bool) -> Option<Product<'k>> {
         let survey = Survey::of(kernel, nest);
@@ -163,21 +177,16 @@ impl<'k> Product<'k> {
 
     /// If the terms are products of two 16-bit floats, stages those as they are.
     fn stage_narrow_factors(&mut self, kernel: &Kernel) -> Option<()> {
-        let Op::Reduce { nest, combiner: Combiner::Operator(Binary::Add) } = &self.reduction.op
-        else {
-            return None;
-        };
-        let source = |value: Value| query::definition(&nest.region, value).map(|inst| &inst.op);
-        let &Op::Binary(Binary::Mul, a, b) = source(nest.region.results[0])? else { return None };
-        let narrow = |side: &Side| match (side.staged.as_slice(), source(side.staged[0])?) {
-            (&[only], &Op::Cast(DType::F32, narrow)) if only == a || only == b => Some(narrow),
-            _ => None,
+        let factors = narrow_factors(kernel, self.reduction).filter(|_| self.outer.is_none())?;
+        let narrow = |side: &Side| {
+            let &[only] = side.staged.as_slice() else { return None };
+            match query::definition(&self.reduction.op.nest()?.region, only)?.op {
+                Op::Cast(DType::F32, narrow) if factors.contains(&narrow) => Some(narrow),
+                _ => None,
+            }
         };
         let factors = [narrow(&self.sides[0])?, narrow(&self.sides[1])?];
-        let [dtype, other] = factors.map(|factor| kernel.ty(factor).dtype);
-        self.narrow =
-            Some(dtype).filter(|_| dtype == other && dtype.is_half() && self.outer.is_none());
-        self.narrow?;
+        self.narrow = Some(kernel.ty(factors[0]).dtype);
         self.sides.iter_mut().zip(factors).for_each(|(side, factor)| side.staged = vec![factor]);
         Some(())
     }

@@ -67,7 +67,8 @@ impl Emitter<'_> {
         let (factors, processors) = (Factor::both(product), self.hopper_processors());
         let feeds = factors.each_ref().map(|factor| self.feed(factor));
         let [rows, columns] = product.sides.each_ref().map(|side| self.count_of(&side.loops));
-        let (terms, tiles) = (self.count_of(&product.terms), self.tile_counts(product, NARROW)[2]);
+        let (terms, tiles) =
+            (self.count_of(&product.terms), self.tile_counts(product, [ROWS, NARROW])[2]);
         let (shortest, fewest_uses) =
             self.scheduler.shuffle.pick((SHORTEST_SIDE, FEWEST_USES), &[(1, 1)]);
         let mut applies = self.are_at_least(&[
@@ -118,21 +119,11 @@ impl Emitter<'_> {
             return self.code.constant(is_wide.into());
         }
         let [wide, narrow] = [WIDE, NARROW].map(|width| {
-            let tiles = self.tile_counts(product, width)[2];
+            let tiles = self.tile_counts(product, [ROWS, width])[2];
             self.code.div_ceil(tiles, processors)
         });
         let wide = self.code.mul(wide, 2);
         self.code.compare(Compare::Lt, wide, narrow)
-    }
-
-    /// How many tiles there are down the rows, along the columns, and in all.
-    fn tile_counts(&mut self, product: &Product, width: i64) -> [Var; 3] {
-        let [down, along] = [(0, ROWS), (1, width)].map(|(side, size)| {
-            let count = self.count_of(&product.sides[side].loops);
-            self.code.div_ceil(count, size)
-        });
-        let (batch, each) = (self.count_of(&product.batch), self.code.mul(down, along));
-        [down, along, self.code.mul(batch, each)]
     }
 
     fn launch_tiles(
@@ -164,7 +155,7 @@ impl Emitter<'_> {
             offset,
         };
         let matrices = [0, 1].map(|side| self.matrix_words(&supplies[side], tilings[side]));
-        let [down, along, tiles] = self.tile_counts(product, width);
+        let [down, along, tiles] = self.tile_counts(product, [ROWS, width]);
         let terms = self.count_of(&product.terms);
         // The copies that are in flight reach no further than the next tile.
         let steps = self.code.div_ceil(terms, DEPTH);

@@ -11,6 +11,8 @@ use crate::loops::{Binary, Compare, DType, Op, Type, Var};
 const PLAIN_ADDITIONS: i64 = 512;
 /// The same in terms on tensor cores, each step of which rounds about as badly as two additions would.
 pub const PLAIN_CORE_TERMS: i64 = PLAIN_ADDITIONS / 2 * CORE_DEPTH;
+/// How many totals are fetched together, for which there are registers to spare.
+const TOTALS_AT_ONCE: usize = 32;
 
 impl Emitter<'_> {
     /// The product's state for this thread's tile, which is the current one.
@@ -93,14 +95,12 @@ impl Emitter<'_> {
                     let turn = emitter.code.div(start, plain_steps);
                     let next = emitter.code.add(turn, 1);
                     let [from, to] = [turn, next].map(|turn| places(emitter, turn));
-                    let (axes, parts) =
-                        emitter.each([&from, &to, &running[0]], |emitter, [from, to, running]| {
-                            let total = emitter.code.load(from, ty);
-                            let (lost, total) = emitter.add_exactly(&total.into(), &running.into());
-                            emitter.code.store(to, total.only());
-                            lost.only()
-                        });
-                    vec![Wide { axes, parts }]
+                    let (axes, sums) = emitter.each([&from, &to, &running[0]], |_, own| own);
+                    let batches = sums.chunks(TOTALS_AT_ONCE);
+                    vec![Wide {
+                        axes,
+                        parts: batches.flat_map(|sums| emitter.set_aside(sums)).collect(),
+                    }]
                 })
             });
         let sums = self.unless_skipped(is_long, &rest, |emitter| {
@@ -109,6 +109,19 @@ impl Emitter<'_> {
             vec![emitter.binary(Binary::Add, &totals, &rest[0])]
         });
         sums[0].clone()
+    }
+
+    /// For each place of a total, place for the next, and running sum: adds, and gives what that loses.
+    fn set_aside(&mut self, sums: &[[Var; 3]]) -> Vec<Var> {
+        // A load that followed a store would wait for it, as the two might be of one place.
+        let load = |&[from, _, running]: &[Var; 3]| self.code.load(from, self.code.ty(running));
+        let totals: Vec<Var> = sums.iter().map(load).collect();
+        let add = |(&[_, to, running], total): (&[Var; 3], Var)| {
+            let (lost, total) = self.add_exactly(&total.into(), &running.into());
+            self.code.store(to, total.only());
+            lost.only()
+        };
+        sums.iter().zip(totals).map(add).collect()
     }
 
     /// Folds one staged term into the tile's state.
