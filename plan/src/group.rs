@@ -8,7 +8,7 @@ mod sources;
 use rustc_hash::FxHashSet;
 use tensor_kernel_kir::{Index, Inst, Kernel, Nest, Op, Value};
 
-pub use self::band::{Band, band};
+pub use self::band::{Band, Factor, band};
 pub use self::needs::Need;
 use self::needs::needs_of;
 pub use self::sources::{Source, add_sources};

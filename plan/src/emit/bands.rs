@@ -3,7 +3,7 @@
 use tensor_kernel_kir::{Index, MAX_SIZE, Value};
 
 use super::{Emitter, Span};
-use crate::group::Band;
+use crate::group::{Band, Factor};
 use crate::loops::{Binary, Compare, DType, Op, Type, Var};
 use crate::schedule::Tile;
 
@@ -20,19 +20,25 @@ impl Emitter<'_> {
             let is_small = self.code.compare(Compare::Eq, held, value);
             holds = self.code.and(holds, is_small);
         }
-        band.factors.iter().fold(holds, |holds, &tensor| {
-            let check = |emitter: &mut Self| vec![emitter.is_finite(tensor).into()];
+        band.factors.iter().fold(holds, |holds, factor| {
+            let check = |emitter: &mut Self| vec![emitter.is_finite(factor).into()];
             self.unless_skipped(holds, &[holds.into()], check)[0].only()
         })
     }
 
-    /// Whether every element of a tensor is finite.
-    fn is_finite(&mut self, tensor: Value) -> Var {
-        let (ty, buffer) = (self.kernel.ty(tensor), self.buffers[&tensor].clone());
+    /// Whether every element of a factor is finite.
+    fn is_finite(&mut self, Factor { tensor, part }: &Factor) -> Var {
+        let (ty, buffer) = (self.kernel.ty(*tensor), self.buffers[tensor].clone());
         if !ty.dtype.is_float() {
             return self.code.constant(true.into());
         }
-        let spans = self.wholes(&ty.shape);
+        let inside = |([start, length], size): (&[Index; 2], &Index)| {
+            let [start, end, size] =
+                [start, &(start + length), size].map(|index| self.uniform(index));
+            let start = self.code.clamp(start, 0, size);
+            Span { start, end: self.code.clamp(end, start, size) }
+        };
+        let spans: Vec<Span> = part.iter().zip(&ty.shape).map(inside).collect();
         let mut loops: Vec<_> =
             spans.into_iter().map(|span| (self.fresh_value(), span, Tile::SINGLE)).collect();
         let point: Vec<Index> = loops.iter().map(|&(counter, ..)| counter.into()).collect();

@@ -4,19 +4,20 @@ use rustc_hash::FxHashMap;
 use tensor_kernel_kir::{Inst, Kernel, Op, Region, Value};
 
 use super::Emitter;
-use crate::loops::Var;
+use crate::loops::{Binary, Var};
 use crate::{cost, query};
 
-/// For the first result of each such reduction, a `bool` that is computed before it, and the value of
-/// that for which a `Select` takes what comes of the reduction.
-pub type Wanted = FxHashMap<Value, (Value, bool)>;
+const MOST_CONDITIONS: usize = 8;
+
+/// `bool`s, each with the value for which a `Select` takes something.
+type Conditions = Vec<(Value, bool)>;
+
+/// For the first result of each such reduction, the conditions that are computed before it.
+pub type Wanted = FxHashMap<Value, Conditions>;
 
 pub fn wanted(kernel: &Kernel) -> Wanted {
     let mut wanted = Wanted::default();
-    kernel.body.walk(&mut |inst| {
-        let regions = inst.op.nest().map(|nest| &nest.region).into_iter();
-        wanted.extend(regions.flat_map(wanted_in));
-    });
+    kernel.body.walk(&mut |inst| wanted.extend(inst.op.regions().into_iter().flat_map(wanted_in)));
     wanted
 }
 
@@ -25,36 +26,34 @@ fn wanted_in(region: &Region) -> Wanted {
     if !region.body.iter().any(|inst| cost::is_long_reduction(&inst.op)) {
         return wanted;
     }
-    // `None` stands for always.
-    let mut needs: FxHashMap<Value, Option<(Value, bool)>> =
-        region.results.iter().map(|&value| (value, None)).collect();
+    let mut needs: Wanted = region.results.iter().map(|&value| (value, Vec::new())).collect();
+    let common =
+        |a: &Conditions, b: &Conditions| a.iter().filter(|&own| b.contains(own)).copied().collect();
     for inst in region.body.iter().rev() {
-        let mut own = inst.results.iter().filter_map(|result| needs.get(result).copied());
-        let when = own.next().flatten().filter(|&when| own.all(|other| other == Some(when)));
-        let mut need = |value: Value, when| {
-            needs
-                .entry(value)
-                .and_modify(|need| *need = need.filter(|_| *need == when))
-                .or_insert(when);
+        let own = inst.results.iter().filter_map(|result| needs.get(result).cloned());
+        let mut when = own.reduce(|a, b| common(&a, &b)).unwrap_or_default();
+        when.truncate(MOST_CONDITIONS);
+        let mut need = |value: Value, when: Conditions| {
+            let when = needs.get(&value).map_or(when.clone(), |other| common(&when, other));
+            needs.insert(value, when);
         };
         match &inst.op {
-            &Op::Select(condition, then, otherwise) if when.is_none() => {
-                need(condition, None);
-                need(then, Some((condition, true)));
-                need(otherwise, Some((condition, false)));
+            &Op::Select(condition, then, otherwise) => {
+                need(then, [&when[..], &[(condition, true)]].concat());
+                need(otherwise, [&when[..], &[(condition, false)]].concat());
+                need(condition, when);
             }
-            op if query::is_arithmetic(op) => op.for_each_use(&mut |value| need(value, when)),
+            op if query::is_arithmetic(op) => {
+                op.for_each_use(&mut |value| need(value, when.clone()))
+            }
             op => {
-                op.for_each_use(&mut |value| need(value, None));
-                let is_pure = !op.any(&mut |op| {
-                    matches!(op, Op::Extern { .. } | Op::Print { .. } | Op::Check { .. })
-                });
-                let when = when.filter(|&(condition, _)| {
-                    matches!(op, Op::Reduce { .. })
-                        && is_pure
-                        && condition < query::first_value_inside(op)
-                });
-                wanted.extend(when.map(|when| (inst.results[0], when)));
+                op.for_each_use(&mut |value| need(value, Vec::new()));
+                let is_heard =
+                    |op: &Op| matches!(op, Op::Extern { .. } | Op::Print { .. } | Op::Check { .. });
+                if matches!(op, Op::Reduce { .. }) && !op.any(&mut |op| is_heard(op)) {
+                    when.retain(|&(condition, _)| condition < query::first_value_inside(op));
+                    wanted.insert(inst.results[0], when);
+                }
             }
         }
     }
@@ -64,15 +63,20 @@ fn wanted_in(region: &Region) -> Wanted {
 impl Emitter<'_> {
     /// Whether any point of the tile looks at the results of a reduction.
     pub fn is_wanted(&mut self, reduction: &Inst) -> Var {
-        // A stencil's interior may have dropped the condition.
-        let may_skip = self.version.stencil.is_none() && self.target.vector_bytes() > 0;
         let always = self.code.constant(true.into());
-        let wants = match self.wanted.get(&reduction.results[0]) {
-            _ if !may_skip => return always,
-            Some(&(condition, true)) => self.scalar(condition),
-            Some(&(condition, false)) => self.not(&self.scalar(condition)),
-            None => return self.is_on_lower_side().unwrap_or(always),
-        };
+        // A stencil's interior may have dropped a condition.
+        if self.version.stencil.is_some() || self.target.vector_bytes() == 0 {
+            return always;
+        }
+        let conditions = self.wanted.get(&reduction.results[0]).cloned().unwrap_or_default();
+        if conditions.is_empty() {
+            return self.is_on_lower_side().unwrap_or(always);
+        }
+        let wants = conditions.into_iter().fold(always.into(), |wants, (condition, truth)| {
+            let holds =
+                if truth { self.scalar(condition) } else { self.not(&self.scalar(condition)) };
+            self.binary(Binary::And, &wants, &holds)
+        });
         let wants = self.where_active(&wants);
         self.any(&wants)
     }

@@ -3,11 +3,9 @@
 
 use tensor_kernel_kir::{Index, Inst, Loop, Nest, Op, Value};
 
-use super::lift::multiplies_shared_matrix;
+use super::lift::{BLOCK, multiplies_shared_matrix};
 use super::rewrite::Rewriter;
 use crate::query;
-
-const BLOCK: i64 = 96;
 
 impl<'k> Rewriter<'k> {
     /// The results of a loop, as a loop over blocks.

@@ -1,6 +1,6 @@
 //! Rebuilds a `Build` that is stored, in the form that does the least work.
 
-use tensor_kernel_kir::{Inst, Nest, Op, Value};
+use tensor_kernel_kir::{Inst, Nest, Op, Scalar, Value};
 
 use super::rewrite::Rewriter;
 use super::small::MOST_SCALARS;
@@ -26,7 +26,9 @@ impl<'k> Rewriter<'k> {
             };
             return results.iter().enumerate().map(literal).collect();
         }
-        if let Some(tensors) = self.by_segments(nest, results).or_else(|| self.lifted(nest)) {
+        if let Some(tensors) =
+            self.by_segments(nest, results).or_else(|| self.lifted(nest, results))
+        {
             return tensors;
         }
         let Nest { extents, region } = match self.stacked_build(nest) {
@@ -49,6 +51,13 @@ impl<'k> Rewriter<'k> {
         let tensors = self.new.build(extents, region);
         self.built.extend(&tensors);
         tensors
+    }
+
+    /// A tensor of the type of an old one, all of whose elements are yet to be written.
+    pub fn blank(&mut self, like: Value) -> Value {
+        let ty = self.ty(like);
+        let zero = self.new.constant(Scalar::from_int(ty.dtype, 0));
+        self.new.build_with(&ty.shape, |_, _| zero)
     }
 
     /// A nest that stacks literals of a few scalars, with an axis of its own for those.

@@ -1,14 +1,23 @@
 //! Turns a nest each of whose points multiplies by a shared matrix, as `[i] => w @ relu(v @ x[i])` does,
-//! into whole products, which have register tiles. A group then runs them a few rows at a time.
+//! into products for blocks of points, which have register tiles.
 
-use tensor_kernel_kir::{Index, Inst, Kernel, Nest, Op, Value};
+use tensor_kernel_kir::{Index, Inst, Kernel, Nest, Op, Update, Value};
 
 use super::rewrite::{Goal, Rewriter};
 use crate::{cost, query};
 
+/// How many points share a product.
+pub const BLOCK: i64 = 96;
 /// With fewer points, or a smaller matrix, there is little to share.
 const FEWEST_POINTS: i64 = 8;
 const SMALLEST_MATRIX: i64 = 1024;
+
+/// So many points of a nest, along its last axis from `corner`.
+struct Block<'k, 'a> {
+    nest: &'k Nest,
+    corner: Vec<Index>,
+    count: &'a Index,
+}
 
 /// Whether a nest reduces a large matrix from before `first_inside`, the same for each value of `counter`.
 pub fn multiplies_shared_matrix(
@@ -27,74 +36,99 @@ pub fn multiplies_shared_matrix(
 }
 
 impl<'k> Rewriter<'k> {
-    /// The results of `nest`, with each tensor and long reduction inside it computed for all points first.
-    pub fn lifted(&mut self, nest: &'k Nest) -> Option<Vec<Value>> {
-        if !self.gains_from_lifting(nest) {
-            return None;
+    /// The results of `nest`, computed a block of its last axis at a time.
+    pub fn lifted(&mut self, nest: &'k Nest, results: &[Value]) -> Option<Vec<Value>> {
+        self.gains_from_lifting(nest).then(|| {
+            let blanks = results.iter().map(|&result| self.blank(result)).collect();
+            self.blocks_from(nest, Vec::new(), blanks)
+        })
+    }
+
+    /// `targets`, with the points of `nest` that start with `corner` filled in.
+    fn blocks_from(
+        &mut self,
+        nest: &'k Nest,
+        corner: Vec<Index>,
+        targets: Vec<Value>,
+    ) -> Vec<Value> {
+        let extent = self.index(&nest.extents[corner.len()]);
+        if corner.len() + 1 < nest.extents.len() {
+            return self.new_loop(Some(extent), targets, false, false, |own, at, targets| {
+                own.blocks_from(nest, [corner, vec![at]].concat(), targets)
+            });
         }
-        self.has_restructured = true;
-        let (region, outer) = (&nest.region, self.indices(&nest.extents));
+        self.each_block(&extent, BLOCK, targets, |own, first, count, targets| {
+            own.lift(
+                &Block { nest, corner: [corner, vec![first.clone()]].concat(), count },
+                targets,
+            )
+        })
+    }
+
+    /// Computes each tensor and reduction of a block for all its points, and copies out the results.
+    fn lift(&mut self, block: &Block<'k, '_>, targets: Vec<Value>) -> Vec<Value> {
+        let region = &block.nest.region;
         // For each instruction so far, the tensors that hold its results, if it has been lifted.
         let mut lifted: Vec<Option<Vec<Value>>> = Vec::new();
         for inst in &region.body {
-            let tensors = match &inst.op {
+            let nest = match &inst.op {
                 Op::Build(inner) => {
-                    let extents = [outer.clone(), self.indices(&inner.extents)].concat();
-                    Some(
-                        self.after(nest, &lifted, extents, |own, point| {
-                            own.splice_at(inner, point)
-                        }),
-                    )
+                    Some(self.after(block, &lifted, &inner.extents, |own, _, at| {
+                        own.splice_at(inner, at)
+                    }))
                 }
-                Op::Reduce { .. } => Some(self.after(nest, &lifted, outer.clone(), |own, _| {
+                Op::Reduce { .. } => Some(self.after(block, &lifted, &[], |own, _, _| {
                     own.inst(inst);
                     own.values(&inst.results)
                 })),
                 _ => None,
             };
-            lifted.push(tensors);
+            lifted.push(nest.map(|Nest { extents, region }| self.new.build(extents, region)));
         }
-        let result = |&result: &Value| {
-            let tensors = region.body.iter().zip(&lifted);
-            let mut stored =
-                tensors.flat_map(|(inst, all)| inst.results.iter().zip(all.iter().flatten()));
-            stored.find(|&(&own, _)| own == result).map_or_else(
-                || self.after(nest, &lifted, outer.clone(), |own, _| vec![own.value(result)])[0],
-                |(_, &tensor)| tensor,
-            )
+        let copy = |(&result, target): (&Value, Value)| {
+            let shape = &self.old.ty(result).shape;
+            let nest = self.after(block, &lifted, shape, |own, point, at| {
+                let element = own.read(result, at.to_vec());
+                point.iter().chain(at).map(|index| own.new.index(index)).chain([element]).collect()
+            });
+            self.new.update(Update { target, nest, combine: None, distinct: true })
         };
-        Some(region.results.iter().map(result).collect())
+        region.results.iter().zip(targets).map(copy).collect()
     }
 
-    /// Tensors whose first axes are those of `nest`, and whose elements follow the instructions so far.
+    /// A nest over a block and then the old `extents`, whose `elements` follow the instructions so far.
+    /// They are given the point of the old nest, and the place in those extents.
     fn after(
         &mut self,
-        nest: &'k Nest,
+        Block { nest, corner, count }: &Block<'k, '_>,
         lifted: &[Option<Vec<Value>>],
-        extents: Vec<Index>,
-        elements: impl FnOnce(&mut Self, &[Index]) -> Vec<Value>,
-    ) -> Vec<Value> {
-        let Nest { extents, region } = self.nest(extents, |rewriter, point| {
-            let (outer, inner) = point.split_at(nest.extents.len());
-            rewriter.bind_point(&nest.region.params, outer);
-            for (inst, tensors) in nest.region.body.iter().zip(lifted) {
-                let Some(tensors) = tensors else {
-                    rewriter.inst(inst);
-                    continue;
-                };
-                for (&old, &tensor) in inst.results.iter().zip(tensors) {
-                    if rewriter.old.ty(old).is_scalar() {
-                        let element = rewriter.new.read(tensor, outer.to_vec());
-                        rewriter.bind(&[old], &[element]);
-                    } else {
-                        rewriter.slices.insert(old, (tensor, outer.to_vec()));
+        extents: &[Index],
+        elements: impl FnOnce(&mut Self, &[Index], &[Index]) -> Vec<Value>,
+    ) -> Nest {
+        let outer = self.slices.clone();
+        let nest =
+            self.nest([vec![(*count).clone()], self.indices(extents)].concat(), |rewriter, at| {
+                let (mut point, (row, at)) = (corner.clone(), at.split_at(1));
+                point[corner.len() - 1] = &corner[corner.len() - 1] + &row[0];
+                rewriter.bind_point(&nest.region.params, &point);
+                for (inst, tensors) in nest.region.body.iter().zip(lifted) {
+                    let Some(tensors) = tensors else {
+                        rewriter.inst(inst);
+                        continue;
+                    };
+                    for (&old, &tensor) in inst.results.iter().zip(tensors) {
+                        if rewriter.old.ty(old).is_scalar() {
+                            let element = rewriter.new.read(tensor, row.to_vec());
+                            rewriter.bind(&[old], &[element]);
+                        } else {
+                            rewriter.slices.insert(old, (tensor, row.to_vec()));
+                        }
                     }
                 }
-            }
-            elements(rewriter, inner)
-        });
-        self.slices.clear();
-        self.new.build(extents, region)
+                elements(rewriter, &point, at)
+            });
+        self.slices = outer;
+        nest
     }
 
     fn gains_from_lifting(&self, nest: &Nest) -> bool {
@@ -109,13 +143,7 @@ impl<'k> Rewriter<'k> {
             Op::Reduce { .. } => !query::makes_tensors(kernel, inst),
             op => query::is_arithmetic(op) || matches!(op, Op::Index(_) | Op::Read { .. }),
         };
-        let mut is_settled = matches!(self.goal, Goal::Inline(inlined)
-            if !region.body.iter().any(|inst| inst.results.iter().any(|r| inlined.contains(r))));
-        let mut yielded = region.results.clone();
-        yielded.sort();
-        is_settled &= yielded.windows(2).all(|pair| pair[0] != pair[1])
-            && yielded.iter().all(|&value| value > first || kernel.ty(value).is_scalar());
-        is_settled
+        matches!(self.goal, Goal::Settle)
             && self.target.vector_bytes() > 0
             && !self.is_in_nest()
             && nest.extents[nest.extents.len() - 1].as_constant().is_none_or(|n| n >= FEWEST_POINTS)

@@ -142,22 +142,23 @@ impl<'k> Rewriter<'k> {
         {
             return None;
         }
-        let blocks = facts.operation(IndexOp::Div, &extent + (length - 1), length.into());
-        Some(self.new_loop(
-            Some(blocks),
-            initial.to_vec(),
-            false,
-            false,
-            |rewriter, block, carried| {
-                let first = block * length;
-                body(
-                    rewriter,
-                    &first,
-                    &Index::operation(IndexOp::Min, &extent - &first, length.into()),
-                    carried,
-                )
-            },
-        ))
+        Some(self.each_block(&extent, length, initial.to_vec(), body))
+    }
+
+    /// [`Rewriter::over_blocks`] for any size.
+    pub fn each_block(
+        &mut self,
+        extent: &Index,
+        length: i64,
+        initial: Vec<Value>,
+        body: impl FnOnce(&mut Self, &Index, &Index, Vec<Value>) -> Vec<Value>,
+    ) -> Vec<Value> {
+        let blocks = self.new.facts().operation(IndexOp::Div, extent + (length - 1), length.into());
+        self.new_loop(Some(blocks), initial, false, false, |rewriter, block, carried| {
+            let first = block * length;
+            let count = Index::operation(IndexOp::Min, extent - &first, length.into());
+            body(rewriter, &first, &count, carried)
+        })
     }
 
     /// A loop that is cut into blocks, with work done `ahead` of each. That gives what to do at the start of

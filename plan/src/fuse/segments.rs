@@ -2,7 +2,7 @@
 //! block of rows are computed first, in whole vectors, so that no look-up waits for the end of a row.
 
 use tensor_kernel_kir::{
-    Binary, Combiner, Compare, Condition, Index, IndexOp, Inst, Nest, Op, Scalar, Update, Value,
+    Binary, Combiner, Compare, Condition, Index, IndexOp, Inst, Nest, Op, Update, Value,
 };
 
 use super::rewrite::{Goal, Rewriter};
@@ -93,13 +93,9 @@ impl<'k> Rewriter<'k> {
             return None;
         }
         let (segments, rows) = (segments(nest)?, self.index(&nest.extents[0]));
-        let zero = self.new.constant(Scalar::from_int(self.old.ty(results[0]).dtype, 0));
-        let blank = self.new.build_with(std::slice::from_ref(&rows), |_, _| zero);
-        let blocks = self.new.facts().operation(IndexOp::Div, &rows + (BLOCK - 1), BLOCK.into());
-        Some(self.new_loop(Some(blocks), vec![blank], false, false, |rewriter, block, carried| {
-            let first = block * BLOCK;
-            let count = Index::operation(IndexOp::Min, &rows - &first, BLOCK.into());
-            rewriter.block_of_segments(nest, &segments, carried[0], &first, &count)
+        let blank = self.blank(results[0]);
+        Some(self.each_block(&rows, BLOCK, vec![blank], |rewriter, first, count, carried| {
+            rewriter.block_of_segments(nest, &segments, carried[0], first, count)
         }))
     }
 

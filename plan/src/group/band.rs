@@ -25,10 +25,17 @@ pub struct Band {
     /// The last masked column on the left and the first on the right, where there is a mask: the
     /// outermost of these functions of the leader's row.
     pub edges: [Vec<Index>; 2],
-    /// The tensors that masked zeros multiply. If one holds an infinity or NaN, every column counts.
-    pub factors: BTreeSet<Value>,
+    /// What masked zeros multiply. If that holds an infinity or NaN, every column counts.
+    pub factors: Vec<Factor>,
     /// The integers that the mask compares with. If one is huge, a comparison may wrap.
     pub operands: BTreeSet<Value>,
+}
+
+/// Part of a tensor: the start and length along each axis, which may reach beyond it.
+#[derive(Clone, PartialEq)]
+pub struct Factor {
+    pub tensor: Value,
+    pub part: Vec<[Index; 2]>,
 }
 
 /// What a value is in the masked columns of one row.
@@ -42,9 +49,9 @@ enum Masked {
     /// This function of the row and the column.
     Linear(Index),
     /// An element of a tensor that every row shares.
-    Shared(Value),
+    Shared(Factor),
     /// Zero times such an element.
-    Nothing(Value),
+    Nothing(Factor),
     Uneven,
 }
 
@@ -103,7 +110,8 @@ pub fn band(kernel: &Kernel, definitions: &query::Definitions, members: &[Member
         });
         let counters = left.as_ref().or(right.as_ref())?.counters.clone();
         let sides = || left.iter().chain(&right);
-        let factors = sides().flat_map(|guess| guess.factors.clone()).collect();
+        let mut factors: Vec<Factor> = sides().flat_map(|guess| guess.factors.clone()).collect();
+        factors.dedup();
         let operands = sides().flat_map(|guess| guess.operands.clone()).collect();
         let edges = [left, right].map(|guess| guess.map_or(Vec::new(), |guess| guess.edges));
         Some(Band { extent: extent.clone(), counters, edges, factors, operands })
@@ -137,7 +145,7 @@ struct Guess<'a, 'k> {
     tensors: FxHashMap<Value, Masked>,
     counters: Vec<Value>,
     edges: Vec<Index>,
-    factors: Vec<Value>,
+    factors: Vec<Factor>,
     operands: Vec<Value>,
 }
 
@@ -149,7 +157,10 @@ impl Guess<'_, '_> {
         let column = columns.map(|(column, _)| column);
         let yielded = self.region(region, column)?;
         if column.is_some() {
-            self.tensors.extend(member.inst.results.iter().copied().zip(yielded));
+            // Its counters mean nothing to its readers.
+            let stored = |held| if let Masked::Linear(_) = held { Masked::Uneven } else { held };
+            self.tensors
+                .extend(member.inst.results.iter().copied().zip(yielded.into_iter().map(stored)));
         }
         Some(())
     }
@@ -190,7 +201,9 @@ impl Guess<'_, '_> {
                     && *tensor < self.first_inside
                     && !self.members.iter().any(|member| member.inst.results.contains(tensor))
                     && !indices.iter().any(|index| index.mentions(self.row));
-                is_shared.then_some(Masked::Shared(*tensor))
+                column
+                    .filter(|_| is_shared)
+                    .map(|column| Masked::Shared(self.factor(*tensor, indices, column)))
             }
             Op::Reduce { nest, combiner } if column.is_none() && reads_band(&nest.region) => {
                 (nest.extents == std::slice::from_ref(self.extent)).then_some(())?;
@@ -200,7 +213,7 @@ impl Guess<'_, '_> {
                         (Binary::Min | Binary::Max | Binary::And | Binary::Or, term)
                             if term.is_even() => {}
                         (Binary::Add, term) if term.float() == Some(0.0) => {}
-                        (Binary::Add, Masked::Nothing(tensor)) => self.factors.push(tensor),
+                        (Binary::Add, Masked::Nothing(factor)) => self.factors.push(factor),
                         _ => return None,
                     }
                 }
@@ -221,6 +234,20 @@ impl Guess<'_, '_> {
             }
         };
         Some(vec![known.unwrap_or(unknown); inst.results.len()])
+    }
+
+    /// All that a read may reach as the loops inside its member run.
+    fn factor(&self, tensor: Value, indices: &[Index], column: Value) -> Factor {
+        let is_fixed = |index: &Index| !index.any_value(&mut |value| value >= self.first_inside);
+        let reach = |(index, size): (&Index, &Index)| match index - column {
+            _ if is_fixed(index) => [index.clone(), 1.into()],
+            start if is_fixed(&start) => [start, self.extent.clone()],
+            _ => [Index::ZERO, size.clone()],
+        };
+        Factor {
+            tensor,
+            part: indices.iter().zip(&self.kernel.ty(tensor).shape).map(reach).collect(),
+        }
     }
 
     /// An `i64` as an index.
@@ -286,10 +313,10 @@ impl Guess<'_, '_> {
                 Op::Binary(op @ (Binary::And | Binary::Or), ..),
                 [Exactly(x), _] | [_, Exactly(x)],
             ) if Some(Unary::Not.apply(*x)) == op.identity(x.dtype()) => Some(Exactly(*x)),
-            (Op::Binary(Binary::Mul, ..), [zero, Shared(tensor)] | [Shared(tensor), zero])
+            (Op::Binary(Binary::Mul, ..), [zero, Shared(factor)] | [Shared(factor), zero])
                 if is_zero(zero) =>
             {
-                Some(Nothing(*tensor))
+                Some(Nothing(factor.clone()))
             }
             (&Op::Binary(op, ..), [a, b]) if a.is_even() && b.is_even() => {
                 let absorbing = match op {
