@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use tensor_kernel_kir::{Binary, Compare, Index, Kernel, Nest, Op, Region, Unary, Value};
 
-use crate::cost;
+use crate::{cost, query};
 
 /// The number of terms of a nest's longest reduction, if it has one and gives the same values with its
 /// last two counters exchanged.
@@ -15,7 +15,10 @@ pub fn terms_if_symmetric(kernel: &Kernel, nest: &Nest) -> Option<Index> {
     };
     let longest = nest.region.body.iter().find(|inst| cost::is_long_reduction(&inst.op))?;
     let terms = Index::product(&longest.op.nest()?.extents);
-    if rows != columns || terms.any_value(&mut |value| value >= nest.region.params[0]) {
+    if rows != columns
+        || !query::is_flat(kernel, &nest.region)
+        || terms.any_value(&mut |value| value >= nest.region.params[0])
+    {
         return None;
     }
     let mut forms = Forms { next: kernel.types.len() as u32, ..Forms::default() };

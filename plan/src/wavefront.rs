@@ -53,7 +53,9 @@ pub fn wavefront<'k>(
         if !kernel.ty(param).is_scalar() {
             return query::is_changed_in_place(inner, which);
         }
-        matches!(query::definition(region, next), Some(&Inst { op: Op::Binary(Binary::Min | Binary::Max, a, b), .. })
+        // The order of floats decides which of two zeros is the extreme.
+        kernel.ty(param).dtype.is_integer()
+            && matches!(query::definition(region, next), Some(&Inst { op: Op::Binary(Binary::Min | Binary::Max, a, b), .. })
             if [a, b].contains(&param) && is_used_once(param) && is_used_once(next))
     };
     if !is_nested

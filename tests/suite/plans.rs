@@ -26,6 +26,7 @@ fn these_are_one_nest() {
             (argmin(d, axis = 1), min(d, axis = 1))
         }",
         "(x: &mut f32[M, N], b: f32[N]) { for i in 0..M { for j in 0..N { x[i, j] += b[j]; } } }",
+        "(a: f32[N, D]) -> f32[N] { let p = a @ a.t(); [i in 0..N] => p[minimum(i + 1, N - 1), (i + 2) % N] }",
         "(x: f32[N]) -> (f32, f32) { (min(x), max(x)) }",
         "(x: f32[M, N]) -> f32[M * N] { flatten(x.t() + 1) }",
         "(x: f32[N], c: f32[K]) -> f32[N] { let mut y = x * 2; for k in 0..K { y = y * x + c[k]; } y }",

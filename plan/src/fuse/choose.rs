@@ -263,10 +263,14 @@ impl Chooser<'_> {
             .collect();
         let is_long =
             nest.region.any(&mut |op| cost::is_long_reduction(op) || matches!(op, Op::Loop(_)));
+        // A reader with fewer loops takes only a few of the elements, such as a diagonal.
+        let axes = nest.extents.iter().filter(|extent| extent.as_constant() != Some(1)).count();
+        let takes_most = |reader: &Place| reader.loops.len() >= outer + axes.max(1);
         let spoils_vectors = |(reader, at): &(Place, Vec<Index>)| {
             let divides = |index: &Index| {
-                index.atoms().any(|atom| {
-                    matches!(atom.as_operation(), Some((IndexOp::Div | IndexOp::Rem, ..)))
+                index.atoms().any(|atom| match atom.as_operation() {
+                    Some((IndexOp::Rem, ..)) => takes_most(reader),
+                    operation => matches!(operation, Some((IndexOp::Div, ..))),
                 })
             };
             let only_sequential =
@@ -278,7 +282,7 @@ impl Chooser<'_> {
         };
         // A product needs a tile of its own, with no edges inside it.
         let spoils_product = |(reader, at): &(Place, Vec<Index>)| {
-            product_in(nest).filter(|_| reader.loops.len() > outer).is_some_and(|terms| {
+            product_in(nest).filter(|_| takes_most(reader)).is_some_and(|terms| {
                 reader.is_conditional
                     || reader.builds > place.builds + 1
                     || at.iter().flat_map(Index::atoms).any(|atom| atom.as_operation().is_some())

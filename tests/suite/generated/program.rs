@@ -117,6 +117,8 @@ impl Generator<'_> {
     fn inputs(&mut self, seed: u64, body: &str) -> Vec<(String, Tensor)> {
         let mut random = fastrand::Rng::with_seed(seed);
         let has_specials = self.choices.one_in(4);
+        // A chain of products may be taken in either order, and `INF * (2 - 1)` is not `INF * 2 - INF`.
+        let endless = if body.matches(" @ ").count() > 1 { f64::NAN } else { WILD };
         let mut inputs = Vec::new();
         for (size, &length) in self.lengths.iter().enumerate() {
             // The keys are also what binds each size.
@@ -132,7 +134,7 @@ impl Generator<'_> {
             let most = if param.mutable { SMALL } else { param.bound } as i128;
             let elements = (0..shape.iter().product()).map(|_| match random.usize(..200) {
                 rare @ 0..4 if has_specials && dtype.is_float() => {
-                    Scalar::from_float(dtype, [f64::NAN, WILD, -WILD, -0.0][rare])
+                    Scalar::from_float(dtype, [f64::NAN, endless, -endless, -0.0][rare])
                 }
                 _ => Scalar::from_int(dtype, random.i128(-most..=most)),
             });
