@@ -89,6 +89,8 @@ mod manual {
     struct Library;
     #[doc = include_str!("../docs/rust.md")]
     struct Rust;
+    #[doc = include_str!("../docs/from-numpy.md")]
+    struct FromNumpy;
     #[cfg(feature = "cuda")]
     #[doc = include_str!("../docs/gpu.md")]
     struct Gpu;
