@@ -1,0 +1,1 @@
+"""Measures the example programs beside their peers."""
