@@ -108,7 +108,9 @@ fn ptx_assembles() {
                 .args(["-O0", "-arch", architecture, "-o"])
                 .arg(folder.path().join("cubin"))
                 .arg(&file);
-            assert!(command.status().unwrap().success(), "ptxas refuses `{}`", kernel.name);
+            let output = command.output().unwrap();
+            let complaint = String::from_utf8_lossy(&output.stderr);
+            assert!(output.status.success(), "ptxas refuses `{}`: {complaint}", kernel.name);
         }
     }
 }
