@@ -25,7 +25,7 @@ use tensor_kernel_kir::{Combiner, Index, Inst, Op, Region, Value};
 use self::launch::Thread;
 use super::Emitter;
 use super::buffers::Buffer;
-use super::region::Lifetimes;
+use super::lifetimes::Lifetimes;
 use super::stage::{Sink, Stage};
 use crate::Target;
 use crate::fuse::Fused;

@@ -3,7 +3,7 @@
 use tensor_kernel_kir::{Index, Inst, Nest, Op, Region, Update, Value};
 
 use super::buffers::Buffer;
-pub use super::lifetimes::Lifetimes;
+use super::lifetimes::Lifetimes;
 use super::stage::{Sink, Stage};
 use super::wide::Wide;
 use super::{Emitter, Span};

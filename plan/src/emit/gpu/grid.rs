@@ -6,7 +6,7 @@ use super::launch::{BLOCK, FULL_LOAD, USUAL};
 use super::teams::{Team, Teams};
 use crate::emit::buffers::Buffer;
 use crate::emit::fold::Fold;
-use crate::emit::region::Lifetimes;
+use crate::emit::lifetimes::Lifetimes;
 use crate::emit::stage::{Sink, Stage};
 use crate::emit::wide::Wide;
 use crate::emit::{Emitter, Span};

@@ -7,7 +7,7 @@ use super::launch::{BLOCK, Seat};
 use super::short_rows::{self, Shelf};
 use super::teams::{LARGEST_TEAM, Team};
 use crate::emit::Emitter;
-use crate::emit::region::Lifetimes;
+use crate::emit::lifetimes::Lifetimes;
 use crate::emit::wide::Wide;
 use crate::loops::gpu::{Limits, WARP};
 use crate::loops::{Compare, Var};

@@ -10,7 +10,7 @@ use super::ring::Ring;
 use super::scores::{Scale, ScoreTile};
 use super::softmax::{Running, Weighed};
 use crate::emit::gpu::launch::Seat;
-use crate::emit::region::Lifetimes;
+use crate::emit::lifetimes::Lifetimes;
 use crate::emit::wide::Wide;
 use crate::emit::{Emitter, Span};
 use crate::loops::gpu::{
