@@ -36,6 +36,18 @@ impl<'a> Arguments<'a> {
         Self { kernel, words, filled: 0 }
     }
 
+    /// The same words, for another kernel whose parameters and results are laid out alike.
+    #[inline(always)]
+    pub fn for_kernel<'b>(&'b mut self, kernel: &'b Description<'b>) -> Arguments<'b> {
+        Arguments { kernel, words: self.words, filled: self.filled }
+    }
+
+    /// The words, as a call has left them.
+    #[inline(always)]
+    pub fn words(&self) -> &[u64] {
+        self.words
+    }
+
     /// Adds a scalar's bits.
     #[inline(always)]
     pub fn scalar(&mut self, bits: u64) {

@@ -104,5 +104,6 @@ fn assembly(bytes: &[u8]) -> String {
         write!(text, "\n.octa {:#x}", u128::from_le_bytes(number))
             .expect("a string takes any text");
     }
-    text
+    // This aligns the next kernel's symbol. For Mach-O, LLD keeps no other alignment within a function.
+    text + &format!("\n.balign {CODE_ALIGNMENT}")
 }

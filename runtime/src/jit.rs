@@ -18,26 +18,26 @@
 //! ```
 
 pub(crate) mod argument;
+mod call;
 pub(crate) mod results;
 
 use std::fmt;
 
-use smallvec::{SmallVec, smallvec};
 use tensor_kernel_abi::{Architecture, parameter_words};
-use tensor_kernel_host::gpu::{Device, Identity};
-use tensor_kernel_host::{Arguments, Description};
+use tensor_kernel_host::Arguments;
+use tensor_kernel_host::gpu::Identity;
 use tensor_kernel_jit::{Bare, Options, Target, chosen_target};
 
 pub use self::argument::Argument;
-use self::argument::Slot;
+use self::argument::{Kind, Slot};
+use self::call::Call;
 pub use self::results::Results;
 use self::results::{Expected, Returned};
 use crate::builder::{Checked, CompileError, Items};
 use crate::{Error, ErrorKind};
 
-/// Only calls that are far from tiny need more than these hold in place.
-type Given<'a> = SmallVec<[Argument<'a>; 8]>;
-type Words = SmallVec<[u64; 32]>;
+/// Only calls that are far from tiny have more words than this, and put them on the heap.
+const WORDS_IN_PLACE: usize = 32;
 
 /// A kernel that was compiled at run time. Any thread may call it, and dropping it frees its code.
 pub struct Kernel {
@@ -104,22 +104,29 @@ impl Kernel {
     /// is of the kind [`ErrorKind::Shape`], and nothing has run.
     #[inline]
     pub fn call<'a, R: Results>(&self, arguments: impl Items<Argument<'a>>) -> Result<R, Error> {
-        let mut given = Given::new();
-        arguments.each(|argument| given.push(argument));
-        let fits = |results: &[Slot]| {
-            let mut expected = Expected { results, is_on_gpu: self.is_for_gpu };
-            R::claim(&mut expected) && expected.results.is_empty()
-        };
-        let takes = |instance: &&Instance| self.takes(instance.params(), &given);
-        let Some(instance) = self.instances.iter().filter(takes).find(|i| fits(i.results())) else {
-            return Err(self.mismatch(&given, given.len(), std::any::type_name::<R>()));
-        };
-        let mut words: Words = smallvec![0; instance.words()];
-        // SAFETY: the arguments fit the parameters.
-        let device = unsafe { self.run(instance, &given, &mut words) }?;
-        let mut returned = Returned { results: instance.results(), words: &words, device };
-        // SAFETY: the call has succeeded, and `R` has claimed these results.
-        Ok(unsafe { R::take(&mut returned) })
+        self.with_call(|call| {
+            arguments.each(|argument| call.add(&argument));
+            let fits = |instance: &&Instance| {
+                let mut expected =
+                    Expected { results: instance.results(), is_on_gpu: self.is_for_gpu };
+                self.takes(instance.params(), &call.kinds)
+                    && R::claim(&mut expected)
+                    && expected.results.is_empty()
+            };
+            let Some(instance) = self.instances.iter().find(fits) else {
+                return Err(self.mismatch(
+                    &call.kinds,
+                    call.kinds.len(),
+                    std::any::type_name::<R>(),
+                ));
+            };
+            // SAFETY: the arguments fit the parameters.
+            let device = unsafe { call.run(instance, self.is_for_gpu) }?;
+            let mut returned =
+                Returned { results: instance.results(), words: call.words(), device };
+            // SAFETY: the call has succeeded, and `R` has claimed these results.
+            Ok(unsafe { R::take(&mut returned) })
+        })
     }
 
     /// Runs the kernel, and writes each tensor or scalar of its result through one of `outputs`.
@@ -133,62 +140,45 @@ impl Kernel {
         arguments: impl Items<Argument<'a>>,
         outputs: impl Items<Argument<'a>>,
     ) -> Result<(), Error> {
-        let mut given = Given::new();
-        arguments.each(|argument| given.push(argument));
-        let count = given.len();
-        outputs.each(|output| given.push(output));
-        let takes = |i: &&Instance| i.param_count == count && self.takes(&i.slots, &given);
-        let Some(instance) = self.instances.iter().find(takes) else {
-            return Err(self.mismatch(&given, count, ""));
-        };
-        let mut words: Words = smallvec![0; instance.words()];
-        // SAFETY: the arguments fit the parameters, and the outputs the results.
-        unsafe { self.run(instance, &given, &mut words) }.map(drop)
+        self.with_call(|call| {
+            arguments.each(|argument| call.add(&argument));
+            let count = call.kinds.len();
+            outputs.each(|output| call.add(&output));
+            let takes = |i: &&Instance| i.param_count == count && self.takes(&i.slots, &call.kinds);
+            let Some(instance) = self.instances.iter().find(takes) else {
+                return Err(self.mismatch(&call.kinds, count, ""));
+            };
+            // SAFETY: the arguments fit the parameters, and the outputs the results.
+            unsafe { call.run(instance, self.is_for_gpu) }.map(drop)
+        })
     }
 
-    #[inline]
-    fn takes(&self, slots: &[Slot], given: &[Argument]) -> bool {
+    /// Starts a call. Instances differ only in their elements, so the first says how words are laid out.
+    #[inline(always)]
+    fn with_call<'a, T>(&self, make: impl FnOnce(&mut Call<'a, '_>) -> T) -> T {
+        let (first, mut in_place, mut on_heap) =
+            (&self.instances[0], [0; WORDS_IN_PLACE], Vec::new());
+        let words = in_place.get_mut(..first.words()).unwrap_or_else(|| {
+            on_heap = vec![0; first.words()];
+            &mut on_heap
+        });
+        make(&mut Call::new(&first.slots, Arguments::new(&first.jit.description(), words)))
+    }
+
+    #[inline(always)]
+    fn takes(&self, slots: &[Slot], given: &[Kind]) -> bool {
         slots.len() == given.len()
-            && slots.iter().zip(given).all(|(slot, argument)| argument.fits(slot, self.is_for_gpu))
-    }
-
-    /// Gives the GPU that it ran on, if any.
-    ///
-    /// # Safety
-    /// `given` fit the instance's parameters, or all its slots. `words` are zero.
-    unsafe fn run(
-        &self,
-        instance: &Instance,
-        given: &[Argument],
-        words: &mut [u64],
-    ) -> Result<Option<Device>, Error> {
-        let (description, entry) = (instance.jit.description(), instance.jit.entry());
-        let arguments = &mut Arguments::new(&description, words);
-        for (argument, slot) in given.iter().zip(&instance.slots) {
-            argument.add_to(arguments, slot)?;
-        }
-        let device = self.is_for_gpu.then(|| common_device(&description, given)).transpose()?;
-        // SAFETY: the code was compiled for this processor or for a GPU, from this signature. Each
-        // tensor lies where that code runs, and Rust's borrows keep the written ones apart.
-        unsafe {
-            match &device {
-                Some(device) => device.call(entry, &instance.identity, arguments),
-                None => tensor_kernel_host::call(entry, arguments),
-            }
-        }?;
-        for (argument, slot) in given.iter().zip(&instance.slots) {
-            // SAFETY: it fits the slot, whose word the kernel has filled in.
-            unsafe { argument.write_back(slot, words) };
-        }
-        Ok(device)
+            && slots.iter().zip(given).all(|(slot, kind)| kind.fits(slot, self.is_for_gpu))
     }
 
     /// Says why no instance takes `count` arguments, and then outputs or else the type `result`.
     #[cold]
-    fn mismatch(&self, given: &[Argument], count: usize, result: &str) -> Error {
+    fn mismatch(&self, given: &[Kind], count: usize, result: &str) -> Error {
         let list = |items: Vec<String>| format!("({})", items.join(", "));
-        let wanted = |slots: &[Slot]| list(slots.iter().map(|s| s.ty(self.is_for_gpu)).collect());
-        let found = |given: &[Argument]| list(given.iter().map(Argument::ty).collect());
+        let wanted = |slots: &[Slot]| {
+            list(slots.iter().map(|s| s.kind(self.is_for_gpu).to_string()).collect())
+        };
+        let found = |given: &[Kind]| list(given.iter().map(Kind::to_string).collect());
         let (arguments, outputs) = given.split_at(count);
         let message = match self.instances.iter().find(|i| self.takes(i.params(), arguments)) {
             None => {
@@ -225,19 +215,6 @@ impl Instance {
     #[inline]
     fn words(&self) -> usize {
         self.slots.last().map_or(0, |last| last.first_word + parameter_words(last.rank, 0))
-    }
-}
-
-fn common_device(description: &Description, given: &[Argument]) -> Result<Device, Error> {
-    let mut devices = given.iter().filter_map(|argument| argument.device);
-    let refusal = |message: &str| Err(description.error(ErrorKind::Device, message.to_owned()));
-    match devices.next() {
-        Some(first) if devices.all(|other| other.is(first)) => Ok(first.clone()),
-        Some(_) => refusal("its arrays belong to more than one `Device`"),
-        #[cfg(feature = "cuda")]
-        None => crate::cuda::Device::implied(),
-        #[cfg(not(feature = "cuda"))]
-        None => unreachable!("only the `cuda` feature compiles for a GPU"),
     }
 }
 

@@ -42,7 +42,8 @@ fn arm(kernel: &Kernel) -> String {
 
 /// Tables that lie further from the code than one AArch64 instruction reaches.
 fn far_tables() -> String {
-    let table = |number: i64| Vec::from_iter((0..1 << 16).map(|at: i64| at * (number + 2) + number));
+    let table =
+        |number: i64| Vec::from_iter((0..1 << 16).map(|at: i64| at * (number + 2) + number));
     let reads: Vec<_> = (0..4).map(|number| format!("{:?}[at]", table(number))).collect();
     format!("pub fn far(at: i64) -> (i64, i64, i64, i64) {{ ({}) }}", reads.join(", "))
 }

@@ -8,6 +8,8 @@ use tensor_kernel_kir::interpret::Tensor;
 use crate::harness::{Driver, Expected, Subject, Tolerance, compile};
 use crate::{programs, schedules};
 
+const AARCH64_RETURN: u32 = 0xd65f_03c0;
+
 #[test]
 #[ignore = "needs TEST_DRIVER"]
 fn programs_in_a_driver() {
@@ -62,6 +64,21 @@ fn aarch64_code_keeps_the_rules_of_macos_and_windows() {
         "there is no frame record"
     );
     assert!(text.contains("sub sp, sp, #2048\n str xzr, [sp]"), "the stack is not probed");
+}
+
+#[test]
+fn a_gpu_can_be_launched_from_either_family() {
+    let program = compile(Path::new("case.tk"), "pub fn main(x: f32[N]) -> f32 { sum(x) }");
+    let [x86, arm] = [Target::Cuda, Target::CudaFromAarch64].map(|target| {
+        let kernel = &program.kernels[0].instances[0].kir;
+        let code =
+            tensor_kernel_compiler::compile(kernel, target, &Options::default(), Stage::Code);
+        let mut code = code.unwrap();
+        let ptx = code.split_off(code.windows(8).position(|bytes| bytes == b".version").unwrap());
+        (code.chunks(4).any(|word| word == AARCH64_RETURN.to_le_bytes()), ptx)
+    });
+    let text = |ptx: &[u8]| ptx.split(|&byte| byte == 0).next().unwrap().to_vec();
+    assert_eq!((x86.0, arm.0, text(&x86.1)), (false, true, text(&arm.1)));
 }
 
 #[test]

@@ -1,27 +1,50 @@
 //! What a caller passes, and what a kernel takes.
 
+use std::fmt;
+
 use ndarray::{ArrayBase, ArrayRef, Data, DataMut, Dimension};
 use tensor_kernel_abi::{DType, parameter_words};
+use tensor_kernel_host::View;
 use tensor_kernel_host::gpu::Device;
-use tensor_kernel_host::{Arguments, View};
 
 use crate::builder::Items;
-use crate::{Element, Error, glue};
+use crate::{Element, glue};
 
 /// A parameter or a result.
 pub struct Slot {
-    name: String,
+    pub(super) name: String,
     pub(crate) dtype: DType,
     pub(crate) rank: usize,
-    is_written: bool,
+    pub(super) is_written: bool,
     pub(crate) first_word: usize,
 }
 
-fn type_text(dtype: DType, rank: usize, is_mutable: bool, is_on_gpu: bool) -> String {
-    let axes = if rank == 0 { String::new() } else { format!("[{}]", vec!["_"; rank].join(", ")) };
-    let (lent, place) =
-        (if is_mutable { "&mut " } else { "" }, if is_on_gpu { " on a GPU" } else { "" });
-    format!("{lent}{dtype}{axes}{place}")
+/// An argument's type.
+#[derive(Clone, Copy)]
+pub(super) struct Kind {
+    dtype: DType,
+    pub rank: usize,
+    is_mutable: bool,
+    is_on_gpu: bool,
+}
+
+impl Kind {
+    #[inline]
+    pub fn fits(self, slot: &Slot, is_for_gpu: bool) -> bool {
+        let wanted = slot.kind(is_for_gpu);
+        (self.dtype, self.rank, self.is_on_gpu) == (wanted.dtype, wanted.rank, wanted.is_on_gpu)
+            && (self.is_mutable || !wanted.is_mutable)
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", if self.is_mutable { "&mut " } else { "" }, self.dtype)?;
+        if self.rank > 0 {
+            write!(f, "[{}]", vec!["_"; self.rank].join(", "))?;
+        }
+        f.write_str(if self.is_on_gpu { " on a GPU" } else { "" })
+    }
 }
 
 impl Slot {
@@ -36,8 +59,10 @@ impl Slot {
         slots.collect()
     }
 
-    pub(super) fn ty(&self, is_for_gpu: bool) -> String {
-        type_text(self.dtype, self.rank, self.is_written, is_for_gpu && self.rank > 0)
+    #[inline]
+    pub(super) fn kind(&self, is_for_gpu: bool) -> Kind {
+        let Slot { dtype, rank, is_written, .. } = *self;
+        Kind { dtype, rank, is_mutable: is_written, is_on_gpu: is_for_gpu && rank > 0 }
     }
 }
 
@@ -47,7 +72,7 @@ impl Slot {
 pub struct Argument<'a> {
     dtype: DType,
     /// If its address is null, the argument is the scalar `bits`.
-    view: View<'a>,
+    pub(super) view: View<'a>,
     bits: u64,
     is_mutable: bool,
     pub(super) device: Option<&'a Device>,
@@ -64,42 +89,23 @@ impl<'a> Argument<'a> {
         Argument { dtype: T::DTYPE, view, bits: 0, is_mutable, device }
     }
 
-    pub(super) fn ty(&self) -> String {
-        type_text(self.dtype, self.view.shape.len(), self.is_mutable, self.device.is_some())
+    #[inline]
+    pub(super) fn kind(&self) -> Kind {
+        let (rank, is_on_gpu) = (self.view.shape.len(), self.device.is_some());
+        Kind { dtype: self.dtype, rank, is_mutable: self.is_mutable, is_on_gpu }
     }
 
+    /// Its bits, if it is a scalar on the host.
     #[inline]
-    pub(super) fn fits(&self, slot: &Slot, is_for_gpu: bool) -> bool {
-        (self.dtype, self.view.shape.len()) == (slot.dtype, slot.rank)
-            && (self.is_mutable || !slot.is_written)
-            && self.device.is_some() == (is_for_gpu && slot.rank > 0)
-    }
-
-    #[inline]
-    pub(super) fn add_to(&self, arguments: &mut Arguments, slot: &Slot) -> Result<(), Error> {
-        if !self.view.shape.is_empty() || self.device.is_some() {
-            return arguments.tensor(&slot.name, slot.rank, self.view);
-        }
-        let mut bytes = self.bits.to_le_bytes();
-        if !self.view.data.is_null() {
-            // SAFETY: a view with no axes, on the host, holds one element.
-            unsafe { self.view.data.copy_to(bytes.as_mut_ptr(), self.dtype.bytes()) };
-        }
-        arguments.scalar(u64::from_le_bytes(bytes));
-        Ok(())
-    }
-
-    /// Stores a scalar that the kernel has written.
-    ///
-    /// # Safety
-    /// It fits `slot`, and `words` are those of a call that has succeeded.
-    #[inline]
-    pub(super) unsafe fn write_back(&self, slot: &Slot, words: &[u64]) {
-        if slot.is_written && slot.rank == 0 {
-            let bytes = words[slot.first_word].to_le_bytes();
-            // SAFETY: as it fits, it is a unique borrow of one such element, on the host.
-            unsafe { self.view.data.copy_from(bytes.as_ptr(), self.dtype.bytes()) };
-        }
+    pub(super) fn scalar(&self) -> Option<u64> {
+        (self.view.shape.is_empty() && self.device.is_none()).then(|| {
+            let mut bytes = self.bits.to_le_bytes();
+            if !self.view.data.is_null() {
+                // SAFETY: a view with no axes, on the host, holds one element.
+                unsafe { self.view.data.copy_to(bytes.as_mut_ptr(), self.dtype.bytes()) };
+            }
+            u64::from_le_bytes(bytes)
+        })
     }
 }
 
