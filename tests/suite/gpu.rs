@@ -58,7 +58,7 @@ fn attention_is_found_from_its_indices() {
     }
     let heads_of_one_matrix = "pub fn main(x: bf16[B, S, D], w: bf16[D, D], keeps: bool[B, S], heads: usize) -> bf16[B, S, D] {
         let split = |y| swap_axes(reshape(y, [B, S, heads, D / heads]), 1, 2);
-        let scores = split(x @ w) @ swap_axes(split(x), 2, 3) / sqrt(D / heads);
+        let scores = split(x @ w) @ swap_axes(split(x), 2, 3) / sqrt((D / heads) as bf16);
         let weights = softmax(select(keeps[.., NewAxis, NewAxis], scores, -INF));
         reshape(swap_axes(weights @ split(x @ w.t()), 1, 2), [B, S, D]) @ w
     }";
