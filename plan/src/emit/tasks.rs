@@ -11,9 +11,9 @@ use crate::cost;
 use crate::loops::{self, Compare, DType, Operand, Pure, Var};
 
 /// Work is counted in instructions. Less than this is over before another thread can join in.
-pub const SHARED_WORK: f64 = 30_000.0;
+pub const SHARED_WORK: f64 = 16_000.0;
 /// The least work that is worth a chunk of its own.
-const CHUNK_WORK: f64 = 10_000.0;
+const CHUNK_WORK: f64 = 8_000.0;
 /// More chunks than threads let those that finish early help the rest.
 const CHUNKS_PER_THREAD: i64 = 4;
 const UNEVEN_CHUNKS_PER_THREAD: i64 = 32;
