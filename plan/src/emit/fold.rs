@@ -5,7 +5,7 @@ use tensor_kernel_kir::{Combiner, Nest};
 use super::scalars::{contracted, dot};
 use super::wide::Wide;
 use super::{Emitter, Span};
-use crate::loops::{Binary, Compare, DType, Pure, Scalar, Unary, Var};
+use crate::loops::{Binary, Compare, DType, Pure, Scalar, Type, Unary, Var};
 
 /// How many additions a running sum takes before it is set aside. Nested loops each take this many,
 /// and together stay well within the error that the language allows.
@@ -83,6 +83,10 @@ impl Emitter<'_> {
             Combiner::Each(ops) => (0..ops.len())
                 .map(|which| self.take_in(ops[which], &earlier[which], &later[which]))
                 .collect(),
+            Combiner::Position(op) if fold.dtype.is_float() && self.target.vector_bytes() > 0 => {
+                let (extreme, wins) = self.next_extreme(*op, &earlier[0], &later[0]);
+                vec![extreme, self.select(&wins, &later[1], &earlier[1])]
+            }
             Combiner::Position(op) => {
                 let wins = self.beats(*op, &later[0], &earlier[0]);
                 self.choose(&wins, later, earlier)
@@ -127,6 +131,28 @@ impl Emitter<'_> {
                 (code.not(no_better), code.compare(Compare::Eq, holder, holder));
             code.and(better_or_nan, holds_number)
         })
+    }
+
+    /// The more extreme of two floats, and whether that is `challenger`. Unlike [`Emitter::beats`], this
+    /// lets the next term go on before the comparisons are done. Every NaN that it gives has the same
+    /// bits, as `holder` must, so the bits change only when the challenger wins.
+    fn next_extreme(&mut self, op: Binary, holder: &Wide, challenger: &Wide) -> (Wide, Wide) {
+        let extreme = self.zip([holder, challenger], |code, [holder, challenger]| {
+            let is_better = code.compare(op.strict_order(), challenger, holder);
+            let better = code.select(is_better, challenger, holder);
+            let nan = code.constant(Scalar::from_bits(code.dtype(holder), u64::MAX));
+            let is_nan = code.compare(Compare::Ne, challenger, challenger);
+            code.select(is_nan, nan, better)
+        });
+        let wins = self.zip([&extreme, holder], |code, both| {
+            let [extreme, holder] = both.map(|float| {
+                let bits =
+                    Type::Data { dtype: code.dtype(float).unsigned(), lanes: code.lanes(float) };
+                code.pure(Pure::Bitcast(bits, float))
+            });
+            code.compare(Compare::Ne, extreme, holder)
+        });
+        (extreme, wins)
     }
 
     /// The results that a final state stands for.
