@@ -35,6 +35,7 @@ mod scan;
 mod shuffled;
 mod sources;
 mod split;
+mod squares;
 mod stage;
 mod stencils;
 mod streams;
@@ -95,6 +96,8 @@ struct Emitter<'k> {
     buffers: FxHashMap<Value, Buffer>,
     /// The reads that have been packed for the block that is being built.
     panels: FxHashMap<Value, Panel>,
+    /// The reads that have been turned over for the square tile that is being built.
+    turned: FxHashMap<Value, Wide>,
     /// The mutable parameters, by number.
     lent: FxHashMap<usize, entry::Staged>,
     /// The arguments that their readers convert, once they have been met.
@@ -160,6 +163,7 @@ pub fn emit(fused: &Fused, target: Target, options: &Options) -> (Program, Repor
         scalars: FxHashMap::default(),
         buffers: FxHashMap::default(),
         panels: FxHashMap::default(),
+        turned: FxHashMap::default(),
         lent: FxHashMap::default(),
         unconverted: FxHashMap::default(),
         memory: Memory::default(),

@@ -155,6 +155,8 @@ pub struct Version {
     pub strip_bytes: Option<i64>,
     /// An axis that is cut within each strip, and into how many rows, to turn an operand over.
     pub band: Option<(usize, i64)>,
+    /// Whether a band is turned over in registers, and not in a panel.
+    pub in_squares: bool,
     /// The loops that run as one with the loop that has lanes, by that loop's counter.
     pub joins: FxHashMap<Value, Join>,
     pub row_join: Option<RowJoin>,

@@ -30,7 +30,7 @@ pub struct Panel {
 }
 
 /// How far a packed read moves with `vector`, if it reads a matrix whose rows run along another loop.
-fn column_stride(source: &Buffer, pack: &Pack, vector: Value) -> Option<Index> {
+pub fn column_stride(source: &Buffer, pack: &Pack, vector: Value) -> Option<Index> {
     let (along, (stride, rest)) = (pack.along?, source.at(&pack.indices).offset.linear_in(vector)?);
     (rest.linear_in(along)?.0 == 1.into() && !stride.mentions(along)).then_some(stride)
 }

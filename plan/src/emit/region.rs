@@ -76,8 +76,8 @@ impl Emitter<'_> {
                 self.write_literal(&buffer, results[0], elements);
             }
             Op::Read { tensor, indices } => {
-                let element = self
-                    .load_packed(results[0])
+                let element = (self.turned.get(&results[0]).cloned())
+                    .or_else(|| self.load_packed(results[0]))
                     .or_else(|| self.load_from_record(*tensor, indices))
                     .unwrap_or_else(|| {
                         let buffer =

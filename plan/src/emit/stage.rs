@@ -18,6 +18,9 @@ use crate::schedule::{Guard, Kind, Tile, Version};
 /// What it adds to the work of a point that its lanes are scanned or turned over.
 const SHUFFLING_WORK: f64 = 8.0;
 
+/// The most rows that are turned over at a time.
+const TALLEST_BAND: i64 = 256;
+
 /// What becomes of the values that a nest yields.
 #[derive(Clone)]
 pub enum Sink<'a> {
@@ -228,13 +231,18 @@ impl Emitter<'_> {
         let Some(strip) = self.strip_length(stage, counters[axis], split) else {
             return self.passes(stage, spans, split, part);
         };
-        self.pieces(spans[axis], strip, |emitter, strip| {
+        self.pieces(spans[axis], strip, |emitter, columns| {
             let mut spans = spans.to_vec();
-            spans[axis] = strip;
+            spans[axis] = columns;
             let Some((banded, rows)) = version.band else {
                 return emitter.passes(stage, &spans, split, part);
             };
-            let rows = emitter.code.int(rows);
+            // A narrow strip has room for taller bands.
+            let width = emitter.length(columns);
+            let width = emitter.code.round_up(width, version.tile(counters[axis]).size());
+            let bands = emitter.code.div(strip, width);
+            let bands = emitter.code.clamp(bands, 1, TALLEST_BAND / rows);
+            let rows = emitter.code.mul(bands, rows);
             emitter.pieces(spans[banded], rows, |emitter, band| {
                 spans[banded] = band;
                 emitter.passes(stage, &spans, split, part);
@@ -271,10 +279,15 @@ impl Emitter<'_> {
     }
 
     pub fn tiles_of(&mut self, stage: &Stage, spans: &[Span], pass: Option<Pass>) {
-        let (version, counters) = (self.version.clone(), &stage.nest.region.params);
-        if self.moves_band(stage, spans).is_some() {
-            return;
+        if self.moves_band(stage, spans).is_none() {
+            self.in_squares_or(stage, spans, |emitter| {
+                emitter.pack_and_compute(stage, spans, pass)
+            });
         }
+    }
+
+    fn pack_and_compute(&mut self, stage: &Stage, spans: &[Span], pass: Option<Pass>) {
+        let (version, counters) = (self.version.clone(), &stage.nest.region.params);
         let span_of = |counter: Value| {
             let cut = pass.filter(|pass| pass.split.counter() == counter);
             cut.map(|pass| pass.turn.rows)
@@ -315,7 +328,7 @@ impl Emitter<'_> {
         self.release_panels(&version.packs);
     }
 
-    fn reads_what_it_writes(&self, stage: &Stage) -> bool {
+    pub fn reads_what_it_writes(&self, stage: &Stage) -> bool {
         let is_read = |written: &Buffer| {
             let is_same = |tensor: &Value| {
                 self.buffers.get(tensor).is_none_or(|read| read.base == written.base)

@@ -14,6 +14,8 @@ use crate::schedule::Tile;
 /// and stored on their own.
 const PART_BYTES: usize = 16;
 const MOST_LANES: usize = 16;
+/// How many bytes further along each row is asked for.
+const FETCHED_AHEAD: i64 = 128;
 
 /// Where a matrix starts, and how many elements apart its rows lie.
 #[derive(Clone, Copy)]
@@ -69,11 +71,67 @@ impl Emitter<'_> {
                     .chain(records.rev().map(Some))
                     .flat_map(|record| [false, true].map(|spreads| Method { spreads, record }))
                     .collect();
-                emitter.turn_by_first(&methods, to, from, dtype);
+                let lanes = emitter.turned_lanes(dtype);
+                let shorter = emitter.code.min(to.length, from.length);
+                let has_squares = emitter.code.compare(Compare::Ge, shorter, lanes as i64);
+                emitter.either(has_squares, |emitter, has_squares| {
+                    match has_squares {
+                        true => emitter.turn_squares(to, from, lanes, dtype),
+                        false => emitter.turn_by_first(&methods, to, from, dtype),
+                    }
+                    Vec::new()
+                });
             });
         let arguments =
             vec![self.context, to.address, to.stride, rows, from.address, from.stride, columns];
         self.code.push(Op::Call { function, arguments }, &[STATUS]);
+    }
+
+    fn turned_lanes(&self, dtype: DType) -> usize {
+        self.target.lanes(dtype.bytes()).min(MOST_LANES)
+    }
+
+    /// Covers a matrix with squares of whole vectors, running along the rows that it writes.
+    fn turn_squares(&mut self, to: Side, from: Side, lanes: usize, dtype: DType) {
+        let (step, one) = (self.code.int(lanes as i64), self.code.int(1));
+        let (down, across) =
+            ([from.length, step, to.rows.stride, one], [to.length, step, one, from.rows.stride]);
+        self.along(down, [to.rows.address, from.rows.address], dtype, &mut |emitter, row| {
+            emitter.along(across, row, dtype, &mut |emitter, [own, other]| {
+                let columns =
+                    emitter.load_square(Rows { address: other, ..from.rows }, lanes, dtype);
+                let places = emitter.row_addresses(Rows { address: own, ..to.rows }, lanes, dtype);
+                for (address, column) in places.into_iter().zip(columns) {
+                    emitter.code.store(address, column);
+                }
+            })
+        });
+    }
+
+    /// The columns of a square. The small squares that parts make are turned over, and then whole parts
+    /// move between vectors.
+    pub fn load_square(&mut self, square: Rows, lanes: usize, dtype: DType) -> Vec<Var> {
+        let mut rows = self.row_addresses(square, lanes, dtype);
+        for row in &mut rows {
+            let later = self.code.offset(*row, FETCHED_AHEAD, 1);
+            self.code.push(Op::Prefetch(later), &[]);
+            *row = self.code.load(*row, Type::Data { dtype, lanes });
+        }
+        let part = lanes.min(PART_BYTES / dtype.bytes());
+        let parts = lanes / part;
+        let mut groups: Vec<Vec<Var>> =
+            rows.chunks(part).map(|group| self.turn_parts(group.to_vec())).collect();
+        for _ in 0..parts.ilog2() {
+            let every_other = |number: usize| {
+                let (pair, is_odd) = (2 * number % parts, 2 * number / parts);
+                let source = |lane: usize| (lane / part * 2 + is_odd) * part + lane % part;
+                let sources: Vec<usize> = (0..lanes).map(source).collect();
+                let both = groups[pair].iter().zip(&groups[pair + 1]);
+                both.map(|(&a, &b)| self.code.pure(Pure::Shuffle(a, b, sources.clone()))).collect()
+            };
+            groups = (0..parts).map(every_other).collect();
+        }
+        groups.concat()
     }
 
     fn turn_by_first(&mut self, methods: &[Method], to: Side, from: Side, dtype: DType) {
@@ -85,7 +143,7 @@ impl Emitter<'_> {
         };
         let (long, short) = if spreads { (from, to) } else { (to, from) };
         let part = PART_BYTES / dtype.bytes();
-        let lanes = self.target.lanes(dtype.bytes()).min(MOST_LANES);
+        let lanes = self.turned_lanes(dtype);
         let code = &mut self.code;
         let fits = match record {
             None => code.compare(Compare::Ge, short.length, part as i64),
@@ -111,10 +169,7 @@ impl Emitter<'_> {
                         emitter.turn_records(long, other, [lanes, record], dtype, spreads)
                     }
                     None if spreads => emitter.spread_parts(short, long, [lanes, part], dtype),
-                    None => {
-                        emitter.fetch_later_rows(short, [to.length, from.length], lanes, dtype);
-                        emitter.collect_parts(long, short, [lanes, part], dtype)
-                    }
+                    None => emitter.collect_parts(long, short, [lanes, part], dtype),
                 }
             });
             Vec::new()
@@ -175,31 +230,6 @@ impl Emitter<'_> {
             addresses.push(self.row(Rows { address, ..rows }, steps, dtype));
         }
         addresses
-    }
-
-    /// Asks for lines that the next turns of the outer loop will read. A line has four parts, so the tile
-    /// at each part asks for a quarter of the rows.
-    fn fetch_later_rows(
-        &mut self,
-        from: Rows,
-        [rows, columns]: [Var; 2],
-        lanes: usize,
-        dtype: DType,
-    ) {
-        let (code, count) = (&mut self.code, lanes.div_ceil(4));
-        let (goes_down, below) =
-            (goes_along(code, columns, rows), code.mul(from.stride, 2 * lanes as i64));
-        let ahead = code.select(goes_down, below, (8 * PART_BYTES / dtype.bytes()) as i64);
-        let bits = code.pure(Pure::AddressBits(from.address));
-        let bits = code.cast(bits, DType::I64);
-        let part = code.binary(Binary::Shr, bits, i64::from(PART_BYTES.ilog2()));
-        let quarter = code.and(part, 3);
-        let (first, address) =
-            (code.mul(quarter, count as i64), code.offset(from.address, ahead, dtype.bytes()));
-        let address = self.row(Rows { address, ..from }, first, dtype);
-        for address in self.row_addresses(Rows { address, ..from }, count, dtype) {
-            self.code.push(Op::Prefetch(address), &[]);
-        }
     }
 
     /// Loads one part of each of `lanes` rows, and stores a vector for each column.

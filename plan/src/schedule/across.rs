@@ -1,6 +1,6 @@
 //! Schedules that put the points of one axis in lanes, and tile other loops to reuse what is loaded.
 
-use tensor_kernel_kir::{Binary, Combiner, Index, Op, Value};
+use tensor_kernel_kir::{Binary, Combiner, DType, Index, Op, Value};
 
 use super::choose::{Chooser, HEAVY_BODY, LIGHT_BODY, LONGEST_PLAIN_SUM, MEDIUM_BODY};
 use super::survey::Access;
@@ -50,8 +50,11 @@ impl Chooser<'_> {
         let (packed, unpacked): (Vec<&Access>, Vec<&Access>) =
             survey.reads.iter().partition(is_packed);
         let inside: Vec<usize> = reuse.into_iter().chain(band).collect();
+        let lanes = version.tile(vector).lanes;
+        version.in_squares = band.is_some() && self.suits_squares(&packed, lanes);
         version.band = band.map(|band| {
-            let rows = self.shuffle.tunable("band_rows", BAND_ROWS, &[16, 32, 64, 128, 256]);
+            let rows = if version.in_squares { BAND_ROWS / 4 } else { BAND_ROWS };
+            let rows = self.shuffle.tunable("band_rows", rows, &[16, 32, 64, 128, 256]);
             (band, self.shuffle.pick(rows, &[5, rows]))
         });
         version.packs = packed.iter().map(|read| self.pack(read, vector, &inside)).collect();
@@ -106,6 +109,14 @@ impl Chooser<'_> {
         });
         self.shape_stencil(axis, &mut version);
         version
+    }
+
+    /// Whether the body is more than a move, but light enough to be written out for each row of a square.
+    fn suits_squares(&self, packed: &[&Access], lanes: usize) -> bool {
+        (2..=2 * LIGHT_BODY).contains(&self.body_size())
+            && lanes <= 16
+            && !self.nest.region.any(&mut |op| !op.regions().is_empty())
+            && packed.iter().all(|read| self.survey.kernel.ty(read.tensor).dtype != DType::Bool)
     }
 
     /// Whether each point has a loop in which every step waits for the last.
