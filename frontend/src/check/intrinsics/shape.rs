@@ -48,6 +48,14 @@ impl<'a> Checker<'a> {
                     self.axes(axis, rank)?.into_iter().map(|axis| shape[axis].clone()).collect();
                 return Ok(self.product(&sizes)?.into());
             }
+            ("first_term", [axes]) => {
+                let axes = self.axes(axes, rank)?;
+                self.rearrange(x, &shape, |_, point| {
+                    let mut position = point.to_vec();
+                    axes.iter().for_each(|&axis| position[axis] = Index::ZERO);
+                    position
+                })?
+            }
             ("reshape", [target]) => self.reshape(x, target)?,
             ("transpose", [axes]) => self.transpose(x, axes)?,
             ("swap_axes", [a, b]) => {
