@@ -59,6 +59,24 @@ impl Facts {
         }
     }
 
+    /// Assumes `a == b` in exact arithmetic. A proof only looks at older atoms, so if the newest atom
+    /// here already equals something else, that is made equal too.
+    fn assume_equal(&mut self, a: &Index, b: &Index) {
+        let older = exact_difference(a, b).and_then(|gap| {
+            let atom = newest_atom(&gap)?;
+            let known = self.by_atom.get(atom)?;
+            let is_equation = |fact: &&Index| {
+                fact.factor(atom).0 == gap.factor(atom).0 && known.contains(&-*fact)
+            };
+            Some((known.iter().rev().take(RECENT).find(is_equation)?.clone(), gap))
+        });
+        if let Some((equation, gap)) = older {
+            self.assume_equal(&equation, &gap);
+        }
+        self.assume_at_most(a, b);
+        self.assume_at_most(b, a);
+    }
+
     /// Assumes that `variable` is a loop's counter.
     pub fn assume_counter(&mut self, variable: Value, extent: &Index) {
         self.assume_at_most(&1.into(), extent);
@@ -69,17 +87,14 @@ impl Facts {
     /// Assumes that a check passed. A condition on a `bool` teaches nothing here.
     pub fn assume(&mut self, condition: &Condition) {
         match condition {
-            Condition::True(_) => {}
+            Condition::True(_) | Condition::Exact(_) => {}
             Condition::InRange { index, length } => {
                 if self.is_exact(index) {
                     self.assume_at_most(&Index::ZERO, index);
                     self.assume_at_most(index, &(length - 1));
                 }
             }
-            Condition::Equal(a, b) => {
-                self.assume_at_most(a, b);
-                self.assume_at_most(b, a);
-            }
+            Condition::Equal(a, b) => self.assume_equal(a, b),
             Condition::Size(size) => {
                 self.assume_at_most(size, &MAX_SIZE.into());
                 self.assume_at_most(&Index::ZERO, size);
@@ -97,6 +112,10 @@ impl Facts {
             Condition::Equal(a, b) => self.are_equal(a, b),
             Condition::Size(size) => {
                 self.is_non_negative(size) && self.is_at_most(size, &MAX_SIZE.into())
+            }
+            Condition::Exact(index) => {
+                self.is_exact(index)
+                    || self.extremes(index).iter().all(|&end| i64::try_from(end).is_ok())
             }
         }
     }
@@ -127,6 +146,15 @@ impl Facts {
 
     /// Whether `index` might evaluate to something in `0..=MAX_SIZE` that is not its exact value.
     pub fn may_wrap_into_range(&self, index: &Index) -> bool {
+        let turn = 1_i128 << 64;
+        !self.is_exact(index) && {
+            let [low, high] = self.extremes(index);
+            low <= i128::from(MAX_SIZE) - turn || high >= turn
+        }
+    }
+
+    /// Rough bounds on the exact value of `index`.
+    fn extremes(&self, index: &Index) -> [i128; 2] {
         let bounds = |atom: &Atom| -> [i128; 2] {
             let (atom, most) = (Index::from(atom.clone()), Index::from(MAX_SIZE));
             let low = if self.is_non_negative(&atom) {
@@ -142,20 +170,10 @@ impl Facts {
             let corners = [(a, c), (a, d), (b, c), (b, d)].map(|(x, y)| x.saturating_mul(y));
             [i128::min, i128::max].map(|pick| corners.into_iter().fold(corners[0], pick))
         };
-        let turn = 1_i128 << 64;
-        let extremes = || {
-            index.terms().fold(
-                [index.constant_term().into(); 2],
-                |sum: [i128; 2], (atoms, scale)| {
-                    let term = atoms.iter().map(bounds).fold([scale.into(); 2], times);
-                    [0, 1].map(|end| sum[end].saturating_add(term[end]))
-                },
-            )
-        };
-        !self.is_exact(index) && {
-            let [low, high] = extremes();
-            low <= i128::from(MAX_SIZE) - turn || high >= turn
-        }
+        index.terms().fold([index.constant_term().into(); 2], |sum, (atoms, scale)| {
+            let term = atoms.iter().map(bounds).fold([scale.into(); 2], times);
+            [0, 1].map(|end| sum[end].saturating_add(term[end]))
+        })
     }
 
     /// `op(a, b)`, simplified. The caller vouches for what [`IndexOp`] demands of the operands.

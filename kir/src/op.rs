@@ -289,4 +289,6 @@ pub enum Condition {
     /// This lies in `0..=MAX_SIZE`, and nothing wrapped on the way: the magnitudes of its terms add
     /// up to less than 2^62.
     Size(Index),
+    /// The value is an `i64`'s: the magnitudes of its terms add up to less than 2^63.
+    Exact(Index),
 }

@@ -59,6 +59,7 @@ impl Display for Condition {
             Condition::InRange { index, length } => write!(f, "0 <= {index} < {length}"),
             Condition::Equal(a, b) => write!(f, "{a} == {b}"),
             Condition::Size(size) => write!(f, "size {size}"),
+            Condition::Exact(index) => write!(f, "exact {index}"),
         }
     }
 }

@@ -8,7 +8,7 @@ impl Condition {
         match self {
             Condition::True(_) => Vec::new(),
             Condition::InRange { index: a, length: b } | Condition::Equal(a, b) => vec![a, b],
-            Condition::Size(size) => vec![size],
+            Condition::Size(size) | Condition::Exact(size) => vec![size],
         }
     }
 
@@ -21,6 +21,7 @@ impl Condition {
             }
             Condition::Equal(a, b) => Condition::Equal(replace(a), replace(b)),
             Condition::Size(size) => Condition::Size(replace(size)),
+            Condition::Exact(index) => Condition::Exact(replace(index)),
         }
     }
 }

@@ -3,6 +3,7 @@ tensor_kernel::tensor_kernel! {
     fn f() {}
     #[parallel]
     fn g() {}
+    fn h() { #[cfg(test)] print("testing"); }
 }
 
 fn main() {}

@@ -117,7 +117,9 @@ impl<'a> Checker<'a> {
             };
             let selected = match [a, b].map(|id| self.builder.truth(id)) {
                 [Some(false), Some(true)] => self.builder.unary(Unary::Not, condition),
-                _ => self.builder.select(condition, a, b),
+                _ => self
+                    .as_extreme(condition, [a, b])
+                    .unwrap_or_else(|| self.builder.select(condition, a, b)),
             };
             merged.insert(pair, selected);
         }

@@ -1,12 +1,9 @@
 //! Unary and binary operators.
 
-use std::cell::Cell;
-use std::rc::Rc;
-
 use tensor_kernel_kir::{self as kir, Binary, Compare, Condition, FailureKind, Scalar, Unary};
 
 use super::infer::Ty;
-use super::value::{Amount, Operand, Quotient, Size, Tensor, Value};
+use super::value::{Amount, Operand, Tensor, Value};
 use super::{Checked, Checker};
 use crate::element::{Element, Kinds};
 use crate::syntax::ast::*;
@@ -84,21 +81,14 @@ impl<'a> Checker<'a> {
                 },
             };
             left = result.map(|value| value.at(span));
-            if let Ok(Operand {
-                value: Value::Size(Size { quotient: quotient @ None, .. }), ..
-            }) = &mut left
-                && matches!(operation.op, BinaryOp::Divide | BinaryOp::Remainder)
-            {
-                *quotient = Some(Rc::new(Quotient {
-                    span,
-                    left: match done {
+            if let (Ok(left), BinaryOp::Divide | BinaryOp::Remainder) = (&mut left, operation.op) {
+                left.value.note_quotient(span, operation.op, || {
+                    let dividend = match done {
                         0 => first.inside(Precedence::Product),
                         _ => format!("({})", print::chain(first, &rest[..done])),
-                    },
-                    symbol: operation.op.symbol(),
-                    right: operation.right.inside(Precedence::Product),
-                    is_integer: Cell::new(false),
-                }));
+                    };
+                    [dividend, operation.right.inside(Precedence::Product)]
+                });
             }
         }
         left.map(|operand| operand.value)

@@ -1,7 +1,7 @@
 //! What `#[parallel]` demands of a loop.
 
 use tensor_kernel_kir::dependence::{Conflict, Use};
-use tensor_kernel_kir::{self as kir, Binary, Condition, DType, FailureKind, Index};
+use tensor_kernel_kir::{self as kir, Binary, Compare, Condition, DType, FailureKind, Index, Op};
 
 use super::value::Tensor;
 use super::view::{AxisMap, Selection};
@@ -9,19 +9,35 @@ use super::{Checked, Checker};
 use crate::diagnostic::Diagnostic;
 use crate::syntax::ast::*;
 
+const INEXACT: &str = "index arithmetic in a `#[parallel]` loop is negative or has overflowed";
+
 impl<'a> Checker<'a> {
     pub fn require_exact(&mut self, index: &Index) {
-        let message = "index arithmetic in a `#[parallel]` loop is negative or has overflowed";
-        self.require(Condition::Size(index.clone()), FailureKind::Index, message, &[]);
+        self.require(Condition::Size(index.clone()), FailureKind::Index, INEXACT, &[]);
+    }
+
+    /// In a second attempt, sees through `i as i32` and the like, which are checked not to wrap.
+    fn widen_starts(&mut self, selection: &mut Selection) {
+        for map in &mut selection.axes {
+            if let AxisMap::Fixed(start) | AxisMap::Strided { start, .. } = map {
+                let wide = self.through_casts(start, 32);
+                let is_same = self.compare_indices(Compare::Eq, start, &wide);
+                self.require(Condition::True(is_same), FailureKind::Index, INEXACT, &[]);
+                *start = wide;
+            }
+        }
     }
 
     /// Sees to it that no index of `selection` has wrapped into range, if a proof may depend on that.
-    pub fn forbid_wrapping(&mut self, tensor: Tensor, selection: &Selection) {
+    pub fn forbid_wrapping(&mut self, tensor: Tensor, selection: &mut Selection) {
         // What a loop carries, and any view of that, is defined inside it.
         let is_inside =
             self.surroundings.parallel_from.is_some_and(|first| tensor.id.0 as usize >= first);
         if !is_inside || self.is_unchecked() {
             return;
+        }
+        if self.surroundings.exacting_from.is_some() {
+            self.widen_starts(selection);
         }
         for map in &selection.axes {
             let (start, length) = match map {
@@ -68,6 +84,23 @@ impl<'a> Checker<'a> {
             self.require_exact(&b);
         }
         [a, b].iter().for_each(|operand| self.keep_exact(operand));
+    }
+
+    /// In a second attempt, `if a < b { a } else { b }` and its kin as what the prover can see into.
+    pub fn as_extreme(
+        &mut self,
+        condition: kir::Value,
+        sides: [kir::Value; 2],
+    ) -> Option<kir::Value> {
+        self.surroundings.exacting_from.filter(|_| self.builder.dtype(sides[0]) == DType::I64)?;
+        let (low, high) = match *self.builder.definition(condition)? {
+            Op::Compare(Compare::Lt | Compare::Le, low, high)
+            | Op::Compare(Compare::Gt | Compare::Ge, high, low) => (low, high),
+            _ => return None,
+        };
+        let extremes = [([low, high], Binary::Min), ([high, low], Binary::Max)];
+        let (_, op) = extremes.into_iter().find(|(order, _)| *order == sides)?;
+        Some(self.scalar_operation(op, low, high))
     }
 
     pub fn refuse_exits(&mut self, repeat: &kir::Loop, whole: &'a Expr) -> Checked<()> {

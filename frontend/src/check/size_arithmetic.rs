@@ -5,7 +5,7 @@ use super::{Checked, Checker};
 use crate::diagnostic::Diagnostic;
 use crate::source::Span;
 use tensor_kernel_kir::{
-    self as kir, Binary, Compare, Condition, DType, FailureKind, Index, IndexOp, Op, Scalar, Unary,
+    self as kir, Binary, Compare, Condition, DType, FailureKind, Index, IndexOp, Op,
 };
 
 /// Past this many atoms a size is left to run time, so that polynomials cannot explode.
@@ -76,37 +76,16 @@ impl<'a> Checker<'a> {
     pub fn size_value(&mut self, size: &Size, span: Span) -> Checked<Index> {
         let index = self.amount_index(&size.amount, span)?;
         let index = if size.deferred { self.truncating(&index) } else { index };
-        // Inside a nest or a loop a size that is only a number may wrap: a check would cost at every point.
-        if self.builder.depth() <= 1 {
-            self.require_no_wrap(&index);
-        }
+        self.require_no_wrap(&index);
         Ok(index)
     }
 
-    /// Sums and products of axis lengths stay far from wrapping, but a `usize` parameter can be
-    /// anything.
     pub fn require_no_wrap(&mut self, size: &Index) {
-        let facts = self.builder.facts();
-        if facts.is_exact(size) || size.atoms().all(|atom| facts.is_small(&atom.clone().into())) {
-            return;
+        let condition = Condition::Exact(size.clone());
+        if !self.builder.proves(&condition) {
+            let message = format!("the size `{}` overflows", self.size_text(size));
+            self.require(condition, FailureKind::Shape, &message, &[]);
         }
-        let builder = &mut self.builder;
-        let mut estimate =
-            builder.constant(Scalar::from_int(DType::F64, size.constant_term().into()));
-        for (atoms, coefficient) in size.terms() {
-            let mut term = builder.constant(Scalar::from_int(DType::F64, coefficient.into()));
-            for atom in atoms {
-                let factor = builder.index(&atom.clone().into());
-                let factor = builder.cast(factor, DType::F64);
-                term = builder.binary(Binary::Mul, term, factor);
-            }
-            estimate = builder.binary(Binary::Add, estimate, term);
-        }
-        let magnitude = builder.unary(Unary::Abs, estimate);
-        let limit = builder.constant(Scalar::from_int(DType::F64, i64::MAX.into()));
-        let fits = builder.compare(Compare::Lt, magnitude, limit);
-        let message = format!("the size `{}` overflows", self.size_text(size));
-        self.require(Condition::True(fits), FailureKind::Shape, &message, &[]);
     }
 
     fn truncating(&mut self, formula: &Index) -> Index {
@@ -214,15 +193,7 @@ impl<'a> Checker<'a> {
     /// `p`. Sums of such integers may wrap and so are opaque, but here that is checked not to happen.
     pub fn width_between(&mut self, start: &Index, end: &Index) -> Option<Index> {
         let opaque = end - start;
-        let width = opaque.map_atoms(&mut |atom| match atom
-            .as_value()
-            .and_then(|value| self.builder.definition(value))
-        {
-            Some(&Op::Cast(_, narrow)) if self.builder.dtype(narrow).is_integer() => {
-                self.as_if_exact(narrow, 4)
-            }
-            _ => atom.clone().into(),
-        });
+        let width = self.through_casts(&opaque, 8);
         if width.atoms().count() >= opaque.atoms().count() {
             return None;
         }
@@ -234,6 +205,19 @@ impl<'a> Checker<'a> {
             &[start, end],
         );
         Some(width)
+    }
+
+    /// `index` as if no arithmetic wrapped in the integers, of at least `bits`, that were cast for it.
+    pub fn through_casts(&mut self, index: &Index, bits: u32) -> Index {
+        index.map_atoms(&mut |atom| {
+            let is_wide = |dtype: DType| dtype.is_integer() && dtype.bits() >= bits;
+            match atom.as_value().and_then(|value| self.builder.definition(value)) {
+                Some(&Op::Cast(_, narrow)) if is_wide(self.builder.dtype(narrow)) => {
+                    self.as_if_exact(narrow, 4)
+                }
+                _ => atom.clone().into(),
+            }
+        })
     }
 
     /// An integer of any type as an `i64`, looking `depth` operations into it as if none wrapped.

@@ -119,9 +119,12 @@ impl<'a> Checker<'a> {
                 .map(|unknown| unknown.symbol.clone())
                 .unwrap_or_else(|| unknowns.add(name)));
         }
+        if let Some(size) = self.earlier_axis(expr, unknowns)? {
+            return self.formula(size, unknowns);
+        }
         let unsupported = Diagnostic::error(
             expr.span,
-            "a size in a parameter's type can only use `+`, `-`, `*`, `/`, `%` and `** 2`",
+            "a size in a parameter's type can only use `+`, `-`, `*`, `/`, `%`, `** 2`, and `dim` of an earlier parameter",
         );
         let ExprKind::Binary(first, rest) = &expr.kind else {
             return self.fail(unsupported);
@@ -148,6 +151,35 @@ impl<'a> Checker<'a> {
             left = result.map_or_else(|| self.overflow(), Ok)?;
         }
         Ok(left)
+    }
+
+    /// How the signature writes the size that `expr` asks for, if that is `dim` of an earlier parameter.
+    fn earlier_axis(
+        &mut self,
+        expr: &'a Expr,
+        unknowns: &Unknowns<'a>,
+    ) -> Checked<Option<&'a Expr>> {
+        let ExprKind::Call(path, arguments) = &expr.kind else { return Ok(None) };
+        let (true, [tensor, axis]) = (path.name.text == "dim", &arguments[..]) else {
+            return Ok(None);
+        };
+        let asked = tensor.value.as_name().map(|name| &name.text);
+        let mut earlier =
+            unknowns.signature.into_iter().flatten().take_while(|param| {
+                param.ty.as_ref().is_none_or(|ty| !ty.span.contains(expr.span))
+            });
+        let ty = earlier
+            .find(|param| Some(&param.name.text) == asked)
+            .and_then(|param| param.ty.as_ref());
+        match ty.map(|ty| &ty.kind) {
+            Some(TypeKind::Named { name, sizes })
+                if self.items.find(Namespace::Type, &name.text).is_none() =>
+            {
+                let axis = self.operand(&axis.value)?;
+                Ok(Some(&sizes[self.axis(&axis, sizes.len())?]))
+            }
+            _ => Ok(None),
+        }
     }
 
     fn is_unknown(&self, name: &Name, unknowns: &Unknowns<'a>) -> bool {

@@ -107,7 +107,7 @@ impl<'a> Checker<'a> {
             None => selection.push_whole(&shape[given..]),
         }
         self.limit_rank(selection.shape.len())?;
-        self.forbid_wrapping(tensor, &selection);
+        self.forbid_wrapping(tensor, &mut selection);
         Ok(Selected::Part(selection))
     }
 
@@ -146,14 +146,23 @@ impl<'a> Checker<'a> {
             let sign = if from_end { "-" } else { "" };
             let message =
                 format!("index {sign}{{}} is out of range for {what}, whose length is {{}}");
-            // Under a condition, a bad constant may be meant for other sizes.
-            if self.builder.depth() == 1 {
-                self.demand(condition, FailureKind::Index, &message, &[&shown, length])?;
-            } else {
-                self.require(condition, FailureKind::Index, &message, &[&shown, length]);
-            }
+            self.require_in_range(condition, &message, &[&shown, length])?;
         }
         Ok(position)
+    }
+
+    /// A bad constant is a compile error only where every call reaches it.
+    fn require_in_range(
+        &mut self,
+        condition: Condition,
+        template: &str,
+        values: &[&Index],
+    ) -> Checked<()> {
+        if self.builder.depth() == 1 {
+            return self.demand(condition, FailureKind::Index, template, values);
+        }
+        self.require(condition, FailureKind::Index, template, values);
+        Ok(())
     }
 
     pub fn gather(
@@ -209,13 +218,12 @@ impl<'a> Checker<'a> {
             let limit = length + i64::from(!range.inclusive);
             for (index, limit) in [(last.clone(), limit), (start.clone(), &end + 1)] {
                 let condition = Condition::InRange { index, length: limit };
-                self.demand(condition, FailureKind::Index, &message, &[&start, &last, length])?;
+                self.require_in_range(condition, &message, &[&start, &last, length])?;
             }
         }
         let span = self.width_between(&start, &end).unwrap_or_else(|| &end - &start);
-        if span.as_constant().is_some() {
-            self.require_size(&span)?;
-        }
+        // A constant that is no size has failed the checks above.
+        let span = span.as_constant().map_or(span, |span| span.clamp(0, MAX_SIZE).into());
         let taken = self.builder.facts().operation(
             IndexOp::Div,
             span + (step.abs() - 1),

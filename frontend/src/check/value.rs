@@ -11,7 +11,7 @@ use super::layout::Layout;
 use super::scope::Context;
 use crate::element::Element;
 use crate::source::Span;
-use crate::syntax::ast::{Expr, Pattern, Struct};
+use crate::syntax::ast::{BinaryOp, Expr, Pattern, Struct};
 
 #[derive(Clone)]
 pub(super) enum Value<'a> {
@@ -193,6 +193,20 @@ impl<'a> Value<'a> {
             Value::Tensor(tensor) => Some(tensor.ty),
             Value::List(group) => group.items.iter().find_map(Value::ty),
             _ => None,
+        }
+    }
+
+    /// If the value is a size, notes that it is the result of `op` on what `operands` spells.
+    pub fn note_quotient(
+        &mut self,
+        span: Span,
+        op: BinaryOp,
+        operands: impl FnOnce() -> [String; 2],
+    ) {
+        if let Value::Size(Size { quotient: quotient @ None, .. }) = self {
+            let ([left, right], is_integer) = (operands(), Cell::new(false));
+            *quotient =
+                Some(Rc::new(Quotient { span, left, symbol: op.symbol(), right, is_integer }));
         }
     }
 

@@ -208,13 +208,19 @@ impl Builder {
             return self.cast(source, dtype);
         }
         let result = self.scalar_op(Op::Cast(dtype, x), dtype);
-        if dtype == DType::I64 && !from.is_float() && from.bits() < 64 {
+        self.assume_range(result, x);
+        result
+    }
+
+    /// If `wide` is an `i64` that was cast from a narrower integer, relies on the range of that.
+    pub(crate) fn assume_range(&mut self, wide: Value, narrow: Value) {
+        let from = self.dtype(narrow);
+        if self.dtype(wide) == DType::I64 && !from.is_float() && from.bits() < 64 {
             let [lowest, highest] = [Scalar::lowest(from), Scalar::highest(from)]
                 .map(|bound| Index::from(bound.to_int() as i64));
-            self.facts.assume_at_most(&lowest, &result.into());
-            self.facts.assume_at_most(&result.into(), &highest);
+            self.facts.assume_at_most(&lowest, &wide.into());
+            self.facts.assume_at_most(&wide.into(), &highest);
         }
-        result
     }
 
     /// Narrows to `f32` so that rounding again, to a 16-bit float, is the same as rounding once.

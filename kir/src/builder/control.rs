@@ -189,6 +189,7 @@ impl Builder {
         if self.facts.is_exact(&a) && self.facts.is_exact(&b) {
             // Unequal values that are already in order are strictly so.
             let op = match op {
+                Compare::Eq => return self.facts.assume(&Condition::Equal(a, b)),
                 Compare::Ne if self.facts.is_at_most(&a, &b) => Compare::Lt,
                 Compare::Ne if self.facts.is_at_most(&b, &a) => Compare::Gt,
                 op => op,

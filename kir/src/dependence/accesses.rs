@@ -175,6 +175,10 @@ impl Collector<'_> {
                 self.lineages.insert(inst.results[0], self.lineages[&x].clone());
                 vec![x]
             }
+            &Op::Cast(_, narrow) => {
+                self.builder.assume_range(inst.results[0], narrow);
+                Vec::new()
+            }
             &Op::Select(_, a, b) if self.join(inst.results[0], a, b) => vec![a, b],
             Op::Read { tensor, indices } if traced.contains(tensor) => {
                 self.read(inst, *tensor, indices);

@@ -260,17 +260,19 @@ impl<'a> Machine<'a> {
             }
             Condition::Equal(a, b) => self.index(a) == self.index(b),
             Condition::Size(size) => {
-                let terms = size.terms().map(|(atoms, coefficient)| {
-                    let factors = atoms.iter().map(|atom| self.index(&atom.clone().into()));
-                    factors
-                        .map(i64::unsigned_abs)
-                        .fold(coefficient.unsigned_abs(), u64::saturating_mul)
-                });
-                let magnitude =
-                    terms.fold(size.constant_term().unsigned_abs(), u64::saturating_add);
-                magnitude < 1 << 62 && (0..=MAX_SIZE).contains(&self.index(size))
+                self.magnitude(size) < 1 << 62 && (0..=MAX_SIZE).contains(&self.index(size))
             }
+            Condition::Exact(index) => self.magnitude(index) < 1 << 63,
         }
+    }
+
+    /// The sum of the magnitudes of the terms, saturated.
+    fn magnitude(&self, index: &Index) -> u64 {
+        let terms = index.terms().map(|(atoms, coefficient)| {
+            let factors = atoms.iter().map(|atom| self.index(&atom.clone().into()));
+            factors.map(i64::unsigned_abs).fold(coefficient.unsigned_abs(), u64::saturating_mul)
+        });
+        terms.fold(index.constant_term().unsigned_abs(), u64::saturating_add)
     }
 
     fn failure(&self, site: SiteId, shown: &[Index]) -> Stop {

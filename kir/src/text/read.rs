@@ -115,6 +115,8 @@ fn combiner(cursor: &mut Cursor) -> Read<Combiner> {
 fn check(cursor: &mut Cursor) -> Read<Op> {
     let condition = if cursor.eat("size") {
         Condition::Size(cursor.index()?)
+    } else if cursor.eat("exact") {
+        Condition::Exact(cursor.index()?)
     } else if cursor.eat("0 <=") {
         Condition::InRange { index: cursor.index()?, length: cursor.after("<", Cursor::index)? }
     } else {

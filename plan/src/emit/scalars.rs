@@ -203,13 +203,16 @@ impl Emitter<'_> {
                 if size.as_atom().is_some() {
                     return in_range;
                 }
-                let magnitude = self.magnitude(size);
-                let exact = self.zip([&magnitude], |code, [sum]| {
-                    code.compare(Compare::Lt, sum, 2_f64.powi(62))
-                });
+                let exact = self.has_magnitude_below(size, 62);
                 self.binary(Binary::And, &in_range, &exact)
             }
+            Condition::Exact(index) => self.has_magnitude_below(index, 63),
         }
+    }
+
+    fn has_magnitude_below(&mut self, index: &Index, bits: i32) -> Wide {
+        let magnitude = self.magnitude(index);
+        self.zip([&magnitude], |code, [sum]| code.compare(Compare::Lt, sum, 2_f64.powi(bits)))
     }
 
     pub fn check(

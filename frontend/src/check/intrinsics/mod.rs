@@ -66,7 +66,7 @@ impl<'a> Checker<'a> {
     }
 
     /// One of `rank` axes, where negative ones count from the end.
-    fn axis(&mut self, operand: &Operand<'a>, rank: usize) -> Checked<usize> {
+    pub(super) fn axis(&mut self, operand: &Operand<'a>, rank: usize) -> Checked<usize> {
         let axis = self.constant(operand, "an axis")?;
         let from_start = if axis < 0 { axis + rank as i64 } else { axis };
         match usize::try_from(from_start) {

@@ -20,7 +20,10 @@ impl<'a> Checker<'a> {
             ("add", [a, b]) => self.binary(BinaryOp::Add, a, b),
             ("sub", [a, b]) => self.binary(BinaryOp::Subtract, a, b),
             ("mul", [a, b]) => self.binary(BinaryOp::Multiply, a, b),
-            ("div", [a, b]) => self.binary(BinaryOp::Divide, a, b),
+            ("div", [a, b]) => self.binary(BinaryOp::Divide, a, b).map(|mut quotient| {
+                quotient.note_quotient(self.span, BinaryOp::Divide, || ["a".into(), "b".into()]);
+                quotient
+            }),
             ("pow", [a, b]) => self.power(a, b),
             ("minimum", [a, b]) => self.combine(Binary::Min, Kinds::NUMBER, what, a, b),
             ("maximum", [a, b]) => self.combine(Binary::Max, Kinds::NUMBER, what, a, b),

@@ -31,7 +31,9 @@ impl Parser<'_> {
         if !self.sees("..") {
             let operand = self.binary(Precedence::Range)?;
             if self.sees(":") {
-                return self.expected("an operator").help("a range is written `a..b`").fail();
+                let help = (!self.sees("::") || self.word_at(2).is_none())
+                    .then_some("a range is written `a..b`");
+                return self.expected("an operator").maybe_help(help).fail();
             }
             if !self.sees("..") {
                 return Ok(operand);

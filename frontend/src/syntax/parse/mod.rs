@@ -173,6 +173,14 @@ impl<'a> Parser<'a> {
             Some("if") if what.contains('`') && !what.contains("`;`") => {
                 Some("a choice is written `if c { a } else { b }`")
             }
+            _ if self.sees(".")
+                && matches!(self.ahead(1), Some(Token { kind: TokenKind::Literal(_), .. })) =>
+            {
+                Some("a float starts with a digit, as in `0.5`")
+            }
+            _ if self.sees("::") && self.word_at(2).is_some() => {
+                Some("the library's names need no path, as in `PI` and `sqrt(x)`")
+            }
             _ if self.sees("~") => Some("here it is written `!`"),
             _ if self.sees("!")
                 && self.tokens[..self.at].last().is_some_and(|last| last.text() == "s") =>

@@ -24,10 +24,16 @@ impl Parser<'_> {
     }
 
     fn statement(&mut self, block: &mut Block) -> Fallible<()> {
+        let start = self.span();
         let mut attributes = self.attributes()?;
         let is_for = self.word_at(if self.sees("'") { 3 } else { 0 }) == Some("for");
         let is_parallel = is_for && attributes.take("parallel").is_some();
-        self.finish(attributes);
+        let header = self.finish(attributes);
+        if header.attributes.iter().any(|attribute| attribute.starts_with("cfg")) {
+            return Diagnostic::error(self.since(start), "`#[cfg]` cannot leave out a statement")
+                .help("put it on a whole kernel, or test a constant with `if`")
+                .fail();
+        }
         if self.eat(";") || self.at_end() {
             return Ok(());
         }
