@@ -137,6 +137,8 @@ struct Emitter<'k> {
     version: Rc<Version>,
     /// False inside a loop that has already been shared among threads.
     may_use_threads: bool,
+    /// Whether a loop of the kernel runs this code again and again.
+    is_repeated: bool,
     /// Whether the rows of stages are cut at places that depend on the number of threads.
     has_uneven_cuts: bool,
     gpu: gpu::State,
@@ -188,6 +190,7 @@ pub fn emit(fused: &Fused, target: Target, options: &Options) -> (Program, Repor
         aligned_bases: Vec::new(),
         version: Rc::default(),
         may_use_threads: target != Target::Cuda,
+        is_repeated: false,
         has_uneven_cuts: false,
         gpu: gpu::State::new(fused, target),
         value_count: kernel.types.len() as u32,

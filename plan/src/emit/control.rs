@@ -235,7 +235,7 @@ impl Emitter<'_> {
             };
             moves.push((next, home));
         }
-        self.region(region, lifetimes, &moves);
+        self.with(|own| &mut own.is_repeated, true, |own| own.region(region, lifetimes, &moves));
         self.scalars_of(&self.scalars_among(&region.results))
     }
 

@@ -12,12 +12,14 @@ use super::split::{Pass, Split};
 use super::streams::Streams;
 use super::{Emitter, Span};
 use crate::loops::{Compare, Var};
-use crate::query;
 use crate::schedule::{Guard, Kind, Tile, Version};
+use crate::{cost, query};
 
 /// What it adds to the work of a point that its lanes are scanned or turned over.
 const SHUFFLING_WORK: f64 = 8.0;
 
+/// A row of at most this many instructions that a loop repeats has a copy of its own for one thread.
+const BRIEF_BODY: usize = 40;
 /// The most rows that are turned over at a time.
 const TALLEST_BAND: i64 = 256;
 
@@ -186,7 +188,13 @@ impl Emitter<'_> {
         let runs = self.are_occupied(&uncut);
         axes[0].0.end = self.code.select(runs, parts.end, 0);
         self.may_use_threads &= !version.is_ordered;
-        self.share_blocks(&axes, work, &mut |emitter, block| {
+        // Starting a task takes longer than a short row does.
+        let is_brief = self.is_repeated
+            && stage.spans.len() <= 1
+            && !version.has_inner_stages
+            && cost::code_size(region) <= BRIEF_BODY;
+        let share = if is_brief { Self::share_large_blocks } else { Self::share_blocks };
+        share(self, &axes, work, &mut |emitter, block| {
             let mut spans = stage.spans.to_vec();
             version.shared.iter().zip(&block[1..]).for_each(|(&axis, &span)| spans[axis] = span);
             // Loops inside a tile are not shared again, but whole tensors inside a nest may be.

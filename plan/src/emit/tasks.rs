@@ -142,6 +142,25 @@ impl Emitter<'_> {
         });
     }
 
+    /// [`Emitter::share_blocks`], with a second copy of `body` that does little work in place.
+    pub fn share_large_blocks(
+        &mut self,
+        axes: &[(Span, i64)],
+        work: Var,
+        body: &mut dyn FnMut(&mut Self, &[Span]),
+    ) {
+        let is_large = self.code.compare(Compare::Ge, work, SHARED_WORK);
+        let may_share = self.code.constant(self.may_use_threads.into());
+        let is_shared = self.code.and(is_large, may_share);
+        self.either(is_shared, |emitter, is_shared| {
+            match is_shared {
+                true => emitter.share_blocks(axes, work, body),
+                false => emitter.alone(|emitter| emitter.share_blocks(axes, work, body)),
+            }
+            Vec::new()
+        });
+    }
+
     pub fn are_occupied(&mut self, spans: &[Span]) -> Var {
         spans.iter().fold(self.code.constant(true.into()), |all, span| {
             let occupied = self.code.compare(Compare::Lt, span.start, span.end);
