@@ -270,10 +270,11 @@ impl Emitter<'_> {
                 && emitter.target != crate::Target::Cuda
                 && emitter.alternates(repeat);
             let turns = takes_turns.then(|| emitter.take_turns(repeat, homes));
-            let state = emitter.do_while(
-                &[&[zero.clone(), starts.clone()], initial].concat(),
-                |emitter, state| {
-                    let (counter, active, carried) = (&state[0], &state[1], &state[2..]);
+            let held = emitter.held_mask(&starts, initial);
+            let state =
+                emitter.do_while(&[&[zero.clone(), held], initial].concat(), |emitter, state| {
+                    let (counter, held, carried) = (&state[0], &state[1], &state[2..]);
+                    let active = &emitter.mask_from(held);
                     let (places, fates) = match &turns {
                         Some(turns) => emitter.turn(repeat, turns, counter.only()),
                         None => emitter.places_in(repeat, counter.only(), homes),
@@ -306,10 +307,10 @@ impl Emitter<'_> {
                             }
                         }
                     }
-                    let again = emitter.any(&goes_on);
-                    ([vec![counter, goes_on], next].concat(), again)
-                },
-            );
+                    let (again, held) =
+                        (emitter.any(&goes_on), emitter.narrowed_mask(held, &goes_on));
+                    ([vec![counter, held], next].concat(), again)
+                });
             match turns {
                 Some(turns) => emitter.end_turns(repeat, turns, state[0].only()),
                 None => emitter.rotate_home(repeat, state[0].only(), homes),

@@ -3,7 +3,7 @@
 use tensor_kernel_kir::{Inst, Value};
 
 use super::Emitter;
-use crate::loops::{Binary, Code, Pure, Var};
+use crate::loops::{Binary, Code, Compare, DType, Pure, Scalar, Var};
 
 /// A set of the current tile's axes, one bit each.
 pub type Axes = u32;
@@ -192,6 +192,44 @@ impl Emitter<'_> {
             (Some(control), Some(tail)) => Some(self.binary(Binary::And, &control, &tail)),
             (control, tail) => control.or(tail),
         }
+    }
+
+    /// `mask` as a loop should carry it beside `data`. Without registers for masks, LLVM would pack its
+    /// lanes after each iteration and spread them again, so they become integers as wide as the data.
+    pub fn held_mask(&mut self, mask: &Wide, data: &[Wide]) -> Wide {
+        let fills_lanes = |dtype: &DType| {
+            data.iter().all(|wide| self.code.dtype(wide.parts[0]).bytes() == dtype.bytes())
+        };
+        let is_packed = self.code.lanes(mask.parts[0]) > 1 && !self.target.masks_are_free();
+        match [DType::I32, DType::I64].into_iter().find(fills_lanes).filter(|_| is_packed) {
+            Some(dtype) => {
+                let all = self.code.constant(Scalar::from_int(dtype, -1)).into();
+                self.narrowed_mask(&all, mask)
+            }
+            None => mask.clone(),
+        }
+    }
+
+    /// The lanes of a held mask that are in `mask`, which has no others.
+    pub fn narrowed_mask(&mut self, held: &Wide, mask: &Wide) -> Wide {
+        self.zip([held, mask], |code, [held, mask]| match code.dtype(held) {
+            DType::Bool => mask,
+            dtype => {
+                let none = code.constant(Scalar::from_int(dtype, 0));
+                code.select(mask, held, none)
+            }
+        })
+    }
+
+    /// The reverse of [`Emitter::held_mask`].
+    pub fn mask_from(&mut self, held: &Wide) -> Wide {
+        self.zip([held], |code, [held]| match code.dtype(held) {
+            DType::Bool => held,
+            dtype => {
+                let zero = code.constant(Scalar::from_int(dtype, 0));
+                code.compare(Compare::Lt, held, zero)
+            }
+        })
     }
 
     pub fn masked<T>(
