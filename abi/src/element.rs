@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use half::{bf16, f16};
+use crate::halves::Half;
 
 /// The type of a scalar, or of a tensor's elements. `usize` is `U64`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -116,8 +116,8 @@ impl Scalar {
     pub fn from_float(dtype: DType, value: f64) -> Scalar {
         let bits = match dtype {
             DType::Bool => u64::from(value != 0.0),
-            DType::F16 => f16::from_f32(round_to_odd(value)).to_bits().into(),
-            DType::BF16 => bf16::from_f32(round_to_odd(value)).to_bits().into(),
+            DType::F16 => Half::F16.round(value),
+            DType::BF16 => Half::BF16.round(value),
             DType::F32 => (value as f32).to_bits().into(),
             DType::F64 => value.to_bits(),
             _ => {
@@ -168,23 +168,13 @@ impl Scalar {
     /// `self as f64`.
     pub fn to_float(self) -> f64 {
         match self.dtype {
-            DType::F16 => f16::from_bits(self.bits as u16).to_f64(),
-            DType::BF16 => bf16::from_bits(self.bits as u16).to_f64(),
+            DType::F16 => Half::F16.widen(self.bits),
+            DType::BF16 => Half::BF16.widen(self.bits),
             DType::F32 => f32::from_bits(self.bits as u32).into(),
             DType::F64 => f64::from_bits(self.bits),
             _ => self.to_int() as f64,
         }
     }
-}
-
-/// Narrows so that rounding the result again, to a 16-bit float, is the same as rounding once.
-fn round_to_odd(value: f64) -> f32 {
-    let nearest = value as f32;
-    if f64::from(nearest) == value || value.is_nan() {
-        return nearest;
-    }
-    let overshot = f64::from(nearest).abs() > value.abs();
-    f32::from_bits((nearest.to_bits() - u32::from(overshot)) | 1)
 }
 
 impl From<bool> for Scalar {

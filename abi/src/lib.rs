@@ -5,6 +5,7 @@ mod architecture;
 mod call;
 mod element;
 mod gpu;
+mod halves;
 mod message;
 
 pub use architecture::Architecture;
