@@ -23,6 +23,9 @@ pub const TILE_ROWS: usize = 8;
 /// A tensor of at most this many elements costs next to nothing to copy.
 pub const FEW_ELEMENTS: i64 = 256;
 
+/// A matrix with this many elements lies in the second level of cache, in whatever order it is read.
+pub const CACHED_ELEMENTS: i64 = 280_000;
+
 /// How many elements fill a cache line.
 pub fn line_of(dtype: DType) -> i64 {
     (SCRATCH_ALIGNMENT / dtype.bytes()) as i64

@@ -23,6 +23,8 @@ mod lookahead;
 mod mirror;
 mod panels;
 mod parallel_loop;
+mod product_fetch;
+mod products;
 mod records;
 mod reduce;
 mod region;
@@ -50,6 +52,7 @@ mod wanted;
 mod wavefronts;
 mod wide;
 mod windows;
+mod words;
 
 use std::rc::Rc;
 
@@ -125,6 +128,9 @@ struct Emitter<'k> {
     /// A loop whose later rows the processor would not fetch in time, and how far ahead to ask for them.
     lookahead: Option<(Value, Index)>,
     keys: lookahead::Keys<'k>,
+    /// What the current tile of a product asks for, and the terms that it takes in words.
+    fetches: Rc<[product_fetch::Fetch]>,
+    words: Rc<[words::Words]>,
     unseen: unseen::Unseen,
     wanted: wanted::Wanted,
     /// Whether the nest that is being built streams what it stores.
@@ -180,6 +186,8 @@ pub fn emit(fused: &Fused, target: Target, options: &Options) -> (Program, Repor
         adjacent_rows: None,
         ends: rows::Ends::default(),
         keys: lookahead::keys(kernel),
+        fetches: Rc::default(),
+        words: Rc::default(),
         unseen: unseen::unseen(kernel),
         wanted: wanted::wanted(kernel),
         streams: streams::Streams::Never,

@@ -207,10 +207,18 @@ impl Report {
                 format!("{} >= {bound}", self.list(std::slice::from_ref(extent), ""))
             }
             Guard::AtMost(extents, bound) => format!("{} <= {bound}", self.list(extents, " * ")),
+            Guard::Any(guards) => {
+                let guards: Vec<String> = guards.iter().map(|own| self.guard(own)).collect();
+                format!("({})", guards.join(" or "))
+            }
         }
     }
 
     fn choices(&self, version: &Version, loops: &[(Value, String)]) -> Vec<String> {
+        if let Some(turned) = &version.turned {
+            let turning = "the results are turned over".to_owned();
+            return [self.choices(&turned.version, loops), vec![turning]].concat();
+        }
         let tiled = loops.iter().filter_map(|(counter, name)| match version.tile(*counter) {
             Tile::SINGLE => None,
             Tile { copies, lanes: 1 } => Some(format!("{name} {copies} at a time")),
@@ -228,6 +236,8 @@ impl Report {
         choices.extend(
             version.split.as_ref().map(|_| "a long reduction is cut into parts".to_owned()),
         );
+        let in_words = version.product.as_ref().filter(|product| !product.in_words.is_empty());
+        choices.extend(in_words.map(|own| format!("narrow tiles take {} terms at once", own.word)));
         if let Some(stencil) = &version.stencil {
             choices.extend((!stencil.middle.bounds.is_empty()).then(|| "borders apart".to_owned()));
             choices.extend(

@@ -6,6 +6,7 @@ mod along;
 mod choose;
 mod estimate;
 pub mod gpu;
+mod product;
 mod records;
 mod slices;
 mod stencil;
@@ -18,6 +19,7 @@ use tensor_kernel_kir::{Combiner, Index, Inst, Nest, Update, Value};
 
 pub use self::abreast::{Abreast, Runner};
 pub use self::choose::Scheduler;
+pub use self::product::{Product, Turned, Walk};
 pub use self::slices::{Reach, Slice};
 pub use self::stencil::shared_reads;
 use crate::interior::Interior;
@@ -54,6 +56,7 @@ pub enum Guard {
     AtLeast(Index, i64),
     /// The product of these is at most this.
     AtMost(Vec<Index>, i64),
+    Any(Vec<Guard>),
 }
 
 impl Guard {
@@ -62,6 +65,8 @@ impl Guard {
         match self {
             Guard::AtLeast(extent, bound) => Some(extent.as_constant()? >= *bound),
             Guard::AtMost(extents, bound) => Some(literal_count(extents)? <= *bound),
+            Guard::Any(guards) if guards.iter().any(|own| own.truth() == Some(true)) => Some(true),
+            Guard::Any(guards) => guards.iter().all(|own| own.truth().is_some()).then_some(false),
         }
     }
 }
@@ -162,6 +167,10 @@ pub struct Version {
     pub row_join: Option<RowJoin>,
     pub split: Option<Split>,
     pub packs: Vec<Pack>,
+    pub product: Option<Product>,
+    /// The axes of what it stores, outermost in memory first, if that is not their own order.
+    pub stored_order: Option<Vec<usize>>,
+    pub turned: Option<Rc<Turned>>,
     /// The reductions that run inside tiles, by first result. Any other is a nest of its own.
     pub reductions: FxHashSet<Value>,
     /// The sums that are short enough to need no compensation.
@@ -191,6 +200,15 @@ pub struct Version {
 impl Version {
     pub fn tile(&self, counter: Value) -> Tile {
         self.tiles.get(&counter).copied().unwrap_or(Tile::SINGLE)
+    }
+
+    /// How many of the last shared axes are such that each block along them packs the same elements.
+    pub fn repacking_axes(&self) -> usize {
+        let rows = match self.inner.split_last() {
+            Some((_, rows)) if self.product.is_some() && !self.packs.is_empty() => rows,
+            _ => &[],
+        };
+        self.shared.iter().rev().take_while(|axis| rows.contains(axis)).count()
     }
 
     pub fn covers(&self, reduction: &Inst) -> bool {

@@ -99,6 +99,8 @@ fn borders_are_run_apart_however_they_are_written() {
 #[test]
 fn these_get_the_schedule_that_suits_them() {
     for (source, choice) in [
+        ("(a: f32[M, K], b: f32[K, N]) -> f32[M, N] { a @ b }", "4 terms at once"),
+        ("(a: f32[12, K], b: f32[N, K]) -> f32[12, N] { a @ b.t() }", "results are turned over"),
         ("(x: f32[M, N]) -> f32[M, N] { softmax(x) }", "side by side"),
         ("(x: u8[H, W, C], m: f32[C]) -> f32[H, W, C] { x as f32 - m }", "side by side"),
         (

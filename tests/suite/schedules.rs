@@ -111,6 +111,11 @@ fn pairs_of_rows() {
 }
 
 #[test]
+fn edges_of_products() {
+    check("products.tk", 1, Tolerance::Exact);
+}
+
+#[test]
 fn reshapes() {
     check("reshapes.tk", 1, Tolerance::Scaled(1e-5));
 }

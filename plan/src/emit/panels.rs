@@ -5,7 +5,7 @@ use std::rc::Rc;
 use tensor_kernel_kir::{Index, Nest, Value};
 
 use super::buffers::Buffer;
-use super::lookahead::NextBlock;
+use super::product_fetch::NextBlock;
 use super::stage::{Sink, Stage};
 use super::wide::Wide;
 use super::{Emitter, Span};
@@ -15,6 +15,9 @@ use crate::schedule::{Pack, Tile};
 
 /// How many rows ahead of those being packed to prefetch.
 const ROWS_AHEAD: i64 = 8;
+
+/// How many channels of windows are packed at a time, so that what they write stays in cache.
+const WINDOWS_PER_BLOCK: i64 = 12;
 
 /// A packed operand. Its axes are the tile along the vector axis, the pack's loops, and the lane.
 #[derive(Clone)]
@@ -26,7 +29,7 @@ pub struct Panel {
     start: Var,
     /// How much of that axis a tile covers, unless the panel is one tile with whole rows.
     width: Option<i64>,
-    next: Option<Rc<NextBlock>>,
+    pub next: Option<Rc<NextBlock>>,
 }
 
 /// How far a packed read moves with `vector`, if it reads a matrix whose rows run along another loop.
@@ -91,8 +94,12 @@ impl Emitter<'_> {
                 .get(&vector)
                 .is_some_and(|join| join.packed.contains(&pack.read))
             {
-                return emitter.pieces(columns, width, |emitter, columns| {
-                    emitter.pack_rows(nest, pack, &panel, columns, &loops)
+                let block = emitter.code.int(WINDOWS_PER_BLOCK);
+                return emitter.pieces(loops[0].1, block, |emitter, block| {
+                    loops[0].1 = block;
+                    emitter.pieces(columns, width, |emitter, columns| {
+                        emitter.pack_rows(nest, pack, &panel, columns, &loops)
+                    })
                 });
             }
             if let Some((along, stride)) = &turned {
@@ -244,8 +251,12 @@ impl Emitter<'_> {
     /// The elements of a read, if it has been packed.
     pub fn load_packed(&mut self, read: Value) -> Option<Wide> {
         let panel = self.panels.get(&read)?.clone();
-        panel.next.iter().for_each(|next| self.fetch_next_block(next));
         Some(self.in_panel(&panel, |emitter, indices| emitter.load(&panel.buffer, indices)))
+    }
+
+    pub fn store_packed(&mut self, read: Value, elements: &Wide) {
+        let panel = self.panels[&read].clone();
+        self.in_panel(&panel, |emitter, indices| emitter.store(&panel.buffer, indices, elements));
     }
 
     /// Which of a panel's tiles holds this place on the vector axis.

@@ -15,7 +15,7 @@ const TURNS: usize = 4;
 
 /// A reduction, with the values that its counters take.
 pub struct Reduction<'a> {
-    inst: &'a Inst,
+    pub inst: &'a Inst,
     pub nest: &'a Nest,
     pub fold: Fold<'a>,
     pub spans: Vec<Span>,
@@ -61,7 +61,8 @@ impl Emitter<'_> {
         let is_wanted = self.is_wanted(reduction.inst);
         let has_terms = self.code.and(has_terms, is_wanted);
         reduction.spans[0].end = self.code.select(has_terms, outer.end, outer.start);
-        self.fold_from(reduction, 0, reduction.empty.clone())
+        let state = self.fold_words(reduction).unwrap_or_else(|| reduction.empty.clone());
+        self.fold_from(reduction, 0, state)
     }
 
     /// Adds to `state` the terms of the loops from number `level` inwards.
@@ -116,12 +117,16 @@ impl Emitter<'_> {
                 .either(is_short, |own, is_short| own.fold_interleaved(reduction, span, is_short));
         }
         let limit = self.limit_of(span, tile);
-        self.fold_loop(reduction, span, tile.size(), state, level == 0, |emitter, at, state| {
+        let body = |emitter: &mut Self, at, state| {
             emitter.in_tile(counter, tile, at, limit, |emitter| match tile.copies {
                 1 => emitter.fold_from(reduction, level + 1, state),
                 _ => emitter.fold_copies(reduction, at, limit, state),
             })
-        })
+        };
+        match reduction.is_compensated {
+            true => self.fold_loop(reduction, span, tile.size(), state, level == 0, body),
+            false => self.carry_fetching(counter, span, tile.size(), &state, body),
+        }
     }
 
     pub fn term(&mut self, reduction: &Reduction) -> Vec<Wide> {

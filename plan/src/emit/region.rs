@@ -94,7 +94,8 @@ impl Emitter<'_> {
                 self.mirrored_nest(inst, &spans);
             }
             Op::Reduce { .. } if self.version.covers(inst) => {
-                let folded = self.reduce(inst);
+                let turned = self.load_packed(results[0]).map(|sum| vec![sum]);
+                let folded = turned.unwrap_or_else(|| self.reduce(inst));
                 self.bind(results, folded);
             }
             Op::Reduce { .. } => self.lone_reduction(inst),

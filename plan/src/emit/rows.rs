@@ -34,21 +34,6 @@ impl Emitter<'_> {
         {
             return self.run_tiles(counter, span, tile, limit, body);
         }
-        // Where other loops are tiled too, masks are rare beside the work, and a tile that lacks less
-        // than a vector beats several narrow ones.
-        if !self.axes.is_empty()
-            && !self.panels.is_empty()
-            && tile.copies > 2
-            && self.target.masks_are_free()
-        {
-            let padded = Span { end: self.code.add(span.end, tile.lanes as i64 - 1), ..span };
-            let rest = [tile, Tile { copies: 2, ..tile }].into_iter().fold(padded, |rest, tile| {
-                let (wide, rest) = self.whole_tiles(rest, tile);
-                self.run_tiles(counter, wide, tile, limit, body);
-                rest
-            });
-            return self.leftover(counter, Span { end: span.end, ..rest }, span, tile, body);
-        }
         let Some(head) = self.head_before_alignment(counter, span, tile) else {
             let (whole, rest) = self.whole_tiles(span, tile);
             self.run_tiles(counter, whole, tile, None, body);

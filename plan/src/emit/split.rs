@@ -8,6 +8,7 @@ use super::reduce::Reduction;
 use super::stage::Stage;
 use super::wide::Wide;
 use super::{Emitter, Span};
+use crate::cost::CACHED_ELEMENTS;
 use crate::loops::{Compare, DType, Var};
 
 /// The most passes whose sums are added plainly; a longer reduction is cut into parts.
@@ -20,8 +21,6 @@ const PART_WORK: f64 = 15_000.0;
 /// How many rows the processor can prefetch at once, and a length up to which rows need no care.
 const STREAMS: i64 = 16;
 const SHORT_ROW: i64 = 128;
-/// A matrix with this many elements lies in the second level of cache, in whatever order it is read.
-const CACHED_ELEMENTS: i64 = 200_000;
 
 /// A reduction whose outermost loop is cut into parts, which threads may share, and each part into
 /// passes over a block of results. The cuts depend on sizes alone, and so then does rounding.
@@ -100,6 +99,13 @@ impl Emitter<'_> {
             let (whole, pass) = (self.code.div(whole_terms, inner), self.code.div(terms, inner));
             let (fits, pass) =
                 (self.code.compare(Compare::Le, length, whole), self.code.max(pass, 1));
+            // Even passes, of whole cache lines where there are many.
+            let (count, is_long) =
+                (self.code.div_ceil(length, pass), self.code.compare(Compare::Ge, pass, 64));
+            let (even, multiple) =
+                (self.code.div_ceil(length, count), self.code.select(is_long, 16, 1));
+            let even = self.code.round_up(even, multiple);
+            let pass = self.code.min(even, pass);
             self.code.select(fits, length, pass)
         });
         let mut ahead = None;
@@ -158,10 +164,11 @@ impl Emitter<'_> {
     ) -> Split<'a> {
         let body = &stage.nest.region.body;
         let (before, reduce, after) = (&body[..position], &body[position], &body[position + 1..]);
-        let shape = [&[Span { start: self.code.int(0), end: parts }], stage.spans].concat();
+        let outer = [Span { start: self.code.int(0), end: parts }];
         let dtypes = self.reduction_dtypes(reduce).into_iter();
-        let states =
-            dtypes.map(|dtype| self.allocate_spans_if(has_states, dtype, &shape)).collect();
+        let states = dtypes
+            .map(|dtype| self.allocate_points(has_states, dtype, &outer, stage.spans))
+            .collect();
         Split {
             before,
             reduce,

@@ -124,15 +124,25 @@ impl Emitter<'_> {
 
     pub fn guards_hold(&mut self, version: &Version) -> Var {
         version.guards.iter().fold(self.code.constant(true.into()), |applies, guard| {
-            let (op, extents, bound) = match guard {
-                Guard::AtLeast(extent, bound) => (Compare::Ge, std::slice::from_ref(extent), bound),
-                Guard::AtMost(extents, bound) => (Compare::Le, extents.as_slice(), bound),
-            };
-            let spans = self.wholes(extents);
-            let count = self.work_over(&spans, 1.0);
-            let holds = self.code.compare(op, count, *bound as f64);
+            let holds = self.guard_holds(guard);
             self.code.and(applies, holds)
         })
+    }
+
+    fn guard_holds(&mut self, guard: &Guard) -> Var {
+        let (op, extents, bound) = match guard {
+            Guard::AtLeast(extent, bound) => (Compare::Ge, std::slice::from_ref(extent), bound),
+            Guard::AtMost(extents, bound) => (Compare::Le, extents.as_slice(), bound),
+            Guard::Any(guards) => {
+                return guards.iter().fold(self.code.constant(false.into()), |any, guard| {
+                    let holds = self.guard_holds(guard);
+                    self.code.or(any, holds)
+                });
+            }
+        };
+        let spans = self.wholes(extents);
+        let count = self.work_over(&spans, 1.0);
+        self.code.compare(op, count, *bound as f64)
     }
 
     fn first_that_applies(
@@ -151,7 +161,8 @@ impl Emitter<'_> {
         });
     }
 
-    fn run_version(&mut self, stage: &Stage, version: &Rc<Version>, given: Option<&Split>) {
+    pub fn run_version(&mut self, stage: &Stage, version: &Rc<Version>, given: Option<&Split>) {
+        let sums = version.turned.as_ref().map(|turned| self.turned_sums(stage, turned));
         self.version = version.clone();
         let mut spans = self.joined(stage.nest, stage.spans, stage.written());
         self.join_batch(&mut spans, stage.written());
@@ -217,6 +228,7 @@ impl Emitter<'_> {
             self.when(needed, |emitter| emitter.join_parts(stage, &split));
             split.states.into_iter().for_each(|states| self.release(states));
         }
+        sums.into_iter().flatten().for_each(|sums| self.release(sums));
     }
 
     pub fn loops(&self, stage: &Stage, axes: &[usize], spans: &[Span]) -> Vec<(Value, Span, Tile)> {
@@ -323,14 +335,16 @@ impl Emitter<'_> {
                 _ => Streams::Never,
             },
         };
-        match &version.stencil {
-            Some(stencil) => {
+        let body = &mut |emitter: &mut Self| match pass {
+            Some(pass) => emitter.tile_of_pass(stage, pass),
+            None => emitter.whole_tile(stage, spans),
+        };
+        match (&version.stencil, &version.product) {
+            (Some(stencil), _) => {
                 self.stencil_tiles(&Stage { spans, ..stage.clone() }, stencil, pass, &loops)
             }
-            None => self.nested_tiles(&loops, &mut |emitter| match pass {
-                Some(pass) => emitter.tile_of_pass(stage, pass),
-                None => emitter.whole_tile(stage, spans),
-            }),
+            (_, Some(product)) => self.product_tiles(stage, product, pass, &loops, body),
+            _ => self.nested_tiles(&loops, body),
         }
         (self.ends, self.lookahead) = (Ends::default(), lookahead);
         self.release_panels(&version.packs);

@@ -17,6 +17,9 @@ const CHUNK_WORK: f64 = 8_000.0;
 /// More chunks than threads let those that finish early help the rest.
 const CHUNKS_PER_THREAD: i64 = 4;
 const UNEVEN_CHUNKS_PER_THREAD: i64 = 32;
+/// A block of a product needs so many rows to pay for its packing, and with many that is as nothing.
+const FEWEST_REPACKING_ROWS: i64 = 32;
+const MANY_REPACKING_ROWS: i64 = 512;
 /// How many times a loop runs if even the call does not say.
 const UNKNOWN_TRIPS: f64 = 32.0;
 
@@ -124,19 +127,21 @@ impl Emitter<'_> {
                 return body(emitter, &spans);
             }
             let several = emitter.code.compare(Compare::Gt, threads, 1);
-            let cuts = emitter.either_vars(several, |emitter, several| match several {
+            let counts = emitter.either_vars(several, |emitter, several| match several {
                 true => emitter.cut(axes, work, threads),
-                false => spans
-                    .iter()
-                    .flat_map(|&span| [emitter.length(span), emitter.code.int(1)])
-                    .collect(),
+                false => vec![emitter.code.int(1); axes.len()],
             });
-            let chunks = cuts
-                .chunks(2)
-                .fold(emitter.code.int(1), |chunks, cut| emitter.code.mul(chunks, cut[1]));
+            let chunks =
+                counts.iter().fold(emitter.code.int(1), |all, &count| emitter.code.mul(all, count));
             let shared = emitter.code.compare(Compare::Gt, chunks, 1);
             emitter.share(chunks, shared, &mut |emitter, chunk| {
-                let block = emitter.block_number(chunk, &spans, &cuts);
+                // The one block of a small call needs no division.
+                let ends = emitter.either_vars(shared, |emitter, shared| match shared {
+                    true => emitter.ends_of_block(chunk, axes, &counts),
+                    false => spans.iter().flat_map(|span| [span.start, span.end]).collect(),
+                });
+                let block: Vec<Span> =
+                    ends.chunks(2).map(|ends| Span { start: ends[0], end: ends[1] }).collect();
                 emitter.alone(|emitter| body(emitter, &block));
             });
         });
@@ -168,7 +173,7 @@ impl Emitter<'_> {
         })
     }
 
-    /// For each axis, the length of a block and the number of blocks.
+    /// For each axis, the number of blocks.
     fn cut(&mut self, axes: &[(Span, i64)], work: Var, threads: Var) -> Vec<Var> {
         let affordable = self.code.mul(work, 1.0 / CHUNK_WORK);
         let affordable = self.code.cast(affordable, DType::I64);
@@ -177,18 +182,61 @@ impl Emitter<'_> {
             if self.version.is_uneven { UNEVEN_CHUNKS_PER_THREAD } else { CHUNKS_PER_THREAD },
         );
         let mut wanted = self.code.clamp(affordable, 1, most);
-        let mut cuts = Vec::new();
-        for &(span, multiple) in axes {
+        let (mut counts, mut so_far) = (Vec::new(), self.code.int(1));
+        let (all_wanted, first_repacking) = (wanted, axes.len() - self.version.repacking_axes());
+        for (number, &(span, multiple)) in axes.iter().enumerate() {
+            if number == first_repacking {
+                wanted = self.blocks_of_rows(&axes[number..], [so_far, all_wanted], threads);
+            }
             let length = self.length(span);
-            let block = self.code.div_ceil(length, wanted);
-            let block = self.code.round_up(block, multiple);
-            let count = self.code.div_ceil(length, block);
+            let multiples = self.code.div_ceil(length, multiple);
+            let count = self.code.min(multiples, wanted);
             // An axis that gives most of the chunks leaves the later ones whole.
             wanted = self.code.div(wanted, count);
-            wanted = self.code.max(wanted, 1);
-            cuts.extend([block, count]);
+            so_far = self.code.mul(so_far, count);
+            counts.push(count);
         }
-        cuts
+        counts
+    }
+
+    /// Into how many blocks to cut `rows`, each of which packs the same operand again, if other axes
+    /// give `so_far` of the `wanted` chunks.
+    fn blocks_of_rows(
+        &mut self,
+        rows: &[(Span, i64)],
+        [so_far, wanted]: [Var; 2],
+        threads: Var,
+    ) -> Var {
+        let count = rows.iter().fold(self.code.int(1), |count, &(span, _)| {
+            let length = self.length(span);
+            self.code.mul(count, length)
+        });
+        let code = &mut self.code;
+        let (needed, cheap) = (code.div(threads, so_far), code.div(count, FEWEST_REPACKING_ROWS));
+        let (free, balancing) = (code.div(count, MANY_REPACKING_ROWS), code.min(cheap, threads));
+        let uneven = code.rem(free, threads);
+        let (free, most) = (code.sub(free, uneven), code.div_ceil(wanted, so_far));
+        let blocks = [needed, balancing].into_iter().fold(free, |most, own| code.max(most, own));
+        code.clamp(blocks, 1, most)
+    }
+
+    /// The start and the end along each axis of one of the even blocks into which they are cut.
+    fn ends_of_block(&mut self, chunk: Var, axes: &[(Span, i64)], counts: &[Var]) -> Vec<Var> {
+        let (mut ends, mut rest) = (Vec::new(), chunk);
+        for (&(span, multiple), &count) in axes.iter().zip(counts).rev() {
+            let (length, code) = (self.length(span), &mut self.code);
+            let (number, multiples) = (code.rem(rest, count), code.div_ceil(length, multiple));
+            rest = code.div(rest, count);
+            let own = [number, code.add(number, 1)].map(|before| {
+                let share = code.mul(multiples, before);
+                let share = code.div(share, count);
+                let skipped = code.mul(share, multiple);
+                let end = code.add(span.start, skipped);
+                code.min(end, span.end)
+            });
+            ends.splice(..0, own);
+        }
+        ends
     }
 
     pub fn block_number(&mut self, chunk: Var, spans: &[Span], cuts: &[Var]) -> Vec<Span> {

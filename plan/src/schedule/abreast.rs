@@ -322,23 +322,18 @@ impl Scheduler<'_> {
             }
             version.short_positions = true;
         }
-        guards.sort_by_key(|(Guard::AtLeast(_, bound) | Guard::AtMost(_, bound))| *bound);
+        guards.sort_by_key(|guard| match guard {
+            Guard::AtLeast(_, bound) | Guard::AtMost(_, bound) => *bound,
+            Guard::Any(_) => i64::MAX,
+        });
         for guard in guards {
-            let is_met = match &guard {
-                Guard::AtLeast(extent, bound) => {
-                    extent.as_constant().map(|extent| extent >= *bound)
-                }
-                Guard::AtMost(sizes, bound) => {
-                    query::literal_count(sizes).map(|count| count <= *bound)
-                }
-            };
             let is_implied = |known: &Guard| match (known, &guard) {
                 (Guard::AtMost(known, tighter), Guard::AtMost(sizes, bound)) => {
                     known == sizes && tighter <= bound
                 }
                 _ => false,
             };
-            match is_met {
+            match guard.truth() {
                 Some(false) => return None,
                 None if !version.guards.iter().any(is_implied) => version.guards.push(guard),
                 _ => {}

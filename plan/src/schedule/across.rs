@@ -9,13 +9,15 @@ use crate::cost::LONGEST_SHUFFLED_STRIDE;
 use crate::query::literal_count;
 
 /// How much of the first and second level of cache packed operands and running results may fill.
-const FIRST_CACHE: i64 = 16 * 1024;
+pub const FIRST_CACHE: i64 = 16 * 1024;
 const SECOND_CACHE: i64 = 384 * 1024;
 /// How many rows of a transposed operand are turned over at a time.
-const BAND_ROWS: i64 = 64;
+pub const BAND_ROWS: i64 = 64;
+/// The sums of passes and of parts are added plainly too, and take the rest of a plain sum's error.
+const LONGEST_PASS: i64 = 640;
 /// Values for `Split::pass_terms`, the usual first. No pass is longer than a plain sum may be.
 const PASS_TERMS: [(i64, i64); 4] =
-    [(LONGEST_PLAIN_SUM, LONGEST_PLAIN_SUM / 2), (512, 512), (256, 256), (128, 128)];
+    [(LONGEST_PLAIN_SUM, LONGEST_PASS), (512, 512), (256, 256), (128, 128)];
 /// Copies along an axis that shares loads, and along the one with lanes.
 const REGISTER_TILES: [(usize, usize); 12] = [
     (1, 1),
@@ -37,7 +39,7 @@ impl Chooser<'_> {
         let (vector, extent, survey) = (self.counter(axis), &self.extents[axis], &self.survey);
         let reuse = self.reuse_axis(vector);
         version.vector = Some(vector);
-        self.tile_registers(axis, reuse, may_pack, &mut version);
+        let columns = self.tile_registers(axis, reuse, may_pack, &mut version);
 
         let band = survey.reads.iter().find_map(|read| {
             self.turning_axis(read, vector)
@@ -107,6 +109,7 @@ impl Chooser<'_> {
             let bytes = self.shuffle.tunable_bytes("strip_bytes", strip_bytes);
             self.shuffle.pick(bytes, &[1, bytes])
         });
+        version.product = reuse.and_then(|rows| self.product(rows, columns, &version));
         self.shape_stencil(axis, &mut version);
         version
     }
@@ -125,14 +128,15 @@ impl Chooser<'_> {
             || self.nest.region.any(&mut |op| matches!(op, Op::Loop(_) | Op::Reduce { .. }))
     }
 
-    /// Fills the registers with copies along `axis`, and along `reuse` or an outer reduction.
+    /// Fills the registers with copies along `axis`, and along `reuse` or an outer reduction. Gives
+    /// how many there is room for along `axis`.
     fn tile_registers(
         &self,
         axis: usize,
         reuse: Option<usize>,
         may_pack: bool,
         version: &mut Version,
-    ) {
+    ) -> usize {
         let (vector, extent, reductions) =
             (self.counter(axis), &self.extents[axis], &self.survey.reductions);
         let (size, reads, is_roomy) =
@@ -140,7 +144,10 @@ impl Chooser<'_> {
         let (rows, columns) = match size {
             0..=LIGHT_BODY if self.has_chain() => {
                 let has_room = is_roomy || (reuse.is_none() && reductions.len() < 2);
-                (if may_pack { 6 } else { 4 }, if has_room { 4 } else { 2 })
+                (
+                    if may_pack || !self.packs_windows() { 6 } else { 4 },
+                    if has_room { 4 } else { 2 },
+                )
             }
             // A window is one long chain of additions, which only other copies can overlap.
             _ if !self.has_chain() && reads > LIGHT_BODY && size <= 4 * reads.min(64) => (1, 4),
@@ -168,7 +175,7 @@ impl Chooser<'_> {
             version
                 .tiles
                 .insert(self.counter(reuse), self.tile(&self.nest.extents[reuse], rows, 1));
-            return;
+            return columns;
         }
         // The terms of an outer reduction can share loads just as results can.
         for outer in
@@ -183,6 +190,7 @@ impl Chooser<'_> {
                 version.tiles.insert(outer.last_counter(), self.tile(extent, terms, 1));
             }
         }
+        columns
     }
 
     /// Decides how the vector loop begins and ends: what joins it, where it aligns, and its edges.
@@ -364,7 +372,7 @@ impl Chooser<'_> {
                 .as_ref()
                 .is_some_and(|split| Some(split.position) == reduction.position);
             if is_split && extents.len() > 1 {
-                version.guards.push(Guard::AtMost(extents[1..].to_vec(), LONGEST_PLAIN_SUM / 2));
+                version.guards.push(Guard::AtMost(extents[1..].to_vec(), LONGEST_PASS));
             } else if reduction.position.is_none() {
                 version.guards.push(Guard::AtMost(extents.clone(), LONGEST_PLAIN_SUM));
             }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use tensor_kernel_kir::{Combiner, Index, Kernel, Nest, Op, Region, Value};
 
 use super::survey::{Access, Reduction, Survey};
-use super::{Guard, Join, Kind, Split, Tile, Version};
+use super::{Guard, Join, Kind, Product, Split, Tile, Version};
 use crate::cost;
 use crate::fuse::{Fused, LoopFacts};
 use crate::query::{self, Definitions, literal_count};
@@ -219,12 +219,17 @@ impl Chooser<'_> {
             read.within.last().is_some_and(|&(term, _)| !self.is_contiguous(read, term))
         };
         let is_nested = self.survey.reductions.iter().any(|own| own.position.is_none());
-        let compensated = (is_nested && !versions[0].packs.is_empty()).then(|| Version {
-            guards: Vec::new(),
-            plain_sums: base.plain_sums.clone(),
-            short_positions: false,
-            ..versions[0].clone()
+        let has_long_rows = self.survey.reductions.iter().any(|own| {
+            own.nest.extents.len() > 1 && literal_count(&own.nest.extents[1..]).is_none()
         });
+        let compensated =
+            ((is_nested || has_long_rows) && !versions[0].packs.is_empty()).then(|| Version {
+                guards: Vec::new(),
+                plain_sums: base.plain_sums.clone(),
+                short_positions: false,
+                product: versions[0].product.clone().map(Product::without_extras),
+                ..versions[0].clone()
+            });
         let last = compensated.filter(|_| self.survey.reads.iter().any(gathers));
         if let Some(reuse) =
             self.reuse_axis(self.counter(axis)).filter(|&reuse| !self.is_record(reuse))
@@ -243,9 +248,16 @@ impl Chooser<'_> {
             versions[0]
                 .guards
                 .push(Guard::AtLeast(rows.clone(), if can_stream { FEW_ROWS + 1 } else { 5 }));
+            let pays = can_stream.then(|| self.packing_pays(&versions[0], &rows)).flatten();
+            versions[0].guards.extend(pays);
             match can_stream {
                 true => versions.push(self.across(axis, false, base)),
-                false => drop(versions.splice(..0, self.few_against_many(&along, reuse, rows))),
+                false => {
+                    let turned = self.turned(&versions[0], reuse, &base);
+                    let few = self.few_against_many(&along, reuse, rows);
+                    let is_needed = turned.as_ref().is_none_or(|_| self.converts(&versions[0]));
+                    versions.splice(..0, turned.into_iter().chain(few.filter(|_| is_needed)));
+                }
             }
         }
         versions.push(last.unwrap_or(along));

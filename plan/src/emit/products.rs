@@ -1,0 +1,161 @@
+//! Covers the rows and columns of a product with register tiles, and smaller ones at its edges.
+
+use std::rc::Rc;
+
+use tensor_kernel_kir::Value;
+
+use super::buffers::Buffer;
+use super::split::Pass;
+use super::stage::{Sink, Stage};
+use super::{Emitter, Span};
+use crate::loops::{Compare, DType, Var};
+use crate::schedule::{Product, Tile, Turned};
+
+type Loop = (Value, Span, Tile);
+
+impl Emitter<'_> {
+    /// [`Emitter::nested_tiles`] for a product whose panels have been packed.
+    pub fn product_tiles(
+        &mut self,
+        stage: &Stage,
+        product: &Product,
+        pass: Option<Pass>,
+        loops: &[Loop],
+        body: &mut dyn FnMut(&mut Self),
+    ) {
+        let &[ref outer @ .., rows, (vector, columns, tile)] = loops else {
+            unreachable!("a product has rows and columns")
+        };
+        let words = self.words_in(stage, product, pass);
+        let idle = self.idle_lanes(product, &words, tile.lanes);
+        let [wide, halves, narrow] = self.by_width(columns, tile, idle);
+        self.pack_words(product, &words, narrow);
+        let limit = self.limit_of(columns, tile);
+        let [wide_limit, half_limit] = self.may_mask().map(|may| limit.filter(|_| may));
+        let widths = [(wide, tile.copies, wide_limit), (halves, 2, half_limit), (narrow, 1, limit)];
+        let may_repeat = self.limit_of(rows.1, rows.2).is_some();
+        let fetches = self.fetches_of(stage, product, rows, columns);
+        self.nested_tiles(outer, &mut |emitter| {
+            emitter.row_tiles(product, rows, &mut |emitter, number, own| {
+                for (width, (span, copies, limit)) in widths.into_iter().enumerate() {
+                    let low = product.low_rows.filter(|_| width < product.low_widths);
+                    let (tile, length) = (Tile { copies, ..tile }, emitter.length(own));
+                    let is_low = match low {
+                        Some(low) => emitter.code.compare(Compare::Le, length, low as i64),
+                        None => emitter.code.constant(false.into()),
+                    };
+                    let words = if copies == 1 { words.clone() } else { Rc::default() };
+                    let mut row = |emitter: &mut Self| {
+                        emitter.step_through(span, tile.size(), |emitter, at| {
+                            let fetches = emitter.fetches_for(&fetches, number, at, tile);
+                            let outer = (
+                                std::mem::replace(&mut emitter.fetches, fetches),
+                                std::mem::replace(&mut emitter.words, words.clone()),
+                            );
+                            emitter.in_tile(vector, tile, at, limit, &mut *body);
+                            (emitter.fetches, emitter.words) = outer;
+                        })
+                    };
+                    let is_needed = emitter.are_occupied(&[span]);
+                    emitter.when(is_needed, |emitter| {
+                        emitter.either(is_low, |emitter, is_low| {
+                            let copies = low.filter(|_| is_low).unwrap_or(rows.2.copies);
+                            let end = may_repeat.then_some(own.end);
+                            let high = Tile { copies, lanes: 1 };
+                            emitter.in_tile(rows.0, high, own.start, end, &mut row);
+                            Vec::new()
+                        });
+                    });
+                }
+            })
+        });
+    }
+
+    /// Whether whole tiles, and tiles of two vectors, may have idle lanes. Masks are rare beside the work
+    /// if the operand is packed, but processors do not fetch ahead of masked loads.
+    fn may_mask(&self) -> [bool; 2] {
+        let are_free = self.target.masks_are_free();
+        [are_free && !self.version.packs.is_empty(), are_free]
+    }
+
+    /// The columns that whole tiles, tiles of two vectors and tiles of one take. The first two may end
+    /// with up to `idle` lanes to spare.
+    fn by_width(&mut self, columns: Span, tile: Tile, idle: Var) -> [Span; 3] {
+        let (mut start, [wide, half]) = (columns.start, self.may_mask());
+        let shapes = [(tile.copies, tile.copies > 1, wide), (2, tile.copies > 2, half)];
+        let [wide, halves] = shapes.map(|(copies, is_used, may_mask)| {
+            let end = if may_mask { self.code.add(columns.end, idle) } else { columns.end };
+            let rest = Span { start, end: if is_used { end } else { start } };
+            let (whole, _) = self.whole_tiles(rest, Tile { copies, ..tile });
+            start = whole.end;
+            whole
+        });
+        [wide, halves, Span { start, ..columns }]
+    }
+
+    /// Gives `body` the number and the rows of each tile. The last are low, as far as that saves rows.
+    fn row_tiles(
+        &mut self,
+        product: &Product,
+        (_, rows, tile): Loop,
+        body: &mut dyn FnMut(&mut Self, Var, Span),
+    ) {
+        let (height, length) = (tile.size(), self.length(rows));
+        let code = &mut self.code;
+        let (zero, count) = (code.int(0), code.div_ceil(length, height));
+        let saved = product.low_rows.map_or(0, |low| height - low as i64);
+        let (covered, mut high) = (code.mul(count, height), count);
+        if saved > 0 {
+            let spare = code.sub(covered, length);
+            let low = code.div(spare, saved);
+            let others = code.sub(count, low);
+            high = code.max(others, 0);
+        }
+        self.step_through(Span { start: zero, end: count }, 1, |emitter, number| {
+            let code = &mut emitter.code;
+            let next = code.add(number, 1);
+            let [start, end] = [number, next].map(|before| {
+                let (low, whole) = (code.sub(before, high), code.mul(before, height));
+                let low = code.max(low, 0);
+                let less = code.mul(low, saved);
+                let skipped = code.sub(whole, less);
+                code.add(rows.start, skipped)
+            });
+            let end = code.min(end, rows.end);
+            body(emitter, number, Span { start, end });
+        });
+    }
+
+    /// Computes the reductions of a stage into buffers that the stage then packs.
+    pub fn turned_sums(&mut self, stage: &Stage, turned: &Turned) -> Vec<Buffer> {
+        self.version = turned.version.clone();
+        let (always, mut buffers) = (self.code.constant(true.into()), Vec::new());
+        for &sum in &turned.sums.region.results {
+            let buffer = self.allocate_points(always, self.kernel.ty(sum).dtype, &[], stage.spans);
+            self.buffers.insert(sum, buffer.borrowed());
+            buffers.push(buffer);
+        }
+        let sink = Sink::Store(buffers.iter().map(Buffer::borrowed).collect());
+        let sums = Stage { nest: &turned.sums, spans: stage.spans, sink };
+        self.run_version(&sums, &turned.version, None);
+        buffers
+    }
+
+    /// Memory for the `points` of a stage at each of `outer`, in the order in which its version stores.
+    pub fn allocate_points(
+        &mut self,
+        needed: Var,
+        dtype: DType,
+        outer: &[Span],
+        points: &[Span],
+    ) -> Buffer {
+        let order =
+            self.version.stored_order.clone().unwrap_or_else(|| (0..points.len()).collect());
+        let stored: Vec<Span> = order.iter().map(|&axis| points[axis]).collect();
+        let mut buffer = self.allocate_spans_if(needed, dtype, &[outer, &stored].concat());
+        for (axis, stride) in order.into_iter().zip(buffer.strides[outer.len()..].to_vec()) {
+            buffer.strides[outer.len() + axis] = stride;
+        }
+        buffer
+    }
+}
