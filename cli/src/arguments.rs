@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use tensor_kernel_kir::interpret::{Argument, Tensor};
 use tensor_kernel_kir::{DType, Param, Scalar};
 
+use crate::files::has_extension;
 use crate::npy;
 use crate::source::quoted;
 
@@ -18,10 +18,6 @@ enum Input {
 
 /// What was given for each parameter, by name.
 pub struct Inputs(BTreeMap<String, Input>);
-
-pub fn has_extension(path: impl AsRef<Path>, extension: &str) -> bool {
-    path.as_ref().extension().is_some_and(|found| found.eq_ignore_ascii_case(extension))
-}
 
 impl Inputs {
     pub fn read(words: &[String], params: &[Param]) -> Result<Self> {

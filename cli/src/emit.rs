@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use tensor_kernel_compiler as compiler;
 
-use crate::arguments::has_extension;
+use crate::files::has_extension;
 use crate::tuning_file::{self, TuningFile};
 use crate::{Isa, Processor, files, object, source};
 

@@ -1,4 +1,4 @@
-//! Writes output files whole or not at all.
+//! Tells files by their names, and writes them whole or not at all.
 
 use std::fs::{self, Permissions};
 use std::io::Write;
@@ -6,6 +6,10 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+
+pub fn has_extension(path: impl AsRef<Path>, extension: &str) -> bool {
+    path.as_ref().extension().is_some_and(|found| found.eq_ignore_ascii_case(extension))
+}
 
 pub fn write(path: &Path, contents: &[u8]) -> Result<()> {
     replace(path, contents).with_context(|| format!("cannot write {}", path.display()))

@@ -13,8 +13,8 @@ use tensor_kernel_compiler::{Cache, TUNING_FILE, Tuning, compile_variants};
 use tensor_kernel_prebuilt::{self as prebuilt, Compiled, EXTENSION, FOLDER, Request};
 
 use self::package::Package;
-use crate::arguments::has_extension;
 use crate::files;
+use crate::files::has_extension;
 
 #[derive(Args)]
 pub struct Prebuild {

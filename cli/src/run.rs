@@ -10,7 +10,7 @@ use tensor_kernel_jit::Device;
 use tensor_kernel_kir::interpret::{self, Argument, Stop, Tensor};
 use tensor_kernel_kir::{Kernel, Site};
 
-use crate::arguments::has_extension;
+use crate::files::has_extension;
 use crate::invocation::Invocation;
 use crate::source::quoted;
 use crate::{files, npy};

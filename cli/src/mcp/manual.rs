@@ -8,7 +8,7 @@ macro_rules! pages {
 }
 
 const PAGES: &[(&str, &str)] =
-    &pages!("language" "library" "rust" "gpu" "cli" "c" "tuning" "prebuilt");
+    &pages!("language" "library" "from-numpy" "rust" "builder" "gpu" "cli" "c" "tuning" "prebuilt");
 const MOST_FOUND: usize = 4;
 
 struct Section {

@@ -15,6 +15,31 @@ pub(super) struct Passed<'a> {
     pub place: Option<Place>,
 }
 
+fn signature(function: &Function) -> String {
+    format!("it is `{}`", function.signature())
+}
+
+fn too_many(function: &Function, given: usize, span: Span) -> Diagnostic {
+    let (name, takes) = (&function.name, count(function.params.len(), "argument", "arguments"));
+    let advice = habits::instead_of_more_arguments(&name.text);
+    Diagnostic::error(span, format!("`{name}` takes {takes}, but is given {given}"))
+        .note(signature(function))
+        .maybe_help(advice.filter(|_| name.span.is_library()))
+}
+
+fn no_such_parameter(function: &Function, given: &Name) -> Diagnostic {
+    let known = || function.params.iter().map(|param| &*param.name.text);
+    let advice = match &*given.text {
+        "dtype" => Some("the type follows from use, or from `let x: f32[N] = ..`"),
+        "dim" if known().any(|name| name == "axis") => Some("here it is called `axis`"),
+        _ => None,
+    };
+    Diagnostic::error(given.span, format!("`{}` has no parameter `{given}`", function.name))
+        .note(signature(function))
+        .suggest(&given.text, known())
+        .maybe_help(advice)
+}
+
 fn by_name_only(
     function: &Function,
     param: &Param,
@@ -155,55 +180,34 @@ impl<'a> Checker<'a> {
         span: Span,
     ) -> Checked<Vec<Option<usize>>> {
         let (name, params) = (&function.name, &function.params);
-        let signature = || format!("it is `{}`", function.signature());
+
         let mut order = vec![None; params.len()];
         for (position, argument) in arguments.iter().enumerate() {
             let at = argument.name.as_ref().map_or(argument.value.span, |name| name.span);
             let number = function
                 .param_for(position, argument)
                 .and_then(|found| params.iter().position(|param| std::ptr::eq(param, found)));
-            let error =
-                match (number, &argument.name) {
-                    (_, None) if position > 0 && arguments[position - 1].name.is_some() => {
-                        Diagnostic::error(at, "an argument with no name cannot follow a named one")
-                    }
-                    (None, None) => {
-                        let message = format!(
-                            "`{name}` takes {}, but is given {}",
-                            count(params.len(), "argument", "arguments"),
-                            arguments.len()
-                        );
-                        let advice = habits::instead_of_more_arguments(&name.text);
-                        Diagnostic::error(at, message)
-                            .note(signature())
-                            .maybe_help(advice.filter(|_| name.span.is_library()))
-                    }
-                    (None, Some(given)) => {
-                        let known = || params.iter().map(|param| &*param.name.text);
-                        let means_axis = given.text == "dim" && known().any(|name| name == "axis");
-                        Diagnostic::error(at, format!("`{name}` has no parameter `{given}`"))
-                            .note(signature())
-                            .suggest(&given.text, known())
-                            .maybe_help((given.text == "dtype").then_some(
-                                "the type follows from use, or from `let x: f32[N] = ..`",
-                            ))
-                            .maybe_help(means_axis.then_some("here it is called `axis`"))
-                    }
-                    (Some(number), _) if order[number].is_some() => {
-                        Diagnostic::error(at, format!("`{}` is given twice", params[number].name))
-                    }
-                    (Some(number), None)
-                        if name.span.is_library()
-                            && params[number].default.is_some()
-                            && name.text != "transpose" =>
-                    {
-                        by_name_only(function, &params[number], arguments, position)
-                    }
-                    (Some(number), _) => {
-                        order[number] = Some(position);
-                        continue;
-                    }
-                };
+            let error = match (number, &argument.name) {
+                (_, None) if position > 0 && arguments[position - 1].name.is_some() => {
+                    Diagnostic::error(at, "an argument with no name cannot follow a named one")
+                }
+                (None, None) => too_many(function, arguments.len(), at),
+                (None, Some(given)) => no_such_parameter(function, given),
+                (Some(number), _) if order[number].is_some() => {
+                    Diagnostic::error(at, format!("`{}` is given twice", params[number].name))
+                }
+                (Some(number), None)
+                    if name.span.is_library()
+                        && params[number].default.is_some()
+                        && name.text != "transpose" =>
+                {
+                    by_name_only(function, &params[number], arguments, position)
+                }
+                (Some(number), _) => {
+                    order[number] = Some(position);
+                    continue;
+                }
+            };
             return self.fail(error);
         }
         match params
@@ -213,7 +217,7 @@ impl<'a> Checker<'a> {
         {
             Some((param, _)) => self.fail(
                 Diagnostic::error(span, format!("`{name}` needs the argument `{}`", param.name))
-                    .note(signature()),
+                    .note(signature(function)),
             ),
             None => Ok(order),
         }

@@ -1,14 +1,12 @@
-//! Places, and assignment to them.
+//! Assignment.
 
 use tensor_kernel_kir::{Binary, Index, Nest, Update};
 
 use super::items::Namespace;
 use super::operators::arithmetic;
-use super::scope::{Binding, Place, Role};
-use super::subscript::Selected;
 use super::value::{Operand, Tensor, Value};
 use super::view::Selection;
-use super::{Checked, Checker, Reported};
+use super::{Checked, Checker};
 use crate::diagnostic::Diagnostic;
 use crate::element::Kinds;
 use crate::source::Span;
@@ -139,72 +137,29 @@ impl<'a> Checker<'a> {
         Ok(())
     }
 
-    fn writable(&mut self, name: &Name) -> Checked<Place> {
-        let Some(Binding { place, role, span }) = self.binding(&name.text).cloned() else {
-            return match self.find_constant(&name.text)? {
-                Some(_) => self.error(name.span, format!("cannot assign to the constant `{name}`")),
-                None => self.unknown_name(name),
-            };
-        };
-        let (reason, help) = match role {
-            _ if matches!(self.slots[place.slot], Value::Error) => return Err(Reported),
-            Role::Mutable | Role::Lent if place.slot >= self.surroundings.frozen => {
-                return Ok(place);
-            }
-            Role::Mutable | Role::Lent => {
-                ("is declared outside the index notation", "write a `for` loop".into())
-            }
-            Role::Captured => {
-                ("is declared outside the closure", "give the new value as the result".into())
-            }
-            Role::Immutable => ("is not mutable", format!("declare it with `let mut {name}`")),
-            Role::Parameter => (
-                "is a parameter that is not `&mut`",
-                format!(
-                    "to change the caller's value, declare `{name}: &mut ..`; \
-                     for a copy, write `let mut {name} = {name};`"
-                ),
-            ),
-            Role::Size => ("is a size", "copy it to a `let mut` variable".into()),
-            Role::Counter | Role::Free(_) => {
-                ("is a loop or index variable", "copy it to a `let mut` variable".into())
-            }
-        };
-        let error = Diagnostic::error(name.span, format!("cannot change `{name}`, which {reason}"));
-        self.fail(error.label(span, format!("`{name}` is declared")).help(help))
-    }
-
-    /// The place that `expr` names, which can be written to.
-    pub fn place(&mut self, expr: &'a Expr) -> Checked<Place> {
-        match self.masked_place(expr)? {
-            (place, None) => Ok(place),
-            (_, Some(_)) => self.refuse_mask(expr.span),
+    /// The right side of an assignment to a place of this type and shape.
+    fn fitted(
+        &mut self,
+        right: &Operand<'a>,
+        target: Tensor,
+        shape: &[Index],
+        combine: Option<Combine>,
+    ) -> Checked<Tensor> {
+        if let Some(Combine { kinds, symbol, .. }) = combine {
+            self.common_type(&[Value::from(target).at(self.span)], kinds, &format!("`{symbol}`"))?;
         }
-    }
-
-    fn masked_place(&mut self, expr: &'a Expr) -> Checked<(Place, Option<Tensor>)> {
-        match &expr.kind {
-            ExprKind::Name(Path { qualifier: None, name }) => Ok((self.writable(name)?, None)),
-            ExprKind::Field(base, name) => {
-                let mut place = self.place(base)?;
-                let holder = self.holder(&place).clone();
-                place.fields.push(self.field_position(&holder, name)?);
-                Ok((place, None))
-            }
-            ExprKind::Index(base, subscripts) => {
-                let mut place = self.place(base)?;
-                let holder = self.holder(&place).clone();
-                let Value::Tensor(tensor) = holder else {
-                    return self.expected(base.span, "a tensor", &holder);
-                };
-                match self.select(tensor, &place.selections, subscripts, base, expr.span)? {
-                    Selected::Mask(mask) => return Ok((place, Some(mask))),
-                    Selected::Part(selection) => place.selections.push(selection),
-                }
-                Ok((place, None))
-            }
-            _ => self.error(expr.span, "only a variable, or a part of one, can be changed"),
+        let right = match combine.map(|combine| combine.op) {
+            Some(Binary::Shl | Binary::Shr) => self.shift_count(right, target.ty, "a shift")?,
+            _ => self.tensor_as(right, target.ty)?,
+        };
+        if self.rank(target) == 0 && shape.is_empty() && self.rank(right) > 0 {
+            let found = self.describe(&right.into());
+            let error =
+                Diagnostic::error(self.span, format!("a scalar variable cannot hold {found}"));
+            let help = "a variable keeps its shape; start it as a tensor, such as `zeros([..])`";
+            return self.fail(error.help(help));
         }
+        self.require_broadcast(right, shape).map(|()| right)
     }
 
     /// `target` after the write.
@@ -216,30 +171,9 @@ impl<'a> Checker<'a> {
         combine: Option<Combine>,
         right: &Operand<'a>,
     ) -> Checked<Tensor> {
-        let ty = target.ty;
-        let mut is_shift = false;
-        if let Some(Combine { op, kinds, symbol }) = combine {
-            self.common_type(&[Value::from(target).at(self.span)], kinds, &format!("`{symbol}`"))?;
-            is_shift = matches!(op, Binary::Shl | Binary::Shr);
-        }
-        let right = if is_shift {
-            self.shift_count(right, ty, "a shift")?
-        } else {
-            self.tensor_as(right, ty)?
-        };
+        let (ty, shape) = (target.ty, self.view_shape(target, selections));
+        let right = self.fitted(right, target, &shape, combine)?;
         let (target, op) = (self.cast(target, ty), combine.map(|combine| combine.op));
-        let shape = self.view_shape(target, selections);
-        if selections.is_empty() && shape.is_empty() && self.rank(right) > 0 {
-            let found = self.describe(&right.into());
-            let error =
-                Diagnostic::error(self.span, format!("a scalar variable cannot hold {found}"));
-            return self.fail(
-                error.help(
-                    "a variable keeps its shape; start it as a tensor, such as `zeros([..])`",
-                ),
-            );
-        }
-        self.require_broadcast(right, &shape)?;
         mask.iter().try_for_each(|&mask| self.require_broadcast(mask, &shape))?;
 
         let distinct = !selections.iter().any(Selection::gathers);

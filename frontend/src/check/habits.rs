@@ -56,6 +56,9 @@ pub fn instead_of_value(name: &str) -> Option<&'static str> {
         "None" => Some("an axis of size 1 is `NewAxis`"),
         "True" => Some("here it is written `true`"),
         "False" => Some("here it is written `false`"),
+        "i" | "j" | "k" => Some(
+            "an index variable is declared, as in `let y[i] = ..`, `sum[i](..)` or `for i in 0..N`",
+        ),
         _ => MODULES.contains(&name).then_some("leave it out: the library's names need no prefix"),
     }
 }

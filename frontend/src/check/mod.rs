@@ -4,11 +4,13 @@
 //! a literal that has no type yet, a size, or a KIR tensor. Calls are inlined by walking the callee.
 
 mod arguments;
+mod ascribe;
 mod assign;
 mod block;
 mod branch;
 mod call;
 mod convert;
+mod describe;
 mod entry;
 mod expr;
 mod free_variable;
@@ -28,9 +30,11 @@ mod nest;
 mod notation;
 mod operators;
 mod parallel;
+mod place;
 mod power;
 mod ragged;
 mod report;
+mod require;
 mod scope;
 mod size;
 mod size_arithmetic;
@@ -43,11 +47,11 @@ mod view;
 use rustc_hash::FxHashSet;
 use tensor_kernel_kir::Builder;
 
+use self::describe::SizeNames;
 use self::free_variable::FreeVariable;
 use self::infer::Inference;
 pub(crate) use self::interface::check;
 use self::items::Items;
-use self::report::SizeNames;
 use self::scope::Frame;
 use self::value::Value;
 use crate::diagnostic::Diagnostic;

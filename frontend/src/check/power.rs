@@ -15,6 +15,17 @@ const LARGEST: i128 = 64;
 
 const NEGATIVE: &str = "an integer is raised to the negative power {}";
 
+/// The library's function for an exponent that a square root serves.
+fn by_root(exponent: &Value) -> Option<&'static str> {
+    match exponent {
+        Value::Float { double: 0.5, .. } => Some("half_power"),
+        Value::Float { double: -0.5, .. } => Some("inverse_half_power"),
+        Value::Float { double: 1.5, .. } => Some("three_halves_power"),
+        Value::Float { double: -1.5, .. } => Some("inverse_three_halves_power"),
+        _ => None,
+    }
+}
+
 impl<'a> Checker<'a> {
     /// `x ** k as f32` casts the power, not `k`, so the usual advice to cast would puzzle.
     fn refuse_integer_exponent(
@@ -86,14 +97,7 @@ impl<'a> Checker<'a> {
             _ => {}
         }
         let x = Value::from(x).at(base.span);
-        let by_root = match exponent.value {
-            Value::Float { double: 0.5, .. } => Some("half_power"),
-            Value::Float { double: -0.5, .. } => Some("inverse_half_power"),
-            Value::Float { double: 1.5, .. } => Some("three_halves_power"),
-            Value::Float { double: -1.5, .. } => Some("inverse_three_halves_power"),
-            _ => None,
-        };
-        if let Some(function) = by_root.filter(|_| dtype.is_float()) {
+        if let Some(function) = by_root(&exponent.value).filter(|_| dtype.is_float()) {
             return self.call_library(function, vec![x]);
         }
         let y = self.tensor_as(exponent, ty)?;

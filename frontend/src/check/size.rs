@@ -3,7 +3,7 @@
 use tensor_kernel_kir::{Compare, Condition, DType, FailureKind, Index, Piece, Scalar};
 
 use super::infer::Ty;
-use super::report::fill;
+use super::require::fill;
 use super::size_arithmetic::HEAVIEST_SIZE;
 use super::solve::Unknowns;
 use super::value::{Amount, Operand, Size, Value};

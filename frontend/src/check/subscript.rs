@@ -41,16 +41,7 @@ impl<'a> Checker<'a> {
         let shape = self.view_shape(tensor, selections);
         let given = subscripts.iter().filter(|subscript| !is_new_axis(subscript)).count();
         if given > shape.len() {
-            let ty = self.infer.describe(tensor.ty)
-                + &if shape.is_empty() { String::new() } else { self.shape_text(&shape) };
-            let (indices, axes) =
-                (count(given, "index", "indices"), count(shape.len(), "axis", "axes"));
-            subscripts.iter().for_each(|subscript| self.excuse_free_variables(&subscript.value));
-            let names = subscripts.iter().filter_map(|subscript| subscript.value.as_name());
-            let mut unknown = names.filter(|name| self.binding(&name.text).is_none());
-            let advice = unknown.find_map(|name| habits::instead_of_value(&name.text));
-            let error = Diagnostic::error(span, format!("{indices} given, but `{ty}` has {axes}"));
-            return self.fail(error.maybe_help(advice));
+            return self.too_many_indices(tensor, &shape, subscripts, span);
         }
         let (mut selection, mut axes, mut mask) =
             (Selection::default(), shape.iter().enumerate(), None);
@@ -63,36 +54,7 @@ impl<'a> Checker<'a> {
             let name = base.root().filter(|_| !checker.in_library());
             let what = name
                 .map_or_else(|| format!("axis {axis}"), |name| format!("axis {axis} of `{name}`"));
-            if let ExprKind::Range(range) = &subscript.value.kind {
-                return checker.slice(&mut selection, range, subscript, length, &what);
-            }
-            if let Some(step) = &subscript.step {
-                return checker.error(step.span, "only a range can have a step");
-            }
-            let (inner, from_end) = counted(&subscript.value);
-            let mut operand = checker.operand(inner)?;
-            if operand.value.ty().is_some_and(|ty| checker.infer.kinds(ty) == Kinds::BOOL) {
-                operand.value = checker.any_tensor(&operand)?.into();
-            }
-            match operand.value {
-                Value::Tensor(tensor)
-                    if checker.rank(tensor) > 0
-                        && checker.infer.kinds(tensor.ty) == Kinds::BOOL =>
-                {
-                    mask = Some(tensor);
-                }
-                Value::Tensor(tensor) if checker.rank(tensor) > 0 => {
-                    checker.gather(&mut selection, &operand, length, from_end)?
-                }
-                Value::List(_) => checker.gather(&mut selection, &operand, length, from_end)?,
-                _ => selection.axes.push(AxisMap::Fixed(checker.position(
-                    &subscript.value,
-                    &operand,
-                    from_end,
-                    length,
-                    &what,
-                )?)),
-            }
+            mask = checker.subscript(&mut selection, subscript, length, &what)?.or(mask);
             Ok(())
         })?;
         self.at(span);
@@ -109,6 +71,60 @@ impl<'a> Checker<'a> {
         self.limit_rank(selection.shape.len())?;
         self.forbid_wrapping(tensor, &mut selection);
         Ok(Selected::Part(selection))
+    }
+
+    fn too_many_indices<T>(
+        &mut self,
+        tensor: Tensor,
+        shape: &[Index],
+        subscripts: &[Subscript],
+        span: Span,
+    ) -> Checked<T> {
+        let sizes = if shape.is_empty() { String::new() } else { self.shape_text(shape) };
+        let ty = self.infer.describe(tensor.ty) + &sizes;
+        let given = subscripts.iter().filter(|subscript| !is_new_axis(subscript)).count();
+        let (indices, axes) =
+            (count(given, "index", "indices"), count(shape.len(), "axis", "axes"));
+        subscripts.iter().for_each(|subscript| self.excuse_free_variables(&subscript.value));
+        let names = subscripts.iter().filter_map(|subscript| subscript.value.as_name());
+        let mut unknown = names.filter(|name| self.binding(&name.text).is_none());
+        let advice = unknown.find_map(|name| habits::instead_of_value(&name.text));
+        let error = Diagnostic::error(span, format!("{indices} given, but `{ty}` has {axes}"));
+        self.fail(error.maybe_help(advice))
+    }
+
+    /// Adds one axis to `selection`, or gives the mask that stands in its place.
+    fn subscript(
+        &mut self,
+        selection: &mut Selection,
+        subscript: &'a Subscript,
+        length: &Index,
+        what: &str,
+    ) -> Checked<Option<Tensor>> {
+        if let ExprKind::Range(range) = &subscript.value.kind {
+            return self.slice(selection, range, subscript, length, what).map(|()| None);
+        }
+        if let Some(step) = &subscript.step {
+            return self.error(step.span, "only a range can have a step");
+        }
+        let (inner, from_end) = counted(&subscript.value);
+        let mut operand = self.operand(inner)?;
+        let is_bool = operand.value.ty().is_some_and(|ty| self.infer.kinds(ty) == Kinds::BOOL);
+        if is_bool {
+            operand.value = self.any_tensor(&operand)?.into();
+        }
+        match operand.value {
+            Value::Tensor(mask) if is_bool && self.rank(mask) > 0 => return Ok(Some(mask)),
+            Value::Tensor(ids) if self.rank(ids) > 0 => {
+                self.gather(selection, &operand, length, from_end)?
+            }
+            Value::List(_) => self.gather(selection, &operand, length, from_end)?,
+            _ => {
+                let position = self.position(&subscript.value, &operand, from_end, length, what)?;
+                selection.axes.push(AxisMap::Fixed(position));
+            }
+        }
+        Ok(None)
     }
 
     pub fn record(

@@ -4,7 +4,7 @@ use tensor_kernel_kir::{
     self as kir, Binary, Compare, Condition, DType, FailureKind, Index, IndexOp, Piece,
 };
 
-use crate::check::report::fill;
+use crate::check::require::fill;
 use crate::check::value::{Operand, Tensor, Value, WORDS};
 use crate::check::{Checked, Checker};
 use crate::diagnostic::{Diagnostic, count};
@@ -197,15 +197,7 @@ impl<'a> Checker<'a> {
             shape[axis] = &source[axis] + &extra;
             self.require_size(&shape[axis])?;
             if mode != "constant" {
-                let message = fill(
-                    &format!("cannot pad an empty axis by {{}} in the mode `{mode}`"),
-                    [Piece::Value { dtype: DType::I64, rank: 0 }],
-                );
-                let (site, occupied) = (
-                    self.site(Some(FailureKind::Shape), message),
-                    Condition::InRange { index: Index::ZERO, length: source[axis].clone() },
-                );
-                self.builder.check_unless_empty(occupied, vec![extra.clone()], site, vec![extra]);
+                self.require_something_to_repeat(&source[axis], extra, mode);
             }
         }
         if padded.is_empty() {
@@ -216,18 +208,13 @@ impl<'a> Checker<'a> {
                 point.iter().zip(&widths).map(|(index, [before, _])| index - before).collect();
             let beyond = |checker: &mut Self| {
                 let mut position = position.clone();
-                padded.iter().for_each(|&axis| {
+                for &axis in &padded {
                     let folded = checker.folded(&position[axis], &source[axis], mode);
-                    position[axis] = match (mode, widths[axis].each_ref().map(Index::as_constant)) {
-                        // This changes nothing, but shows the planner how near a reflection stays.
-                        ("reflect", [Some(before), Some(after)]) => {
-                            let (facts, at) = (checker.builder.facts(), &position[axis]);
-                            let folded = facts.operation(IndexOp::Max, folded, at - 2 * after);
-                            facts.operation(IndexOp::Min, folded, at + 2 * before)
-                        }
+                    position[axis] = match mode {
+                        "reflect" => checker.kept_near(folded, &position[axis], &widths[axis]),
                         _ => folded,
-                    }
-                });
+                    };
+                }
                 checker.builder.read(x.id, position)
             };
             if mode == "edge" {
@@ -247,6 +234,24 @@ impl<'a> Checker<'a> {
             }))
         })?;
         Ok(result.into())
+    }
+
+    fn require_something_to_repeat(&mut self, length: &Index, extra: Index, mode: &str) {
+        let template = format!("cannot pad an empty axis by {{}} in the mode `{mode}`");
+        let message = fill(&template, [Piece::Value { dtype: DType::I64, rank: 0 }]);
+        let site = self.site(Some(FailureKind::Shape), message);
+        let occupied = Condition::InRange { index: Index::ZERO, length: length.clone() };
+        self.builder.check_unless_empty(occupied, vec![extra.clone()], site, vec![extra]);
+    }
+
+    /// The same `reflection`, in a form that shows the planner how near to `index` it stays.
+    fn kept_near(&self, reflection: Index, index: &Index, widths: &[Index; 2]) -> Index {
+        let [Some(before), Some(after)] = widths.each_ref().map(Index::as_constant) else {
+            return reflection;
+        };
+        let facts = self.builder.facts();
+        let raised = facts.operation(IndexOp::Max, reflection, index - 2 * after);
+        facts.operation(IndexOp::Min, raised, index + 2 * before)
     }
 
     /// The position in `0..length` that `index`, which may lie outside, stands for in `mode`.
