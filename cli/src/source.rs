@@ -30,7 +30,16 @@ pub fn quoted<T: std::fmt::Display>(names: impl IntoIterator<Item = T>) -> Strin
     if names.is_empty() { "none".to_owned() } else { names.join(", ") }
 }
 
+fn require_kernels(program: &Program) -> Result<()> {
+    ensure!(
+        !program.kernels.is_empty(),
+        "the program has no kernels, which give each parameter a type"
+    );
+    Ok(())
+}
+
 pub fn kernel<'a>(program: &'a Program, name: &str) -> Result<&'a Kernel> {
+    require_kernels(program)?;
     program.kernel(name).with_context(|| {
         let names = quoted(program.kernels.iter().map(|kernel| &kernel.name.text));
         format!("there is no kernel `{name}`; choose with --kernel from: {names}")
@@ -39,7 +48,7 @@ pub fn kernel<'a>(program: &'a Program, name: &str) -> Result<&'a Kernel> {
 
 /// The kernel of that name, or else all.
 pub fn kernels<'a>(program: &'a Program, name: Option<&str>) -> Result<Vec<&'a Kernel>> {
-    ensure!(!program.kernels.is_empty(), "the program has no kernels");
+    require_kernels(program)?;
     name.map_or_else(
         || Ok(program.kernels.iter().collect()),
         |name| Ok(vec![kernel(program, name)?]),

@@ -122,7 +122,7 @@ impl Program {
 }
 
 fn is_rust(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension == "rs")
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("rs"))
 }
 
 fn folder(path: &Path) -> PathBuf {

@@ -93,9 +93,9 @@ impl Sources {
         Sources { tokens, ..Sources::default() }
     }
 
-    /// Adds a file, without its byte-order mark and with Unix line ends, as rustc reads one.
+    /// Adds a file, without its byte-order mark and with Unix line ends.
     pub(crate) fn add(&mut self, path: &str, text: &str, used_at: Span) -> (SourceId, &str) {
-        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
         let breaks = text.match_indices('\n').map(|(at, _)| at as u32 + 1);
         let index = self.files.len();
         self.files.push(File {

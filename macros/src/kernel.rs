@@ -132,8 +132,13 @@ impl Expansion {
 
     pub(crate) fn param_names(&self, kernel: &Kernel) -> Vec<Ident> {
         let names = kernel.params.iter().enumerate().map(|(number, param)| {
-            let is_repeat = kernel.params[..number].iter().any(|p| p.name.text == param.name.text);
-            if is_repeat { local(&format!("argument_{number}")) } else { self.ident(&param.name) }
+            let text = &param.name.text;
+            let is_repeat = kernel.params[..number].iter().any(|p| p.name.text == *text);
+            // Rust would take `N` for the user's constant of that name, if there is one.
+            match is_repeat || text.starts_with(char::is_uppercase) {
+                true => local(&format!("argument_{number}")),
+                false => self.ident(&param.name),
+            }
         });
         names.collect()
     }

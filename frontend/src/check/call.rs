@@ -249,11 +249,12 @@ impl<'a> Checker<'a> {
         operands: &[Operand<'a>],
         span: Span,
     ) -> Checked<Value<'a>> {
-        let kinds = if overloads[0].is_kernel() { Kinds::FLOAT } else { Kinds::NUMBER };
+        let is_typed = overloads[0].is_kernel();
+        let kinds = if is_typed { Kinds::FLOAT } else { Kinds::NUMBER };
         let tensors = self.alike(operands, kinds, &format!("`{}`", overloads[0].name))?;
         let (shape, ty) = (self.joint_shape_of(&tensors)?, tensors[0].ty);
         let wide = self.wide_type(ty);
-        let wide = Ty::Known(self.infer.element(wide));
+        let wide = if is_typed { Ty::Known(self.infer.element(wide)) } else { wide };
         self.build(&shape, |checker, point| {
             let passed = tensors.iter().map(|&tensor| {
                 let id = checker.read_broadcast(tensor, point);

@@ -2,7 +2,7 @@
 
 use tensor_kernel_kir::{self as kir, Binary, Compare, Condition, DType, FailureKind, Scalar};
 
-use super::value::{Amount, Operand, Size, Value};
+use super::value::{Amount, Operand, Size, Tensor, Value};
 use super::{Checked, Checker};
 use crate::diagnostic::Diagnostic;
 use crate::element::Kinds;
@@ -96,9 +96,8 @@ impl<'a> Checker<'a> {
             }
             _ => {}
         }
-        let x = Value::from(x).at(base.span);
         if let Some(function) = by_root(&exponent.value).filter(|_| dtype.is_float()) {
-            return self.call_library(function, vec![x]);
+            return self.call_library(function, vec![Value::from(x).at(base.span)]);
         }
         let y = self.tensor_as(exponent, ty)?;
         let y = if dtype.is_signed() {
@@ -106,8 +105,13 @@ impl<'a> Checker<'a> {
         } else {
             y
         };
+        // The type may be a guess, which the function that suits it must not fix.
+        let guess = self.infer.element(ty);
+        let operands = [(x, base.span), (y, exponent.span)]
+            .map(|(tensor, span)| Value::from(Tensor::of(tensor.id, guess)).at(span));
         let function = if dtype.is_float() { "pow" } else { "integer_power" };
-        self.call_library(function, vec![x, Value::from(y).at(exponent.span)])
+        let id = self.call_library(function, operands.into())?.ids()[0];
+        Ok(Tensor { id, ty }.into())
     }
 
     /// `exponent`, checked not to be negative.

@@ -107,10 +107,14 @@ fn delimiter(group: &Group) -> Option<Delimiter> {
 }
 
 fn has_operators(group: &Group) -> bool {
-    const OTHER_STARTS: [&str; 11] =
-        ["let", "pub", "fn", "const", "struct", "use", "extern", "doc", "for", "while", "if"];
+    const OTHER_STARTS: [&str; 8] = ["let", "pub", "fn", "const", "struct", "use", "extern", "doc"];
+    // `if c { a } else { b }` may be a statement, but `if c { a } else { b } + 1` is not.
+    let ends_in_block = matches!(group.stream().into_iter().last(), Some(TokenTree::Group(last)) if last.delimiter() == proc_macro2::Delimiter::Brace);
     let mut trees = group.stream().into_iter().peekable();
     let is_other = match trees.peek() {
+        Some(TokenTree::Ident(word)) if word == "for" || word == "while" || word == "if" => {
+            ends_in_block
+        }
         Some(TokenTree::Ident(word)) => OTHER_STARTS.iter().any(|start| word == start),
         Some(TokenTree::Punct(punct)) => "#&'".contains(punct.as_char()),
         _ => false,

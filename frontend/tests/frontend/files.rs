@@ -33,7 +33,7 @@ fn paths_are_relative_to_the_using_file_and_each_counts_once() {
 fn a_byte_order_mark_and_crlf_change_nothing() {
     let text = "/// Doc.\nfn main() -> i64 {\n    é + oops\n}\n";
     let saved = format!("\u{feff}{}", text.replace('\n', "\r\n"));
-    for text in [text, &saved] {
+    for text in [text, &saved, &text.replace('\n', "\r")] {
         let program = compile_files(&[("main.tk", text.as_bytes())]);
         let position = program.sources.position(program.diagnostics[1].span).unwrap();
         assert_eq!((position.line, position.column), (3, 9));
