@@ -79,10 +79,14 @@ pub fn is_long_reduction(op: &Op) -> bool {
         if literal_count(&nest.extents).is_none_or(|count| count > most_unrolled_terms(nest, &nest.extents)))
 }
 
-/// Whether this is a loop, or a reduction that stays one, with a read of which `test` is true.
+/// Whether this is a loop, or a reduction that stays one.
+pub fn is_long_loop(op: &Op) -> bool {
+    is_long_reduction(op) || matches!(op, Op::Loop(_))
+}
+
+/// Whether this is a [long loop](is_long_loop) with a read of which `test` is true.
 pub fn reads_in_long_loop(op: &Op, test: impl Fn(Value, &[Index]) -> bool) -> bool {
-    (is_long_reduction(op) || matches!(op, Op::Loop(_)))
-        && crate::query::reads(op.regions()[0], test)
+    is_long_loop(op) && crate::query::reads(op.regions()[0], test)
 }
 
 /// Roughly how many instructions `op` takes, leaving out its regions and memory accesses.

@@ -94,10 +94,7 @@ fn drop_unused(region: &mut Region, used: &mut FxHashSet<Value>) {
     used.extend(&region.results);
     for mut inst in std::mem::take(&mut region.body).into_iter().rev() {
         let is_needed = inst.results.iter().any(|result| used.contains(result))
-            || inst.op.any(&mut |op| {
-                op.nest().is_some()
-                    || matches!(op, Op::Check { .. } | Op::Extern { .. } | Op::Print { .. })
-            });
+            || inst.op.any(&mut |op| op.nest().is_some() || crate::query::may_be_heard(op));
         if is_needed {
             inst.op.for_each_operand(&mut |value| used.extend([value]));
             inst.op.regions_mut().into_iter().for_each(|inner| drop_unused(inner, used));

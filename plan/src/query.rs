@@ -30,6 +30,16 @@ pub fn has_effects(kernel: &Kernel, op: &Op) -> bool {
     })
 }
 
+/// Whether anything in `region` [has effects](has_effects).
+pub fn region_has_effects(kernel: &Kernel, region: &Region) -> bool {
+    region.body.iter().any(|inst| has_effects(kernel, &inst.op))
+}
+
+/// Whether the caller may come to know that `op` itself has run, if only by its failing.
+pub fn may_be_heard(op: &Op) -> bool {
+    matches!(op, Op::Check { .. } | Op::Extern { .. } | Op::Print { .. })
+}
+
 /// Whether `inst`, or anything in it, defines a tensor that is not a constant.
 pub fn makes_tensors(kernel: &Kernel, inst: &Inst) -> bool {
     let is_tensor = |&value| !kernel.ty(value).is_scalar();

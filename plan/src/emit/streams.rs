@@ -35,11 +35,13 @@ impl Emitter<'_> {
         }
         let mut uses = 0;
         self.kernel.body.for_each_use(&mut |value| uses += usize::from(value == result));
+        if uses > 1 {
+            return Streams::Never;
+        }
         let bytes = self.work_over(spans, self.kernel.ty(result).dtype.bytes() as f64);
         let fewest = self.scheduler.shuffle.tunable_bytes("streamed_bytes", FEWEST_BYTES);
         let fewest = self.scheduler.shuffle.pick(fewest, &[0]);
-        let is_large = self.code.compare(Compare::Ge, bytes, fewest as f64);
-        if uses == 1 { Streams::If(is_large) } else { Streams::Never }
+        Streams::If(self.code.compare(Compare::Ge, bytes, fewest as f64))
     }
 
     /// Runs `body`, whose whole tiles cover `span` and store aligned vectors.

@@ -48,9 +48,7 @@ fn wanted_in(region: &Region) -> Wanted {
             }
             op => {
                 op.for_each_use(&mut |value| need(value, Vec::new()));
-                let is_heard =
-                    |op: &Op| matches!(op, Op::Extern { .. } | Op::Print { .. } | Op::Check { .. });
-                if matches!(op, Op::Reduce { .. }) && !op.any(&mut |op| is_heard(op)) {
+                if matches!(op, Op::Reduce { .. }) && !op.any(&mut query::may_be_heard) {
                     when.retain(|&(condition, _)| condition < query::first_value_inside(op));
                     wanted.insert(inst.results[0], when);
                 }

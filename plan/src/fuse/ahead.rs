@@ -26,9 +26,7 @@ impl<'k> Rewriter<'k> {
                 && !nest.extents[0].any_value(&mut |value| value >= counter)
                 && multiplies_shared_matrix(self.old, nest, counter, counter)
                 && query::is_flat(self.old, &nest.region)
-                && !nest.region.any(&mut |op| {
-                    matches!(op, Op::Check { .. } | Op::Extern { .. } | Op::Print { .. })
-                });
+                && !nest.region.any(&mut query::may_be_heard);
             inst.op.for_each_use(&mut |value| {
                 is_free &= value <= counter
                     || value >= nest.region.params[0]

@@ -33,7 +33,7 @@ impl<'k> Rewriter<'k> {
             || self.target.vector_bytes() == 0
             || self.is_in_nest()
             || !query::is_flat(self.old, region)
-            || region.body.iter().any(|inst| query::has_effects(self.old, &inst.op))
+            || query::region_has_effects(self.old, region)
         {
             return None;
         }

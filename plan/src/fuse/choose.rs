@@ -6,8 +6,9 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use tensor_kernel_kir::{Index, IndexOp, Inst, Kernel, Nest, Op, Region, Value};
 
+use super::siblings::product_in;
+use super::stencils;
 use super::survey::{CHEAP, Survey};
-use super::{siblings, stencils};
 use crate::cost;
 use crate::layout::LARGEST_RECORD;
 use crate::{Target, interior, query};
@@ -115,7 +116,7 @@ impl Chooser<'_> {
                     inner.reductions += usize::from(matches!(op, Op::Reduce { .. }));
                     inner.builds += usize::from(matches!(op, Op::Build(_) | Op::Scan { .. }));
                     if let Op::Build(nest) = op
-                        && product_in(nest).is_some()
+                        && product_in(&nest.region).is_some()
                     {
                         self.products.extend(place.position.or(own));
                     }
@@ -169,10 +170,7 @@ impl Chooser<'_> {
         // Several results are computed together, which suits only a reader that wants them together.
         let is_whole = inst.results.len() == 1
             || cost::of_region(&nest.region) == 0.0
-            || (reads.len() == 1
-                && !nest
-                    .region
-                    .any(&mut |op| cost::is_long_reduction(op) || matches!(op, Op::Loop(_))));
+            || (reads.len() == 1 && !nest.region.any(&mut cost::is_long_loop));
         let choice = possible
             && viewed.is_none()
             && (self.is_shared_by_rows(nest, place, reads)
@@ -182,7 +180,7 @@ impl Chooser<'_> {
                 .map(|source| (self.survey.builds.get(&source).copied().unwrap_or(source), false)),
         );
         self.choices.insert(build, choice);
-        if choice && product_in(nest).is_some() {
+        if choice && product_in(&nest.region).is_some() {
             let reads = self.reads.get(&build).into_iter().flatten();
             self.products.extend(reads.filter_map(|(reader, _)| reader.position));
         }
@@ -261,8 +259,7 @@ impl Chooser<'_> {
             .iter()
             .map(|(reader, at)| repeats(&reader.loops[outer.min(reader.loops.len())..], at))
             .collect();
-        let is_long =
-            nest.region.any(&mut |op| cost::is_long_reduction(op) || matches!(op, Op::Loop(_)));
+        let is_long = nest.region.any(&mut cost::is_long_loop);
         // A reader with fewer loops takes only a few of the elements, such as a diagonal.
         let axes = nest.extents.iter().filter(|extent| extent.as_constant() != Some(1)).count();
         let takes_most = |reader: &Place| reader.loops.len() >= outer + axes.max(1);
@@ -276,13 +273,13 @@ impl Chooser<'_> {
             let only_sequential =
                 reader.loops.len() > outer && reader.loops.iter().all(|&(.., parallel)| !parallel);
             (is_long && at.iter().any(divides))
-                || (product_in(nest).is_some() && gathers_rows(reader, outer, at))
+                || (product_in(&nest.region).is_some() && gathers_rows(reader, outer, at))
                 || (reader.work > COSTLY && reader.loops.len() > outer && reduces_rows(nest))
                 || (only_sequential && own_cost > CHEAP)
         };
         // A product needs a tile of its own, with no edges inside it.
         let spoils_product = |(reader, at): &(Place, Vec<Index>)| {
-            product_in(nest).filter(|_| takes_most(reader)).is_some_and(|terms| {
+            product_in(&nest.region).filter(|_| takes_most(reader)).is_some_and(|terms| {
                 reader.is_conditional
                     || reader.builds > place.builds + 1
                     || at.iter().flat_map(Index::atoms).any(|atom| atom.as_operation().is_some())
@@ -318,12 +315,6 @@ impl Chooser<'_> {
             _ => cost <= CHEAP && total <= if self.expands(build) { 16.0 } else { 3.0 },
         }
     }
-}
-
-/// The loops of a product that a nest computes at each point.
-fn product_in(nest: &Nest) -> Option<&Nest> {
-    let reductions = nest.region.body.iter().filter(|inst| cost::is_long_reduction(&inst.op));
-    reductions.filter_map(|inst| inst.op.nest()).find(|terms| siblings::is_product(terms))
 }
 
 /// The axis along which the innermost loop of a reader moves.

@@ -70,9 +70,7 @@ pub fn dot<'k>(kernel: &Kernel, target: Target, nest: &Nest, inst: &'k Inst) -> 
     let are_bytes = operands.iter().all(|operand| operand.dtype.bytes() == 1);
     let op =
         if are_bytes && target == Target::X86V4 { Binary::DotBytes } else { Binary::DotHalves };
-    let is_checked = nest
-        .region
-        .any(&mut |op| matches!(op, Op::Check { .. } | Op::Extern { .. } | Op::Print { .. }));
+    let is_checked = nest.region.any(&mut query::may_be_heard);
     (target.has_dot_products() && !is_checked && !is_inside(extent)).then_some(Dot {
         sum: inst.results[0],
         terms,

@@ -71,7 +71,7 @@ fn free_part<'k>(kernel: &Kernel, repeat: &'k Loop) -> Option<(Vec<&'k Inst>, Ve
             }
         }
     }
-    let is_heard = region.body.iter().any(|inst| query::has_effects(kernel, &inst.op));
+    let is_heard = query::region_has_effects(kernel, region);
     (!stored.is_empty() && work >= LEAST_WORK * stored.len() && !is_heard).then_some((free, stored))
 }
 

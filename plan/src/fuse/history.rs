@@ -70,10 +70,8 @@ fn history<'k>(
     let (mut versions, mut is_contiguous, mut is_shared) = (Vec::new(), false, false);
     for inst in &terms.region.body {
         let mut is_foreign = !inst.op.regions().is_empty()
-            || matches!(
-                inst.op,
-                Op::Check { .. } | Op::Extern { .. } | Op::Print { .. } | Op::Literal(_)
-            );
+            || query::may_be_heard(&inst.op)
+            || matches!(inst.op, Op::Literal(_));
         inst.op.for_each_use(&mut |value| {
             is_foreign |=
                 value > counter && value < term && value != point && kernel.ty(value).is_scalar()

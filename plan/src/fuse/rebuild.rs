@@ -118,9 +118,7 @@ impl<'k> Rewriter<'k> {
         region.for_each_use(&mut |value| is_changing |= self.is_inlined(value));
         !is_changing
             && !region.body.iter().any(|inst| query::makes_tensors(self.old, inst))
-            && !region.any(&mut |op| {
-                matches!(op, Op::Check { .. } | Op::Extern { .. } | Op::Print { .. })
-            })
+            && !region.any(&mut query::may_be_heard)
     }
 
     fn is_in_box(&mut self, point: &[Index], lengths: &[Index]) -> Value {

@@ -82,13 +82,12 @@ fn segments(nest: &Nest) -> Option<Segments<'_>> {
 impl<'k> Rewriter<'k> {
     /// The one result of `nest`, computed a block of rows at a time.
     pub fn by_segments(&mut self, nest: &'k Nest, results: &[Value]) -> Option<Vec<Value>> {
-        let is_heard = |inst: &Inst| query::has_effects(self.old, &inst.op);
         if !matches!(self.goal, Goal::Settle)
             || !self.target.masks_are_free()
             || self.is_in_nest()
             || results.len() > 1
             || !query::is_flat(self.old, &nest.region)
-            || nest.region.body.iter().any(is_heard)
+            || query::region_has_effects(self.old, &nest.region)
         {
             return None;
         }

@@ -203,3 +203,9 @@ impl<'k> Rewriter<'k> {
         self.bind(&[pair[0].results.as_slice(), &pair[1].results].concat(), &results);
     }
 }
+
+/// The loops of a product that `region` computes.
+pub fn product_in(region: &Region) -> Option<&Nest> {
+    let reductions = region.body.iter().filter(|inst| cost::is_long_reduction(&inst.op));
+    reductions.filter_map(|inst| inst.op.nest()).find(|terms| is_product(terms))
+}

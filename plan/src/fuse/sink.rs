@@ -88,7 +88,7 @@ fn elementwise<'k>(kernel: &Kernel, repeat: &'k Loop, by_rows: bool) -> Option<E
         && region.results.iter().all(is_local)
         && scalars.iter().all(|inst| !inst.op.any(&mut |op| !is_plain(op)))
         && scalars.iter().map(|inst| cost::of_op(&inst.op)).sum::<f64>() <= MOST_REPEATED
-        && !region.body.iter().any(|inst| query::has_effects(kernel, &inst.op)))
+        && !query::region_has_effects(kernel, region))
     .then_some(Elementwise { extents, part })
 }
 

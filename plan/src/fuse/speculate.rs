@@ -4,7 +4,7 @@
 use tensor_kernel_kir::{Condition, Index, Op, Region, Value};
 
 use super::rewrite::Rewriter;
-use super::siblings::is_product;
+use super::siblings::product_in;
 use crate::{cost, query};
 
 /// The most instructions of two sides that cost less than a wrong guess between them.
@@ -13,10 +13,7 @@ const SHORT_SIDES: usize = 12;
 impl<'k> Rewriter<'k> {
     /// What a branch yields, with both `sides` computed, if that is safe and quicker.
     pub fn speculated(&mut self, condition: Value, sides: [&'k Region; 2]) -> Option<Vec<Value>> {
-        let has_product = |side: &&Region| {
-            let mut reductions = side.body.iter().filter(|inst| cost::is_long_reduction(&inst.op));
-            reductions.any(|inst| inst.op.nest().is_some_and(is_product))
-        };
+        let has_product = |side: &&Region| product_in(side).is_some();
         let may_run = |side: &&Region| {
             side.results.iter().all(|&value| self.old.ty(value).is_scalar())
                 && self.is_safe(side, query::first_value_of(side), &[])

@@ -57,7 +57,7 @@ impl<'k> Rewriter<'k> {
             && matches!(self.goal, Goal::Settle)
             && self.target.vector_bytes() > 0
             && !self.is_in_nest()
-            && !nest.region.body.iter().any(|inst| query::has_effects(self.old, &inst.op))
+            && !query::region_has_effects(self.old, &nest.region)
     }
 
     /// The reduction of `count` steps of the first loop of `nest`, whose own results are stored first.

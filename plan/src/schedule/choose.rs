@@ -368,12 +368,7 @@ impl Chooser<'_> {
         pass_terms: Option<(i64, i64)>,
         streamed_row: Option<Index>,
     ) -> Option<Split> {
-        let has_effects = self
-            .nest
-            .region
-            .body
-            .iter()
-            .any(|inst| query::has_effects(self.survey.kernel, &inst.op));
+        let has_effects = query::region_has_effects(self.survey.kernel, &self.nest.region);
         let candidates = self
             .survey
             .reductions
