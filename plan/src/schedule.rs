@@ -180,7 +180,8 @@ pub struct Version {
     /// Whether one masked loop covers the vector axis. That halves the code, but processors do not
     /// fetch ahead of masked loads.
     pub masks_throughout: bool,
-    /// Whether the last vector of a row may overlap the one before, if that changes nothing.
+    /// Whether the last vector of a row may overlap the one before, or if that would change the
+    /// result, give way to narrower ones.
     pub overlaps: bool,
     pub stencil: Option<Rc<Stencil>>,
     /// A loop each of whose rows is swept more than once, and so can fetch the next tile of them meanwhile.

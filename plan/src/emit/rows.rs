@@ -18,6 +18,8 @@ pub struct Ends {
     pub aligns: Option<(Buffer, Vec<Index>)>,
     /// Whether it may compute a point twice rather than mask, which stalls loads of what lies beside.
     pub overlap: bool,
+    /// Whether it takes ever narrower vectors rather than mask, where it cannot compute a point twice.
+    pub narrows: bool,
     pub streams: Streams,
 }
 
@@ -29,7 +31,7 @@ impl Emitter<'_> {
         let is_lone = self.code.as_int(length).is_some_and(|length| length <= tile.lanes as i64);
         if tile.lanes == 1
             || limit.is_none()
-            || is_lone
+            || (is_lone && !self.ends.narrows)
             || (self.version.masks_throughout && tile.copies == 1)
         {
             return self.run_tiles(counter, span, tile, limit, body);
@@ -81,6 +83,9 @@ impl Emitter<'_> {
         body: &mut dyn FnMut(&mut Self),
     ) {
         let (single, length) = (Tile { copies: 1, ..tile }, self.length(span));
+        if self.ends.narrows {
+            return self.in_narrowing_vectors(counter, part, single, body);
+        }
         let (limit, last) = (self.limit_of(part, single), self.code.add(span.end, -single.size()));
         let overlaps = match self.ends.overlap && limit.is_some() {
             true => self.code.compare(Compare::Ge, length, single.size()),
@@ -94,6 +99,28 @@ impl Emitter<'_> {
             });
             Vec::new()
         });
+    }
+
+    /// Covers `span` with whole vectors, and then with one for each bit of what is left.
+    fn in_narrowing_vectors(
+        &mut self,
+        counter: Value,
+        span: Span,
+        tile: Tile,
+        body: &mut dyn FnMut(&mut Self),
+    ) {
+        let (whole, rest) = self.whole_tiles(span, tile);
+        self.run_tiles(counter, whole, tile, None, body);
+        let left = self.length(rest);
+        for lanes in (0..tile.lanes.ilog2()).rev().map(|bit| 1_usize << bit) {
+            let (own, wider) =
+                (self.code.and(left, lanes as i64), self.code.and(left, -2 * lanes as i64));
+            let (is_wanted, at) =
+                (self.code.compare(Compare::Ne, own, 0), self.code.add(rest.start, wider));
+            self.when(is_wanted, |emitter| {
+                emitter.in_tile(counter, Tile { copies: 1, lanes }, at, None, &mut *body)
+            });
+        }
     }
 
     /// How many iterations to take apart so that the stores of the others do not straddle cache lines.

@@ -330,6 +330,9 @@ impl Emitter<'_> {
                     || (self.aligned_bases.contains(&buffer.base) && version.packs.is_empty())
             }),
             overlap: version.overlaps && !self.reads_what_it_writes(stage),
+            narrows: version.overlaps
+                && version.stencil.is_none()
+                && self.reads_what_it_writes(stage),
             streams: match version.stencil.is_none() && !version.has_inner_stages {
                 true if !self.reads_what_it_writes(stage) => self.streams,
                 _ => Streams::Never,

@@ -212,7 +212,6 @@ impl Chooser<'_> {
                 .collect();
         };
         let mut versions = vec![self.across(axis, true, base.clone())];
-        let short = self.short_row_in_scalars(&base);
         let along = self.along_reductions(base.clone());
         // With too many terms for plain sums, lanes along them may have to gather.
         let gathers = |read: &Access| {
@@ -261,22 +260,7 @@ impl Chooser<'_> {
             }
         }
         versions.push(last.unwrap_or(along));
-        short.into_iter().chain(versions).collect()
-    }
-
-    /// Adds into a row of a few elements one by one. The next may well go to the same row, and would
-    /// wait for a masked store to reach the cache.
-    fn short_row_in_scalars(&self, base: &Version) -> Option<Version> {
-        let (Kind::Update(update), [extent]) = (self.kind, self.extents.as_slice()) else {
-            return None;
-        };
-        let is_row = update.combine.is_some() && self.survey.kernel.ty(update.target).rank() > 1;
-        let may_be_short =
-            extent.as_constant().is_none_or(|extent| extent < 8 && extent.count_ones() > 1);
-        (is_row && may_be_short && self.survey.reductions.is_empty()).then(|| Version {
-            guards: vec![Guard::AtMost(vec![extent.clone()], 7)],
-            ..base.clone()
-        })
+        versions
     }
 
     /// Whether a region is scalar arithmetic and reads alone.
