@@ -14,6 +14,7 @@ mod folds;
 mod hazards;
 mod history;
 mod independence;
+mod interchange;
 mod invariants;
 mod lift;
 mod loops;

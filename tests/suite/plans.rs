@@ -107,6 +107,7 @@ fn these_get_the_schedule_that_suits_them() {
             "(x: &mut f32[M, N]) { for i in 0..M { for j in 1..N { x[i, j] += x[i, j - 1]; } } }",
             "side by side",
         ),
+        ("(y: &mut f32[B, T]) { for t in 1..T { y[.., t] += y[.., t - 1]; } }", "side by side"),
         (
             "(u: &mut f32[H, W]) { for i in 1..H { for j in 1..W { u[i, j] = u[i - 1, j] * u[i, j - 1]; } } }",
             "each behind the last",

@@ -22,25 +22,44 @@ fn point_of(nest: &Nest) -> Vec<Index> {
     nest.region.params.iter().map(|&counter| counter.into()).collect()
 }
 
+/// Whether a tensor may change from one iteration of a loop to the next.
+pub fn is_local(repeat: &Loop, tensor: Value) -> bool {
+    let definition = query::definition(&repeat.region, tensor);
+    tensor >= repeat.region.params[0] && !matches!(definition, Some(Inst { op: Op::Table(_), .. }))
+}
+
+/// What makes a loop's tensors, if it has any, and each element could repeat all the rest.
+pub fn nests_of<'k>(kernel: &Kernel, repeat: &'k Loop) -> Option<Vec<&'k Inst>> {
+    let (nests, scalars): (Vec<&Inst>, Vec<&Inst>) =
+        repeat.region.body.iter().partition(|inst| query::makes_tensors(kernel, inst));
+    let is_plain = |op: &Op| match *op {
+        Op::Read { tensor, .. } => !is_local(repeat, tensor),
+        _ => !matches!(op, Op::Check { .. } | Op::Argument { .. } | Op::ArgumentSize { .. }),
+    };
+    (!nests.is_empty()
+        && !repeat.exits
+        && !repeat.parallel
+        && scalars.iter().all(|inst| !inst.op.any(&mut |op| !is_plain(op)))
+        && scalars.iter().map(|inst| cost::of_op(&inst.op)).sum::<f64>() <= MOST_REPEATED
+        && !query::region_has_effects(kernel, &repeat.region))
+    .then_some(nests)
+}
+
 /// With `by_rows`, a tensor may have one more axis than the others, if that is short.
 fn elementwise<'k>(kernel: &Kernel, repeat: &'k Loop, by_rows: bool) -> Option<Elementwise<'k>> {
     let (region, counter) = (&repeat.region, repeat.region.params[0]);
     let is_tensor = |value: Value| !kernel.ty(value).is_scalar();
-    let (nests, scalars): (Vec<&Inst>, Vec<&Inst>) =
-        region.body.iter().partition(|inst| query::makes_tensors(kernel, inst));
+    let nests = nests_of(kernel, repeat)?;
     let is_short = |row: &Index| by_rows && matches!(row.as_constant(), Some(1..=LONGEST_ROW));
     let without_row =
         |extents: &[Index]| extents.len() - usize::from(extents.last().is_some_and(is_short));
-    let extents = &nests.first()?.op.nest()?.extents;
+    let extents = &nests[0].op.nest()?.extents;
     let extents = &extents[..without_row(extents)];
     let has_extents = |shape: &[Index]| shape[..without_row(shape)] == *extents;
     let changes = |index: &Index, own: &[Value]| {
         index.any_value(&mut |value| value >= counter && !own.contains(&value))
     };
-    let is_local = |tensor: &Value| {
-        *tensor >= counter
-            && !matches!(query::definition(region, *tensor), Some(Inst { op: Op::Table(_), .. }))
-    };
+    let is_local = |&tensor: &Value| is_local(repeat, tensor);
     let mut part = None;
     for inst in &nests {
         let nest = inst.op.nest().filter(|nest| has_extents(&nest.extents))?;
@@ -76,19 +95,10 @@ fn elementwise<'k>(kernel: &Kernel, repeat: &'k Loop, by_rows: bool) -> Option<E
     let fits = |&value: &Value| {
         is_tensor(value) && (part.is_some() || has_extents(&kernel.ty(value).shape))
     };
-    let is_plain = |op: &Op| match op {
-        Op::Read { tensor, .. } => !is_local(tensor),
-        op => !matches!(op, Op::Check { .. } | Op::Argument { .. } | Op::ArgumentSize { .. }),
-    };
     (!extents.is_empty()
-        && !repeat.exits
-        && !repeat.parallel
         && !extents.iter().any(|extent| changes(extent, &[]))
         && repeat.initial.iter().all(fits)
-        && region.results.iter().all(is_local)
-        && scalars.iter().all(|inst| !inst.op.any(&mut |op| !is_plain(op)))
-        && scalars.iter().map(|inst| cost::of_op(&inst.op)).sum::<f64>() <= MOST_REPEATED
-        && !query::region_has_effects(kernel, region))
+        && region.results.iter().all(is_local))
     .then_some(Elementwise { extents, part })
 }
 
@@ -100,19 +110,12 @@ impl<'k> Rewriter<'k> {
         extent: &Index,
         initial: &[Value],
     ) -> Option<Vec<Value>> {
-        let Goal::Inline(inlined) = self.goal else { return None };
         let Elementwise { extents, part } = elementwise(self.old, repeat, false).or_else(|| {
             elementwise(self.old, repeat, true).filter(|_| self.target.vector_bytes() > 0)
         })?;
         let extents = self.indices(extents);
         // A loop that never runs does not vouch for the part that it would have written.
-        if repeat
-            .region
-            .body
-            .iter()
-            .flat_map(|inst| &inst.results)
-            .any(|result| inlined.contains(result))
-            || initial.iter().any(|&tensor| self.new.ty(tensor).is_scalar())
+        if !self.may_sink(repeat, initial)
             || part.is_some_and(|update| !self.is_part_inside(update, &extents, initial[0]))
         {
             return None;
@@ -154,6 +157,13 @@ impl<'k> Rewriter<'k> {
         })
     }
 
+    /// Whether this round leaves the tensors of a loop as they are.
+    pub fn may_sink(&self, repeat: &Loop, initial: &[Value]) -> bool {
+        let mut made = repeat.region.body.iter().flat_map(|inst| &inst.results);
+        matches!(self.goal, Goal::Inline(inlined) if !made.any(|result| inlined.contains(result)))
+            && !initial.iter().any(|&tensor| self.new.ty(tensor).is_scalar())
+    }
+
     /// Whether every place that `update` writes is known to lie in `target`.
     fn is_part_inside(&mut self, update: &Update, extents: &[Index], target: Value) -> bool {
         let point = self.new.open_nest(extents);
@@ -180,8 +190,9 @@ impl<'k> Rewriter<'k> {
         self.new.build(extents, region)
     }
 
-    /// One iteration for one point, with a scalar or a row standing for each of the loop's tensors.
-    fn iteration_at(
+    /// One iteration for one point, with a scalar or a row standing for each of the loop's tensors,
+    /// except those that are carried whole.
+    pub fn iteration_at(
         &mut self,
         repeat: &'k Loop,
         counter: &Index,
@@ -196,6 +207,15 @@ impl<'k> Rewriter<'k> {
                 continue;
             };
             let row = nest.extents[point.len()..].to_vec();
+            if let Op::Update(update) = &inst.op
+                && let target = self.value(update.target)
+                && self.new.ty(target).rank() > row.len()
+            {
+                let nest = self.nest(Vec::new(), |rewriter, _| rewriter.splice_at(nest, point));
+                let changed = self.new.update(Update { target, nest, distinct: true, ..*update });
+                self.bind(&inst.results, &[changed]);
+                continue;
+            }
             let elements = self.row(row, |rewriter, at| {
                 let point = [point, at].concat();
                 let mut yielded = rewriter.splice_at(nest, &point);
