@@ -152,7 +152,7 @@ impl Chooser<'_> {
             // A window is one long chain of additions, which only other copies can overlap.
             _ if !self.has_chain() && reads > LIGHT_BODY && size <= 4 * reads.min(64) => (1, 4),
             0..=MEDIUM_BODY
-                if is_roomy && reductions.is_empty() && reuse.is_none() && self.has_chain() =>
+                if is_roomy && self.states() <= 2 && reuse.is_none() && self.has_chain() =>
             {
                 (1, 4)
             }
