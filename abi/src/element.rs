@@ -54,6 +54,7 @@ impl DType {
         }
     }
 
+    /// Whether this is a float of any width.
     pub const fn is_float(self) -> bool {
         self.is_half() || matches!(self, DType::F32 | DType::F64)
     }
@@ -63,6 +64,7 @@ impl DType {
         matches!(self, DType::F16 | DType::BF16)
     }
 
+    /// Whether this is an integer, which `bool` is not.
     pub const fn is_integer(self) -> bool {
         !self.is_float() && !matches!(self, DType::Bool)
     }
@@ -144,6 +146,7 @@ impl Scalar {
         Scalar::from_bits(dtype, !Scalar::lowest(dtype).bits)
     }
 
+    /// Its type.
     pub const fn dtype(self) -> DType {
         self.dtype
     }

@@ -97,10 +97,12 @@ impl Builder {
         &self.kernel
     }
 
+    /// The type of a value that has been made.
     pub fn ty(&self, value: Value) -> &Type {
         self.kernel.ty(value)
     }
 
+    /// Its element type alone.
     pub fn dtype(&self, value: Value) -> DType {
         self.ty(value).dtype
     }
@@ -141,6 +143,7 @@ impl Builder {
         self.kernel.params.len() - 1
     }
 
+    /// Numbers a place that fails or prints. Equal ones share a number.
     pub fn add_site(&mut self, site: Site) -> SiteId {
         let sites = &mut self.kernel.sites;
         *self.site_numbers.entry(site).or_insert_with_key(|site| {

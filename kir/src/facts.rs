@@ -130,6 +130,7 @@ impl Facts {
         exact_difference(high, low).is_some_and(|gap| self.is_non_negative(&gap))
     }
 
+    /// Whether `a == b` in exact arithmetic.
     pub fn are_equal(&self, a: &Index, b: &Index) -> bool {
         a == b || (self.is_at_most(a, b) && self.is_at_most(b, a))
     }

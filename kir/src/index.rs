@@ -36,6 +36,7 @@ pub enum IndexOp {
 }
 
 impl IndexOp {
+    /// The result on numbers. Dividing by zero gives zero.
     pub fn apply(self, a: i64, b: i64) -> i64 {
         match self {
             IndexOp::Div => a.checked_div(b).unwrap_or(0),
@@ -67,6 +68,7 @@ impl Atom {
 }
 
 impl Index {
+    /// The polynomial with no terms.
     pub const ZERO: Index = Index { terms: Vec::new(), constant: 0 };
 
     /// `op(a, b)`, simplified only where that needs no facts; see [`crate::Facts::operation`].
@@ -106,14 +108,17 @@ impl Index {
         self.terms.iter().map(|(atoms, coefficient)| (atoms.as_slice(), *coefficient))
     }
 
+    /// The term that has no atoms.
     pub fn constant_term(&self) -> i64 {
         self.constant
     }
 
+    /// The number, if there are no atoms.
     pub fn as_constant(&self) -> Option<i64> {
         self.terms.is_empty().then_some(self.constant)
     }
 
+    /// The atom, if this is nothing else.
     pub fn as_atom(&self) -> Option<&Atom> {
         match self.terms.as_slice() {
             [(atoms, 1)] if atoms.len() == 1 && self.constant == 0 => Some(&atoms[0]),
@@ -121,6 +126,7 @@ impl Index {
         }
     }
 
+    /// The value, if this is nothing else.
     pub fn as_value(&self) -> Option<Value> {
         self.as_atom()?.as_value()
     }
@@ -135,6 +141,7 @@ impl Index {
         self.atoms().any(|atom| atom.any_value(test))
     }
 
+    /// Visits each value in this, at any depth and with repeats.
     pub fn for_each_value(&self, visit: &mut dyn FnMut(Value)) {
         self.any_value(&mut |value| {
             visit(value);
@@ -142,6 +149,7 @@ impl Index {
         });
     }
 
+    /// Whether `value` is in this, at any depth.
     pub fn mentions(&self, value: Value) -> bool {
         self.any_value(&mut |other| other == value)
     }
@@ -199,6 +207,7 @@ impl Index {
         self.substitute(&mut |value| (value == variable).then(|| replacement.clone()))
     }
 
+    /// The `i64` that this wraps to, given its values.
     pub fn evaluate(&self, value_of: &dyn Fn(Value) -> i64) -> i64 {
         self.terms().fold(self.constant, |sum, (atoms, coefficient)| {
             let factors = atoms.iter().map(|atom| match atom.as_operation() {

@@ -17,14 +17,17 @@ pub struct Type {
 }
 
 impl Type {
+    /// The type with no axes.
     pub fn scalar(dtype: DType) -> Type {
         Type { dtype, shape: Vec::new() }
     }
 
+    /// How many axes it has.
     pub fn rank(&self) -> usize {
         self.shape.len()
     }
 
+    /// Whether it has no axes.
     pub fn is_scalar(&self) -> bool {
         self.shape.is_empty()
     }
@@ -49,6 +52,7 @@ pub struct Kernel {
 }
 
 impl Kernel {
+    /// The type of one of its values.
     pub fn ty(&self, value: Value) -> &Type {
         &self.types[value.0 as usize]
     }

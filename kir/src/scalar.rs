@@ -68,6 +68,7 @@ pub enum Compare {
 }
 
 impl Unary {
+    /// The exact result, which every target must match.
     pub fn apply(self, x: Scalar) -> Scalar {
         let dtype = x.dtype();
         if dtype.is_float() {
@@ -99,6 +100,7 @@ impl Unary {
 }
 
 impl Binary {
+    /// The exact result, which every target must match.
     pub fn apply(self, a: Scalar, b: Scalar) -> Scalar {
         let dtype = a.dtype();
         if let Binary::Min | Binary::Max = self {
@@ -171,6 +173,7 @@ impl Binary {
 }
 
 impl Compare {
+    /// Whether `a op b` holds, as in Rust.
     pub fn apply(self, a: Scalar, b: Scalar) -> bool {
         let order = if a.dtype().is_float() {
             a.to_float().partial_cmp(&b.to_float())

@@ -131,6 +131,7 @@ fn conflicts_are_refused() {
         "total += y[i]; total *= 2;",
         "total += y[i]; x[i] = total;",
         "if total < 9 { total += y[i]; }",
+        "if keys[i] > count { count = keys[i]; }",
         "count = 2 * count + 1;",
         "x[count] = y[i]; count += 1;",
         "x[keys[i]] += x[0];",

@@ -86,13 +86,18 @@ impl<'a> Checker<'a> {
         [a, b].iter().for_each(|operand| self.keep_exact(operand));
     }
 
-    /// In a second attempt, `if a < b { a } else { b }` and its kin as what the prover can see into.
+    /// In a second attempt, `if end < N { end } else { N }` and its kin as what the prover can see into.
     pub fn as_extreme(
         &mut self,
         condition: kir::Value,
         sides: [kir::Value; 2],
     ) -> Option<kir::Value> {
-        self.surroundings.exacting_from.filter(|_| self.builder.dtype(sides[0]) == DType::I64)?;
+        let first = self.surroundings.exacting_from?;
+        // `if x > best { best = x; }` reads `best`, and is not to pass for an accumulation.
+        let is_limit = |&side: &kir::Value| Self::predates(&self.builder.index_of(side), first);
+        if self.builder.dtype(sides[0]) != DType::I64 || !sides.iter().any(is_limit) {
+            return None;
+        }
         let (low, high) = match *self.builder.definition(condition)? {
             Op::Compare(Compare::Lt | Compare::Le, low, high)
             | Op::Compare(Compare::Gt | Compare::Ge, high, low) => (low, high),

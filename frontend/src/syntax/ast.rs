@@ -20,6 +20,7 @@ pub struct Header {
     pub visibility: String,
 }
 
+/// What stands at the top level of a program.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Item {
     Function(Function),
@@ -36,6 +37,7 @@ pub enum Item {
     Broken(Name),
 }
 
+/// A kernel, a helper, or the signature of an `extern`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Function {
     pub header: Header,
@@ -60,6 +62,7 @@ pub struct Generic {
     pub choices: Vec<Name>,
 }
 
+/// What a function may do to a parameter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Passing {
     /// `x: T`
@@ -70,6 +73,7 @@ pub enum Passing {
     Lent,
 }
 
+/// `name: type = default`, where only the name is needed.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Param {
     pub name: Name,
@@ -78,6 +82,7 @@ pub struct Param {
     pub default: Option<Expr>,
 }
 
+/// `const NAME = value;`
 #[derive(Clone, Debug, PartialEq)]
 pub struct Const {
     pub header: Header,
@@ -86,6 +91,7 @@ pub struct Const {
     pub value: Expr,
 }
 
+/// `struct Name[sizes] { fields }`
 #[derive(Clone, Debug, PartialEq)]
 pub struct Struct {
     pub header: Header,
@@ -94,6 +100,7 @@ pub struct Struct {
     pub fields: Vec<Field>,
 }
 
+/// `name: type`, in a struct.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Field {
     pub header: Header,
@@ -101,12 +108,14 @@ pub struct Field {
     pub ty: Type,
 }
 
+/// A written type.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Type {
     pub kind: TypeKind,
     pub span: Span,
 }
 
+/// The forms of a type.
 #[derive(Clone, Debug, PartialEq)]
 pub enum TypeKind {
     /// An element type, a type parameter or a struct, with its sizes: `f32`, `T[N]`, `Dense[K, N]`.
@@ -124,6 +133,7 @@ pub enum TypeKind {
     Inferred,
 }
 
+/// `{ .. }`
 #[derive(Clone, Debug, PartialEq)]
 pub struct Block {
     pub statements: Vec<Statement>,
@@ -132,6 +142,7 @@ pub struct Block {
     pub span: Span,
 }
 
+/// What a block holds before its trailing expression.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Statement {
     /// `let c[i, j] = e` is a `Let` whose value is the `Build` `[i, j] => e`.
@@ -143,6 +154,7 @@ pub enum Statement {
     Expr(Expr),
 }
 
+/// What a `let` or a closure binds.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Pattern {
     /// The name `_` binds nothing.
@@ -161,12 +173,14 @@ pub enum Pattern {
     },
 }
 
+/// An expression, and the tokens that it spans.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Expr {
     pub kind: ExprKind,
     pub span: Span,
 }
 
+/// The forms of an expression.
 #[derive(Clone, Debug, PartialEq)]
 pub enum ExprKind {
     Integer {
@@ -236,6 +250,7 @@ pub struct Path {
     pub name: Name,
 }
 
+/// One operator of a chain, with its right operand.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Operation {
     pub op: BinaryOp,
@@ -244,6 +259,7 @@ pub struct Operation {
     pub right: Expr,
 }
 
+/// `value` or `name = value`, in a call.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Argument {
     pub name: Option<Name>,
@@ -257,6 +273,7 @@ pub struct Subscript {
     pub step: Option<Expr>,
 }
 
+/// `a..b` or `a..=b`; either end may be missing.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Range {
     pub start: Option<Box<Expr>>,
@@ -271,6 +288,7 @@ pub struct IndexVariable {
     pub range: Option<Expr>,
 }
 
+/// A loop of any kind, perhaps with a label.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Loop {
     pub label: Option<Name>,
@@ -278,6 +296,7 @@ pub struct Loop {
     pub body: Block,
 }
 
+/// What decides how often a loop runs.
 #[derive(Clone, Debug, PartialEq)]
 pub enum LoopKind {
     For { variable: Name, range: Expr, parallel: bool },
@@ -285,6 +304,7 @@ pub enum LoopKind {
     Forever,
 }
 
+/// A way to leave an iteration, a loop or a function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Jump {
     Break,
@@ -292,12 +312,14 @@ pub enum Jump {
     Return,
 }
 
+/// `-` or `!`
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum UnaryOp {
     Negate,
     Not,
 }
 
+/// An operator between two operands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BinaryOp {
     Add,
@@ -370,6 +392,7 @@ impl BinaryOp {
         ]
     };
 
+    /// How it is written.
     pub fn symbol(self) -> &'static str {
         self.describe().0
     }
@@ -379,6 +402,7 @@ impl BinaryOp {
         self.precedence() != Precedence::Comparison
     }
 
+    /// How tightly it binds.
     pub fn precedence(self) -> Precedence {
         self.describe().1
     }

@@ -278,6 +278,7 @@ impl Display for Expr {
 }
 
 impl Jump {
+    /// How it is written.
     pub fn keyword(self) -> &'static str {
         match self {
             Jump::Break => "break",

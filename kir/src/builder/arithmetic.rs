@@ -8,10 +8,12 @@ use crate::{Binary, Compare, DType, Index, IndexOp, Op, Scalar, Type, Unary, Val
 const HEAVIEST_INDEX: usize = 48;
 
 impl Builder {
+    /// See [`Op::Const`].
     pub fn constant(&mut self, value: Scalar) -> Value {
         self.scalar_op(Op::Const(value), value.dtype())
     }
 
+    /// The value, if it is a constant.
     pub fn as_constant(&self, value: Value) -> Option<Scalar> {
         match self.definition(value) {
             Some(Op::Const(constant)) => Some(*constant),
@@ -37,6 +39,7 @@ impl Builder {
         }
     }
 
+    /// `op x`, simplified.
     pub fn unary(&mut self, op: Unary, x: Value) -> Value {
         let dtype = self.dtype(x);
         if dtype.is_half() {
@@ -50,6 +53,7 @@ impl Builder {
         }
     }
 
+    /// `a op b`, simplified.
     pub fn binary(&mut self, op: Binary, a: Value, b: Value) -> Value {
         let dtype = self.dtype(a);
         if dtype.is_half() {
@@ -121,6 +125,7 @@ impl Builder {
         })
     }
 
+    /// `a op b`, which is a constant if the facts settle it.
     pub fn compare(&mut self, op: Compare, a: Value, b: Value) -> Value {
         if self.dtype(a).is_half() {
             let [a, b] = [a, b].map(|x| self.cast(x, DType::F32));
@@ -166,6 +171,7 @@ impl Builder {
         }
     }
 
+    /// See [`Op::Select`].
     pub fn select(&mut self, condition: Value, then: Value, otherwise: Value) -> Value {
         let dtype = self.dtype(then);
         match (self.truth(condition), self.truth(then), self.truth(otherwise)) {

@@ -8,8 +8,11 @@ use crate::{DType, Scalar};
 
 /// A Rust type that is an element type.
 pub trait Number: Copy {
+    /// The element type.
     const DTYPE: DType;
+    /// Its bits, zero-extended.
     fn to_word(self) -> u64;
+    /// The value with these low bits.
     fn from_word(bits: u64) -> Self;
 }
 
@@ -106,10 +109,12 @@ impl Tensor {
         Some(Tensor::from_bytes(dtype, shape, bytes))
     }
 
+    /// The type of its elements.
     pub fn dtype(&self) -> DType {
         self.dtype
     }
 
+    /// The length of each axis.
     pub fn shape(&self) -> &[usize] {
         &self.shape
     }
@@ -119,6 +124,7 @@ impl Tensor {
         &self.bytes
     }
 
+    /// The elements, in row-major order.
     pub fn scalars(&self) -> impl ExactSizeIterator<Item = Scalar> {
         let elements = self.bytes.chunks_exact(self.dtype.bytes());
         elements.map(|bytes| Scalar::from_bits(self.dtype, word(bytes)))

@@ -143,7 +143,10 @@ fn the_users_names_never_collide_with_the_macros() {
     let mut result = 0.0;
     into::into(1.0, 2.0, 3.0, &mut result).unwrap();
     assert_eq!((result, into(1.0, 2.0, 3.0)), (7.0, 7.0));
+}
 
+#[test]
+fn a_parameter_may_be_named_as_a_constant_in_scope() {
     const N: usize = 2;
     tensor_kernel! { fn count(N: usize) -> i64[N] { arange(N) } }
     assert_eq!(count(N), array![0, 1]);
@@ -172,8 +175,9 @@ fn macro_rules_can_generate_kernels() {
     }
     affine!(double, i64, 1 + 1);
     affine!(halve, f64, 0.5);
+    affine!(triple, i64, if true { 2 } else { 0 } + 1);
     assert_eq!(double(&array![4]), array![8]);
     assert_eq!(halve(&array![4.0]), array![2.0]);
-    affine!(triple, i64, if true { 2 } else { 0 } + 1);
+
     assert_eq!(triple(&array![4]), array![12]);
 }
