@@ -20,6 +20,24 @@ pub struct GpuHost {
     pub fetch: foreign!(unsafe fn(*mut Context, to: *mut u8, from: u64, bytes: u64) -> Status),
     /// How many processors the GPU has if it runs code for `sm_90a`, and otherwise zero.
     pub hopper_processors: foreign!(unsafe fn(*mut Context) -> u64),
+    /// Says which way to run next, and may wait as `fetch` does. Since version 2.
+    pub choose: foreign!(unsafe fn(*mut Context, choice: *mut Choice) -> Status),
+}
+
+/// A choice among ways to run a launch. They write the same bits, and can be repeated.
+#[repr(C)]
+#[derive(Default)]
+pub struct Choice {
+    /// Tells it from the kernel's other choices.
+    pub site: u64,
+    /// A bit for each way that may be chosen, of which there is at least one.
+    pub ways: u64,
+    /// What their times depend on.
+    pub sizes: [u64; 4],
+    /// The answer: the number of a way.
+    pub chosen: u64,
+    /// Unless this is zero, the code must ask again once it has run that way.
+    pub is_trial: u64,
 }
 
 /// A request to run a function on the GPU.

@@ -1,6 +1,7 @@
 //! Calls kernels that are compiled for a GPU, and serves them with memory and launches.
 
 mod call;
+mod contest;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod device;

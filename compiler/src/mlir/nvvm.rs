@@ -148,6 +148,7 @@ impl<'c> Builder<'c> {
                     if is_turned { ".trans" } else { "" }
                 )
             }
+            GpuOp::MultiplyAdd(DType::F64) => return self.multiply_add_doubles(operands, types),
             GpuOp::MultiplyAdd(DType::BF16) => "mma.m16n8k16.row.col.bf16".to_owned(),
             GpuOp::MultiplyAdd(_) => {
                 let pair = with_lanes(melior::ir::Type::float16(self.context), 2);
@@ -193,6 +194,10 @@ impl<'c> Builder<'c> {
                     ty,
                 )
             }
+            GpuOp::AllOfWarp => {
+                let kind = [("kind", parsed_attribute(self.context, "#nvvm<vote_sync_kind all>"))];
+                self.op_with("nvvm.vote.sync", &[word(-1), operands[0]], &kind, ty)
+            }
             GpuOp::Peek => self.op_with(
                 "llvm.load",
                 operands,
@@ -202,6 +207,12 @@ impl<'c> Builder<'c> {
             GpuOp::Extreme(Binary::Min) => self.op("arith.minimumf", operands),
             GpuOp::Extreme(_) => self.op("arith.maximumf", operands),
             GpuOp::RoughExp2 => self.pure_ptx("ex2.approx.ftz.f32 $0, $1;", "=f,f", operands, ty),
+            GpuOp::RoughReciprocal => {
+                self.pure_ptx("rcp.approx.ftz.f32 $0, $1;", "=f,f", operands, ty)
+            }
+            GpuOp::RoughRsqrt => {
+                self.pure_ptx("rsqrt.approx.ftz.f32 $0, $1;", "=f,f", operands, ty)
+            }
             GpuOp::Pack(dtype) => {
                 self.pure_ptx(&format!("cvt.rn.{dtype}x2.f32 $0, $2, $1;"), "=r,f,f", operands, ty)
             }

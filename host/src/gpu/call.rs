@@ -3,12 +3,14 @@
 use std::ffi::CStr;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
 use std::{ptr, slice};
 
 use tensor_kernel_abi::{
-    Context, Entry, FailureKind, GpuHost, Host, Launch, LaunchHeader, Slot, Status, foreign,
+    Choice, Context, Entry, FailureKind, GpuHost, Host, Launch, LaunchHeader, Slot, Status, foreign,
 };
 
+use super::contest::{Class, Contest};
 use super::device::{Device, Loaded, Queue};
 use crate::call::{FAILED, SUCCEEDED};
 use crate::services::{HOST, no_room_for_scratch};
@@ -17,8 +19,13 @@ use crate::{Arguments, Description, Error, print};
 /// The most blocks that a GPU takes in one launch.
 const MOST_BLOCKS: u64 = i32::MAX as u64;
 
-static SERVICES: GpuHost =
-    GpuHost { common: Host { scratch, result, fail, ..HOST }, launch, fetch, hopper_processors };
+static SERVICES: GpuHost = GpuHost {
+    common: Host { scratch, result, fail, ..HOST },
+    launch,
+    fetch,
+    hopper_processors,
+    choose,
+};
 
 /// Tells one compiled kernel from every other, even one that later lies at its address.
 #[derive(Default)]
@@ -45,6 +52,7 @@ struct State<'a> {
     header: LaunchHeader,
     /// The results that the call has allocated.
     results: Vec<u64>,
+    contest: Option<Contest>,
     failure: Option<Error>,
 }
 
@@ -74,6 +82,7 @@ impl Device {
             queue,
             header: LaunchHeader { record, launch, first_launch: launch, kernel, first_block: 0 },
             results: Vec::new(),
+            contest: None,
             failure: None,
         };
         state.show_slots();
@@ -103,20 +112,57 @@ impl State<'_> {
         bytes.map_or(Ok(None), |bytes| self.device.driver().allocate(bytes as usize))
     }
 
+    fn loaded(&mut self) -> &mut Loaded {
+        self.queue.kernels.entry(self.header.kernel).or_insert_with(|| Loaded::new(self.kernel))
+    }
+
     /// # Safety
     /// `launch` comes from this kernel's code.
     unsafe fn function(&mut self, launch: &Launch) -> Result<u64, Error> {
         let (driver, number) = (self.device.driver(), launch.function as usize);
-        let loaded = self.queue.kernels.entry(self.header.kernel);
-        let loaded = loaded.or_insert_with(|| Loaded::new(self.kernel));
-        loaded.functions.resize(loaded.functions.len().max(number + 1), None);
-        if let Some(function) = loaded.functions[number] {
+        let functions = &mut self.loaded().functions;
+        functions.resize(functions.len().max(number + 1), None);
+        if let Some(function) = functions[number] {
             return Ok(function);
         }
         // SAFETY: the PTX ends with a zero byte.
         let function =
             driver.load(unsafe { CStr::from_ptr(launch.module.cast()) }, number, launch.room)?;
-        Ok(*loaded.functions[number].insert(function))
+        functions[number] = Some(function);
+        // Loading is no part of a trial.
+        self.contest.iter_mut().for_each(|contest| contest.start = Instant::now());
+        Ok(function)
+    }
+
+    /// Waits for every launch, and fails if one of this call's has.
+    fn wait(&mut self) -> Result<(), Error> {
+        if self.queue.has_uninspected()
+            && self.device.inspect(self.queue)? >= self.header.first_launch
+        {
+            return self.queue.take_failure();
+        }
+        Ok(())
+    }
+
+    /// The way to run next, and whether that is a trial.
+    fn choose(&mut self, choice: &Choice) -> Result<(u64, bool), Error> {
+        if choice.ways.is_power_of_two() {
+            return Ok((choice.ways.ilog2().into(), false));
+        }
+        let class = Class::of(choice);
+        if let Some(&winner) = self.loaded().winners.get(&class) {
+            return Ok((winner, false));
+        }
+        self.wait()?;
+        let finish = |contest: &mut Contest| contest.finish_trial(contest.start.elapsed());
+        if let Some(winner) = self.contest.as_mut().and_then(finish) {
+            self.contest = None;
+            self.loaded().winners.insert(class, winner);
+            return Ok((winner, false));
+        }
+        let contest = self.contest.get_or_insert_with(|| Contest::new(choice.ways));
+        contest.start = Instant::now();
+        Ok((contest.current(), true))
     }
 }
 
@@ -226,11 +272,7 @@ foreign!(
     unsafe fn fetch(context: *mut Context, to: *mut u8, from: u64, bytes: u64) -> Status {
         let work = |state: &mut State| {
             // After a failure the value may never have been written.
-            if state.queue.has_uninspected()
-                && state.device.inspect(state.queue)? >= state.header.first_launch
-            {
-                return state.queue.take_failure();
-            }
+            state.wait()?;
             // SAFETY: compiled code names an element of one of its tensors, and a place for it.
             unsafe { state.device.driver().read(to, from, bytes as usize) }
         };
@@ -243,5 +285,19 @@ foreign!(
     unsafe fn hopper_processors(context: *mut Context) -> u64 {
         // SAFETY: compiled code passes the context that it was given, which is the state's first field.
         unsafe { &*context.cast::<State>() }.device.driver().hopper_processors()
+    }
+);
+
+foreign!(
+    unsafe fn choose(context: *mut Context, choice: *mut Choice) -> Status {
+        // SAFETY: compiled code passes a choice that lasts for this call.
+        let choice = unsafe { &mut *choice };
+        let work = |state: &mut State| {
+            let (chosen, is_trial) = state.choose(choice)?;
+            (choice.chosen, choice.is_trial) = (chosen, is_trial.into());
+            Ok(())
+        };
+        // SAFETY: compiled code passes the context that it was given.
+        unsafe { serve(context, work) }
     }
 );

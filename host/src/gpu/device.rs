@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use tensor_kernel_abi::{FailureKind, FailureRecord, Piece, Scalar, Slot, render};
 
 use super::Driver;
+use super::contest::Class;
 use crate::{Description, Error, View};
 
 /// A GPU with one queue of work. Clones share the queue.
@@ -39,6 +40,8 @@ unsafe impl Send for Queue {}
 pub(super) struct Loaded {
     /// The handle of each function that has been launched, by number.
     pub functions: Vec<Option<u64>>,
+    /// The fastest way to run each class of launch that has been timed.
+    pub winners: HashMap<Class, u64>,
     /// For each site, its error with no message yet, and the message. They outlive the call that fails.
     sites: Vec<(Error, Vec<Piece<String>>)>,
 }
@@ -56,7 +59,7 @@ impl Loaded {
                 site.message.iter().map(own).collect(),
             )
         });
-        Loaded { functions: Vec::new(), sites: sites.collect() }
+        Loaded { functions: Vec::new(), winners: HashMap::new(), sites: sites.collect() }
     }
 
     fn error(&self, record: &FailureRecord) -> Error {

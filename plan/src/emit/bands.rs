@@ -60,22 +60,28 @@ impl Emitter<'_> {
         self.code.compare(Compare::Eq, flag, yes)
     }
 
+    /// The last column on the left and the first on the right that are masked for all of `rows`.
+    pub fn masked_columns(&mut self, band: &Band, row: Value, rows: Span) -> [Option<Var>; 2] {
+        let ends = [self.name(rows.start), self.name(rows.end) - 1];
+        [(0, Binary::Min), (1, Binary::Max)].map(|(side, outermost)| {
+            let edges = band.edges[side].iter();
+            let at_ends = edges.flat_map(|edge| ends.iter().map(|end| edge.with(row, end)));
+            let columns: Vec<Var> = at_ends.map(|edge| self.uniform(&edge)).collect();
+            columns.into_iter().reduce(|a, b| self.code.binary(outermost, a, b))
+        })
+    }
+
     /// The columns that `rows` need if the band `holds`, with a masked one on each side that is cut.
     pub fn columns_in(&mut self, band: &Band, holds: Var, row: Value, rows: Span) -> Span {
-        let (all, ends) =
-            (self.whole(&band.extent), [self.name(rows.start), self.name(rows.end) - 1]);
-        let [left, right] = band.edges.each_ref().map(|edges| {
-            let at_ends = edges.iter().flat_map(|edge| ends.iter().map(|end| edge.with(row, end)));
-            at_ends.map(|edge| self.uniform(&edge)).collect::<Vec<_>>()
-        });
+        let (all, [left, right]) = (self.whole(&band.extent), self.masked_columns(band, row, rows));
         let code = &mut self.code;
-        let end = right.into_iter().reduce(|a, b| code.max(a, b)).map_or(all.end, |first| {
+        let end = right.map_or(all.end, |first| {
             let first = code.max(first, 0);
             let last = code.or(first, COLUMNS - 1);
             let end = code.add(last, 1);
             code.min(end, all.end)
         });
-        let start = left.into_iter().reduce(|a, b| code.min(a, b)).map_or(all.start, |last| {
+        let start = left.map_or(all.start, |last| {
             let latest = code.sub(end, 1);
             let start = code.min(last, latest);
             let start = code.max(start, 0);

@@ -9,6 +9,7 @@ mod hopper;
 mod launch;
 mod loops;
 mod product;
+mod quotients;
 mod rounding;
 mod rows;
 mod scan;
@@ -16,6 +17,7 @@ mod scatter;
 mod short_rows;
 mod stencil;
 mod teams;
+mod ways;
 
 use std::rc::Rc;
 
@@ -30,11 +32,11 @@ use super::stage::{Sink, Stage};
 use crate::Target;
 use crate::fuse::Fused;
 use crate::group::Step;
-use crate::loops::{Compare, Var};
-use crate::schedule::Version;
-use crate::schedule::gpu::Spread;
+use crate::loops::{Compare, DType, Var};
 use crate::schedule::gpu::placement::Placement;
 use crate::schedule::gpu::runs::{self, Kind, Run};
+use crate::schedule::gpu::{Spread, WIDEST_ACCESS};
+use crate::schedule::{Tile, Version};
 
 /// With fewer points than this, threads are better spent within each point's own tensors.
 const FEWEST_SPREAD_POINTS: i64 = 64;
@@ -53,6 +55,8 @@ pub struct State {
     scores: hopper::Scores,
     /// The `f32`s that are known to be `bf16`s too.
     rounded: FxHashSet<Var>,
+    /// How many choices have been left to the runtime.
+    choices: i64,
 }
 
 impl State {
@@ -104,7 +108,8 @@ impl<'k> Emitter<'k> {
 
     /// Builds `inst` if the skeleton does so in a way of its own, and says whether it did.
     pub fn gpu_inst(&mut self, inst: &Inst, lifetimes: &mut Lifetimes) -> bool {
-        if let Some(known) = self.known_in_scores(inst).or_else(|| self.widened_bf16(inst)) {
+        let known = self.known_in_scores(inst).or_else(|| self.widened_bf16(inst));
+        if let Some(known) = known.or_else(|| self.quotients_or_roots(inst)) {
             self.bind(&inst.results, vec![known]);
             return true;
         }
@@ -239,15 +244,32 @@ impl<'k> Emitter<'k> {
         if self.is_on_gpu() {
             let spans = self.wholes(shape);
             let loops = counters.iter().zip(spans);
-            let loops: Vec<_> =
-                loops.map(|(&c, span)| (c, span, crate::schedule::Tile::SINGLE)).collect();
+            let loops: Vec<_> = loops.map(|(&c, span)| (c, span, Tile::SINGLE)).collect();
             return self.nested_tiles(&loops, &mut |emitter| copy(emitter, [to, from], &counters));
         }
         // What the skeleton holds is dense, so every copy is one long row.
         let [to, from] =
             [to, from].map(|buffer| Buffer { strides: vec![1.into()], ..buffer.clone() });
-        let mut row = Spread::new(counters[0], Index::product(shape));
-        row.tile.copies = 8;
-        self.for_each_tile(&[row], &mut |emitter| copy(emitter, [&to, &from], &counters[..1]));
+        let row = Spread::new(counters[0], Index::product(shape));
+        self.for_each_element(&row, to.dtype, &mut |emitter| {
+            copy(emitter, [&to, &from], &counters[..1])
+        });
+    }
+
+    /// Launches threads to run `body` along `row`, in vectors of `dtype` if those fill it.
+    fn for_each_element(&mut self, row: &Spread, dtype: DType, body: &mut dyn FnMut(&mut Self)) {
+        let in_tiles = |copies, lanes| [Spread { tile: Tile { copies, lanes }, ..row.clone() }];
+        let wide = in_tiles(2, WIDEST_ACCESS / dtype.bytes().max(2));
+        let is_whole = self.is_whole_vectors(&wide[0]);
+        self.either(is_whole, |emitter, is_whole| {
+            emitter.for_each_tile(
+                &if is_whole { wide.clone() } else { in_tiles(8, 1) },
+                &mut |emitter| {
+                    emitter.assume_whole_vectors(is_whole.then_some(&wide[0]));
+                    body(emitter)
+                },
+            );
+            Vec::new()
+        });
     }
 }

@@ -1,10 +1,11 @@
 //! Gives each of several reductions down the columns of a matrix a nest of its own. A nest can cut only
-//! one into passes, which are what reads the rows in order.
+//! one into passes, which are what reads the rows in order. On a GPU that goes for any long reductions,
+//! since a nest can cut only one into parts, or run only one as a product.
 
 use tensor_kernel_kir::{Index, Inst, Nest, Op, Value};
 
 use super::rewrite::{Goal, Rewriter};
-use crate::{cost, query};
+use crate::{Target, cost, query};
 
 /// Fewer rows stay in cache from one reduction to the next.
 const FEWEST_ROWS: i64 = 64;
@@ -21,16 +22,25 @@ fn folds_columns(inst: &Inst, column: Value) -> bool {
         && query::reads(&nest.region, walks_rows)
 }
 
+/// Whether `inst` folds many terms, and as many at each point of the nest whose values start at `first`.
+fn folds_many(inst: &Inst, first: Value) -> bool {
+    let Op::Reduce { nest, .. } = &inst.op else { return false };
+    query::literal_count(&nest.extents).is_none_or(|terms| terms >= FEWEST_ROWS)
+        && !nest.extents.iter().any(|extent| extent.any_value(&mut |value| value >= first))
+}
+
 impl<'k> Rewriter<'k> {
     /// `nest`, with all but the last of such reductions computed before it.
     pub fn with_reductions_apart(&mut self, nest: &'k Nest) -> Option<Nest> {
         let (region, &column) = (&nest.region, nest.region.params.last()?);
-        let mut early: Vec<usize> =
-            (0..region.body.len()).filter(|&at| folds_columns(&region.body[at], column)).collect();
+        let wants_nest = |&at: &usize| match self.target {
+            Target::Cuda => folds_many(&region.body[at], region.params[0]),
+            _ => folds_columns(&region.body[at], column),
+        };
+        let mut early: Vec<usize> = (0..region.body.len()).filter(wants_nest).collect();
         early.pop();
         if early.is_empty()
             || !matches!(self.goal, Goal::Settle)
-            || self.target.vector_bytes() == 0
             || self.is_in_nest()
             || !query::is_flat(self.old, region)
             || query::region_has_effects(self.old, region)

@@ -6,6 +6,7 @@ use tensor_kernel_kir::{Index, IndexOp, Loop, Op, Type, Update, Value};
 
 use super::rewrite::{Goal, Rewriter};
 use super::{checks, independence};
+use crate::Target;
 use crate::cost;
 use crate::query;
 
@@ -192,7 +193,7 @@ impl<'k> Rewriter<'k> {
     }
 
     /// An update whose points may collide, as a loop over its first axis. Each iteration may then write a
-    /// row in lanes, and threads may accumulate into copies of their own.
+    /// row in lanes, and threads may accumulate into copies of their own. A GPU has atomics instead.
     pub fn scatter_as_loop(&mut self, target: Value, update: &'k Update) -> Option<Value> {
         let (nest, written) = (&update.nest, query::written_indices(update));
         let (&first, rest) = nest
@@ -211,7 +212,7 @@ impl<'k> Rewriter<'k> {
             written.iter().any(|index| index.linear_in(counter).is_some_and(is_own))
         };
         let (distinct, extents) = (rest.iter().all(steps_alone), self.indices(&nest.extents));
-        if uses_target {
+        if uses_target || self.target == Target::Cuda {
             return None;
         }
         self.has_restructured = true;

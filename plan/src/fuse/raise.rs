@@ -5,8 +5,7 @@ use tensor_kernel_kir::{Binary, Combiner, Index, IndexOp, Inst, Loop, Nest, Op, 
 
 use super::hazards;
 use super::rewrite::{Goal, Rewriter};
-use crate::cost;
-use crate::query;
+use crate::{Target, cost, query};
 
 /// Each total takes a copy of the loop's body.
 const MOST_TOTALS: usize = 4;
@@ -64,10 +63,24 @@ impl<'k> Rewriter<'k> {
             others.iter().for_each(|inst| rewriter.inst(inst));
         };
         let mut results = initial.to_vec();
+        // A GPU accumulates into places that the data choose by atomics.
+        let is_scatter = |which: usize, update: &Update| {
+            let is_data = &mut |value: Value| {
+                let regions = [region, &update.nest.region];
+                let source = regions.into_iter().find_map(|own| query::definition(own, value));
+                source.is_some_and(|inst| !matches!(inst.op, Op::Index(_) | Op::Const(_)))
+            };
+            self.target == Target::Cuda
+                && matches!(sharing[which], Sharing::Accumulated(_))
+                && changed.len() == 1
+                && update.combine.is_some()
+                && use_count(update.target) == 1
+                && query::written_indices(update).iter().any(|index| index.any_value(is_data))
+        };
         let update = |(&which, last): (&usize, &&'k Inst)| match &last.op {
             Op::Update(update)
                 if update.target == region.params[which + 1]
-                    && sharing[which] == Sharing::Disjoint =>
+                    && (sharing[which] == Sharing::Disjoint || is_scatter(which, update)) =>
             {
                 Some(update)
             }
@@ -94,7 +107,8 @@ impl<'k> Rewriter<'k> {
                 .collect()
         });
         if let (&[which], &[update]) = (changed.as_slice(), updates.as_slice()) {
-            results[which] = self.new.update(Update { target: initial[which], nest, ..*update });
+            let (target, distinct) = (initial[which], sharing[which] == Sharing::Disjoint);
+            results[which] = self.new.update(Update { target, nest, distinct, ..*update });
             return Some(results);
         }
         // Several tensors may each depend on the others' old elements, so all are computed first.

@@ -155,7 +155,7 @@ impl<'k> Rewriter<'k> {
                 && !inlined.contains(&inst.results[0])
                 && !query::has_effects(self.old, &inst.op)
         };
-        if self.target.vector_bytes() == 0 || !may_move(inst) {
+        if !may_move(inst) {
             return None;
         }
         for (later, other) in region.body.iter().enumerate().skip(position + 1).take(REACH) {
@@ -169,7 +169,7 @@ impl<'k> Rewriter<'k> {
                 && may_move(other)
                 && (are_siblings(self.old, inst, other)
                     // A tensor that is merged with another is seldom computed where it is read.
-                    || (inlined.is_empty() && stencils::are_alike(self.old, inst, other)))
+                    || (inlined.is_empty() && self.target.vector_bytes() > 0 && stencils::are_alike(self.old, inst, other)))
             {
                 return Some(later);
             }

@@ -13,6 +13,11 @@ pub const GROUP: i64 = 128;
 pub const GROUP_ROWS: i64 = 64;
 pub const CORE_DEPTH: i64 = 16;
 
+/// How many terms [`GpuOp::MultiplyAdd`] takes of this type.
+pub fn core_depth(dtype: DType) -> i64 {
+    if dtype == DType::F64 { 4 } else { CORE_DEPTH }
+}
+
 /// The GPUs that a function runs on. Each has a module of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Generation {
@@ -64,6 +69,8 @@ pub enum GpuOp {
     /// Takes a `u32`, and the `u32` number of a thread in the warp, of which five bits count. Gives what
     /// that thread passed. The whole warp runs it together.
     Exchange,
+    /// Takes a `bool`, and gives whether the whole warp, which runs it together, passed `true`.
+    AllOfWarp,
     /// Takes an address, and gives what another thread may just have written there.
     Peek,
     /// Takes an address and a scalar, combines the scalar into memory at once, and gives what was there.
@@ -81,11 +88,15 @@ pub enum GpuOp {
     },
     /// A warp adds the product of 16 by 16 and 16 by 8 matrices of this type to `f32` sums. Each thread
     /// passes 4 `u32`s of the first, 2 of the second and 4 sums, laid out as for PTX's `mma.m16n8k16`.
+    /// On Hopper the type may be `f64`, as for `mma.m16n8k4`: then it passes 2, 1 and 4 of those.
     MultiplyAdd(DType),
     /// `Min` or `Max` of two `f32`s or vectors, where negative zero is the lesser.
     Extreme(Binary),
     /// Two to the power of an `f32`, to within 2 ULP, or zero in place of a subnormal.
     RoughExp2,
+    /// One over a normal `f32`, or over its square root, to within 2 ULP.
+    RoughReciprocal,
+    RoughRsqrt,
     /// Rounds two `f32`s to this 16-bit type, and gives a `u32` with the first in its low half.
     Pack(DType),
     Hopper(HopperOp),

@@ -32,6 +32,10 @@ impl Report {
         );
     }
 
+    pub(crate) fn gpu_band(&mut self) {
+        self.say(2, format_args!("that launch skips the keys that its mask hides"));
+    }
+
     pub(crate) fn gpu_exponentials(&mut self) {
         self.say(2, format_args!("the next 2 steps read their scores once if those are many"));
     }

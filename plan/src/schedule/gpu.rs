@@ -34,11 +34,20 @@ pub struct Spread {
     pub tile: Tile,
     /// Whether a thread's copies are neighbours, rather than a whole round of threads apart.
     pub is_adjacent: bool,
+    /// How many of its tiles neighbouring threads take, before they move along the last loop.
+    pub bundle: i64,
 }
 
 impl Spread {
     pub fn new(counter: Value, extent: Index) -> Spread {
-        Spread { counter, joined: Vec::new(), extent, tile: Tile::SINGLE, is_adjacent: false }
+        Spread {
+            counter,
+            joined: Vec::new(),
+            extent,
+            tile: Tile::SINGLE,
+            is_adjacent: false,
+            bundle: 1,
+        }
     }
 
     /// One for each of these loops.

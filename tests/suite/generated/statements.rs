@@ -1,6 +1,7 @@
 //! Random bindings, assignments and control flow.
 
 use super::program::{Generator, Variable, WILD};
+use crate::harness::Gpu;
 
 impl Generator<'_> {
     pub fn statement(&mut self, depth: usize) -> String {
@@ -88,8 +89,17 @@ impl Generator<'_> {
                 return Some(format!("{whole} {operator} {};\n", self.stretching(&shape, 2).text));
             }
         };
-        let value = self.tensor(&shape, 2).text;
-        Some(format!("{name}[{fixed}{skipped}{place}] {operator} ({value})[{skipped}{part}];\n"))
+        let (mut value, mut first) = (self.tensor(&shape, 2).text, String::new());
+        // A GPU may accumulate into computed places in any order, so there every order must be exact.
+        if place.starts_with("keys") && operator != "=" && Gpu::chosen().is_some() {
+            first = format!("{whole} = {};\n", self.tame(&whole));
+            value = self.tame(&value);
+            if operator == "*=" {
+                value = format!("clamp({value}, -1, 1)");
+            }
+        }
+        let target = format!("{name}[{fixed}{skipped}{place}]");
+        Some(format!("{first}{target} {operator} ({value})[{skipped}{part}];\n"))
     }
 
     /// Sometimes, a way out of the iteration.

@@ -13,6 +13,7 @@ use std::cell::OnceCell;
 use std::path::Path;
 
 use tensor_kernel_frontend::Program;
+use tensor_kernel_jit::Options;
 use tensor_kernel_jit::targets;
 use tensor_kernel_kir::interpret::{self, Argument, Stop, Tensor};
 use tensor_kernel_kir::{DType, Kernel};
@@ -24,8 +25,7 @@ pub use compiled::Way;
 pub use driver::Driver;
 use expected::Outcome;
 pub use expected::{Expected, Tolerance};
-pub use gpu::Gpu;
-use gpu::OnGpu;
+pub use gpu::{Gpu, LAUNCHES, OnGpu};
 pub use inputs::{floats, integers, whole};
 
 /// The rendered errors of a program.
@@ -88,7 +88,7 @@ impl Subject {
         if let Some(gpu) = Gpu::chosen() {
             return self
                 .on_gpu
-                .get_or_init(|| OnGpu::new(gpu, &self.kernel, None))
+                .get_or_init(|| OnGpu::new(gpu, &self.kernel, &Options::default()))
                 .check(inputs, expected);
         }
         if self.interpret {
@@ -112,7 +112,8 @@ impl Subject {
             return Box::new(move |inputs, expected| Driver::check(&kernel, inputs, expected));
         }
         if let Some(gpu) = Gpu::chosen() {
-            let compiled = OnGpu::new(gpu, &self.kernel, way.shuffle);
+            let options = Options { shuffle: way.shuffle, ..Options::default() };
+            let compiled = OnGpu::new(gpu, &self.kernel, &options);
             return Box::new(move |inputs, expected| compiled.check(inputs, expected));
         }
         let compiled = self.compiled(way);

@@ -69,13 +69,23 @@ impl<'c> Builder<'c> {
         self.ptx(&text, &operands, &[], &[])
     }
 
+    pub(super) fn multiply_add_doubles(
+        &self,
+        operands: &[Value<'c>],
+        types: &[Type],
+    ) -> Vec<Value<'c>> {
+        let text = "mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 \
+            {$0, $1, $2, $3}, {$4, $5}, {$6}, {$0, $1, $2, $3};";
+        self.ptx(text, &operands[..3], &operands[3..], types)
+    }
+
     /// Where the room lies in shared memory.
     fn room_address(&self) -> Value<'c> {
         let (ty, room) = (scalar_type(DType::U32), self.global(SHARED_SPACE, ROOM));
         Value { raw: self.raw("llvm.ptrtoint", &[room], &[], self.ty(ty)), ty, constant: None }
     }
 
-    /// PTX that stays in order with accesses to memory. Its `f32` results come first, and start as
+    /// PTX that stays in order with accesses to memory. Its float results come first, and start as
     /// `updated` unless that is empty.
     fn ptx(
         &self,
@@ -84,8 +94,14 @@ impl<'c> Builder<'c> {
         updated: &[Value<'c>],
         types: &[Type],
     ) -> Vec<Value<'c>> {
-        let class = |input: &Value| if input.ty == Type::Address { "l" } else { "r" };
-        let plain = types.iter().map(|_| "=f").chain(inputs.iter().map(class)).map(str::to_owned);
+        let is_double = |ty: &Type| *ty == scalar_type(DType::F64);
+        let class = |input: &Value| match input.ty {
+            Type::Address => "l",
+            ty if is_double(&ty) => "d",
+            _ => "r",
+        };
+        let results = types.iter().map(|ty| if is_double(ty) { "=d" } else { "=f" });
+        let plain = results.chain(inputs.iter().map(class)).map(str::to_owned);
         let tied = (0..updated.len()).map(|result| result.to_string());
         let constraints: Vec<String> = plain.chain(tied).chain(["~{memory}".to_owned()]).collect();
         let mut attributes = self.ptx_attributes(text, &constraints.join(",")).to_vec();

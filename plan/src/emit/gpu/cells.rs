@@ -59,7 +59,7 @@ impl Emitter<'_> {
         let is_plain = !matches!(combiner, Combiner::Custom { .. }) && nest.extents.len() == 1;
         self.filling_cells(&inst.results, |emitter, cells| {
             if has_long_terms && is_plain && emitter.placement().fits(&inst.op) {
-                return emitter.reduce_stored_terms(nest, combiner, &cells[0]);
+                return emitter.reduce_stored_terms(nest, combiner, cells);
             }
             let (body, results) = (vec![inst.clone()], inst.results.clone());
             let nest =
@@ -69,18 +69,21 @@ impl Emitter<'_> {
     }
 
     /// Terms that are reductions themselves are a nest of their own, which can give each a team.
-    fn reduce_stored_terms(&mut self, nest: &Nest, combiner: &Combiner, cell: &Buffer) {
+    fn reduce_stored_terms(&mut self, nest: &Nest, combiner: &Combiner, cells: &[Buffer]) {
         let fold = self.fold(nest, combiner);
-        let (terms, spans) = (self.allocate(fold.dtype, &nest.extents), self.wholes(&nest.extents));
-        self.stage(&Stage { nest, spans: &spans, sink: Sink::Store(vec![terms.borrowed()]) });
+        let spans = self.wholes(&nest.extents);
+        let terms: Vec<Buffer> =
+            nest.region.results.iter().map(|_| self.allocate(fold.dtype, &nest.extents)).collect();
+        let sink = Sink::Store(terms.iter().map(Buffer::borrowed).collect());
+        self.stage(&Stage { nest, spans: &spans, sink });
         let term = &mut |emitter: &mut Self, counter: Value| {
-            let term = emitter.load(&terms, &[counter.into()]);
-            emitter.state_of(fold, vec![term], &emitter.scalar(counter))
+            let term = terms.iter().map(|own| emitter.load(own, &[counter.into()])).collect();
+            emitter.state_of(fold, term, &emitter.scalar(counter))
         };
         self.fold_parts((&[], &[]), spans[0].end, fold, term, &mut |emitter, results| {
-            emitter.store(cell, &[], &results[0]);
+            cells.iter().zip(&results).for_each(|(cell, result)| emitter.store(cell, &[], result));
         });
-        self.release(terms);
+        terms.into_iter().for_each(|terms| self.release(terms));
     }
 
     /// Waits for the device, and reads one element.

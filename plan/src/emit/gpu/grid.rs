@@ -10,6 +10,7 @@ use crate::emit::lifetimes::Lifetimes;
 use crate::emit::stage::{Sink, Stage};
 use crate::emit::wide::Wide;
 use crate::emit::{Emitter, Span};
+use crate::loops::gpu::WARP;
 use crate::loops::{Compare, DType, Var};
 use crate::schedule::Tile;
 use crate::schedule::gpu::Spread;
@@ -19,9 +20,9 @@ use crate::schedule::gpu::product::around;
 /// How many terms a thread should have before another joins its team, and before a cut adds more.
 const TERMS_PER_MEMBER: i64 = 16;
 const TERMS_PER_PART: i64 = 64;
-const MOST_PARTS: i64 = 1024;
+const MOST_PARTS: i64 = 16384;
 /// The size of a team whose rows have lengths that only the data tell.
-const RAGGED_TEAM: i64 = 8;
+const RAGGED_TEAM: i64 = 4;
 
 /// A reduction whose first loop is cut, so that more threads can share it.
 pub struct Parts {
@@ -49,9 +50,16 @@ impl<'k> Emitter<'k> {
         self.code.div_ceil(extent, spread.tile.size())
     }
 
+    /// How many bundles of tiles lie along a loop. Neighbouring threads take the tiles of one.
+    fn bundles_along(&mut self, spread: &Spread) -> Var {
+        let tiles = self.tiles_along(spread);
+        self.code.div_ceil(tiles, spread.bundle)
+    }
+
     fn tile_count(&mut self, spreads: &[Spread]) -> Var {
         spreads.iter().fold(self.code.int(1), |count, spread| {
-            let tiles = self.tiles_along(spread);
+            let bundles = self.bundles_along(spread);
+            let tiles = self.code.mul(bundles, spread.bundle);
             self.code.mul(count, tiles)
         })
     }
@@ -68,12 +76,12 @@ impl<'k> Emitter<'k> {
         [quotient, self.code.sub(a, whole)]
     }
 
-    /// The place along each loop of tile number `number`.
+    /// The place along each loop of bundle number `number`.
     pub fn tile_places(&mut self, spreads: &[Spread], mut number: Var) -> Vec<Var> {
         let mut places = vec![number; spreads.len()];
         for (axis, spread) in spreads.iter().enumerate().skip(1).rev() {
-            let tiles = self.tiles_along(spread);
-            [number, places[axis]] = self.divide(number, tiles);
+            let bundles = self.bundles_along(spread);
+            [number, places[axis]] = self.divide(number, bundles);
             places[0] = number;
         }
         places
@@ -98,7 +106,17 @@ impl<'k> Emitter<'k> {
     /// that no thread touches another's points.
     fn in_spread_tile(&mut self, spreads: &[Spread], number: Var, body: &mut dyn FnMut(&mut Self)) {
         self.zero_joined(spreads);
-        let places = self.tile_places(spreads, number);
+        let Some(axis) = spreads.iter().position(|spread| spread.bundle > 1) else {
+            let places = self.tile_places(spreads, number);
+            return self.in_places(spreads, &places, body);
+        };
+        let [number, within] = self.divide_by_power(number, spreads[axis].bundle);
+        let (mut places, tiles) =
+            (self.tile_places(spreads, number), self.tiles_along(&spreads[axis]));
+        let first = self.code.mul(places[axis], spreads[axis].bundle);
+        places[axis] = self.code.add(first, within);
+        let is_spare = self.code.compare(Compare::Ge, places[axis], tiles);
+        self.leave_if(is_spare);
         self.in_places(spreads, &places, body);
     }
 
@@ -184,6 +202,12 @@ impl<'k> Emitter<'k> {
                     (self.uniform(row), self.scheduler.shuffle.pick(TERMS_PER_MEMBER, &[1, 2]));
                 // Even a short row is read a whole sector at a time.
                 let (wanted, fewest) = (self.code.div_ceil(row, each), self.code.min(row, 8));
+                // Warps that share a row wait for each other, which pays only if rows are few.
+                let points = self.count_of(&grid.points);
+                let points = self.code.max(points, 1);
+                let share = self.code.div_ceil(FULL_LOAD, points);
+                let share = self.code.max(share, WARP);
+                let wanted = self.code.min(wanted, share);
                 let wanted = self.code.max(wanted, fewest);
                 self.teams_for(wanted, BLOCK)
             }
@@ -198,7 +222,7 @@ impl<'k> Emitter<'k> {
         [threads, extent, fewest]: [Var; 3],
         multiple: i64,
     ) -> Parts {
-        let [count, length] = self.part_sizes([threads, extent, fewest], multiple);
+        let [count, length] = self.part_sizes([threads, extent, fewest], multiple, MOST_PARTS);
         let is_cut = self.code.compare(Compare::Gt, count, 1);
         let points: Vec<Spread> =
             points.iter().map(|spread| Spread { tile: Tile::SINGLE, ..spread.clone() }).collect();
@@ -214,11 +238,11 @@ impl<'k> Emitter<'k> {
         &mut self,
         [threads, extent, fewest]: [Var; 3],
         multiple: i64,
+        most: i64,
     ) -> [Var; 2] {
         let code = &mut self.code;
         let (threads, affordable) = (code.max(threads, 1), code.div(extent, fewest));
-        let (wanted, affordable) =
-            (code.div(FULL_LOAD, threads), code.clamp(affordable, 1, MOST_PARTS));
+        let (wanted, affordable) = (code.div(FULL_LOAD, threads), code.clamp(affordable, 1, most));
         let (wanted, extent) = match code.as_int(affordable) {
             Some(1) => (affordable, code.max(extent, 1)),
             _ => (code.clamp(wanted, 1, affordable), code.max(extent, 1)),
@@ -243,8 +267,13 @@ impl<'k> Emitter<'k> {
         let part_count = parts.map_or(self.code.int(1), |parts| parts.count);
         let count = self.code.mul(tiles, part_count);
         let size = self.blocks_for(teams, count);
-        self.launch(size, USUAL, |emitter, seat| {
+        self.launch(size, USUAL, |emitter, mut seat| {
             emitter.assume_whole_vectors(grid.vector());
+            // What the last launch touched last is still in the cache, and most launches go forwards.
+            if grid.foldings.is_empty() {
+                let later = emitter.code.sub(size[0], seat.block);
+                seat.block = emitter.code.add(later, -1);
+            }
             let (number, team) = emitter.join_team(teams, seat, count);
             let [part, number] = emitter.part_and_rest(number, tiles, part_count);
             emitter.in_spread_tile(&grid.points, number, &mut |emitter| {

@@ -2,6 +2,7 @@
 //! shared memory, from which groups of four warps multiply them while the next are on their way.
 
 mod attention;
+mod band;
 mod feed;
 mod outlet;
 mod product;
@@ -12,7 +13,7 @@ mod softmax;
 pub use self::scores::Scores;
 use crate::emit::Emitter;
 use crate::loops::gpu::{GROUP, GROUP_ROWS, GpuOp, GroupProduct, HopperOp, PLACE_BYTES, Tiling};
-use crate::loops::{DType, Op, Operand, Scalar, Type, Var};
+use crate::loops::{DType, Op, Operand, Type, Var};
 
 impl Emitter<'_> {
     /// An instruction whose integer operands are given as `i64`s.
@@ -59,9 +60,5 @@ impl Emitter<'_> {
         let group = self.same_in_warp(group);
         let skipped = self.code.mul(group, tiling.offset(GROUP_ROWS, 0) / PLACE_BYTES);
         self.code.add(place, skipped)
-    }
-
-    fn single(&mut self, number: f64) -> Var {
-        self.code.constant(Scalar::from_float(DType::F32, number))
     }
 }

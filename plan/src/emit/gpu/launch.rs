@@ -12,7 +12,7 @@ use crate::emit::tiles::COUNTER;
 use crate::emit::wide::Wide;
 use crate::emit::{Emitter, Span};
 use crate::loops::gpu::{Generation, GpuOp, Limits};
-use crate::loops::{Binary, Compare, DType, Op, Pure, Type, Var};
+use crate::loops::{Binary, Compare, DType, Op, Pure, Scalar, Type, Var};
 use crate::schedule::gpu::{Spread, WIDEST_ACCESS};
 
 /// How many threads a block has, unless there is reason for another number.
@@ -64,6 +64,10 @@ impl Emitter<'_> {
 
     pub fn gpu_op(&mut self, op: GpuOp, operands: &[Var], result: Type) -> Var {
         self.code.push(Op::Gpu(op, operands.to_vec()), &[result])[0]
+    }
+
+    pub fn single(&mut self, number: f64) -> Var {
+        self.code.constant(Scalar::from_float(DType::F32, number))
     }
 
     pub fn barrier(&mut self) {
@@ -141,7 +145,17 @@ impl Emitter<'_> {
 
     /// Runs `body`, which makes no tensors, in every thread of `blocks` blocks.
     pub fn launch(&mut self, size: [Var; 2], limits: Limits, body: impl FnOnce(&mut Self, Seat)) {
-        let built = self.device_function(limits, Generation::Portable, body);
+        self.launch_for(Generation::Portable, size, limits, body);
+    }
+
+    pub fn launch_for(
+        &mut self,
+        generation: Generation,
+        size: [Var; 2],
+        limits: Limits,
+        body: impl FnOnce(&mut Self, Seat),
+    ) {
+        let built = self.device_function(limits, generation, body);
         self.start(&built, size, 0, &[]);
     }
 

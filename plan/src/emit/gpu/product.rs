@@ -7,25 +7,35 @@ pub(super) mod terms;
 use std::rc::Rc;
 
 use super::grid::Parts;
-use super::launch::{BLOCK, FULL_LOAD, Seat};
+use super::launch::{FULL_LOAD, Seat};
+use super::ways::Way;
 use crate::emit::reduce::Reduction;
 use crate::emit::stage::{Sink, Stage};
 use crate::emit::wide::Wide;
 use crate::emit::{Emitter, Span};
-use crate::loops::gpu::{Limits, WARP};
-use crate::loops::{Binary, Compare, Pure, Var};
+use crate::loops::gpu::{Generation, Limits, WARP};
+use crate::loops::{Binary, Compare, DType, Pure, Var};
 use crate::schedule::Version;
 use crate::schedule::gpu::Spread;
 use crate::schedule::gpu::product::{Product, around};
-use crate::schedule::gpu::squares::{ACROSS, Shape};
+use crate::schedule::gpu::squares::{Shape, WHOLE_TERMS};
 use tensor_kernel_kir::Combiner;
 
-/// With fewer rows or columns than this, most of a block would be idle.
-const SHORTEST_SIDE: i64 = 16;
-/// How many blocks keep a GPU busy, if each takes all the columns, or else a large square.
+/// With fewer rows or columns than this, or fewer points than this in one product, most of a block
+/// would be idle.
+const SHORTEST_SIDE: i64 = 3;
+const FEWEST_POINTS: i64 = 256;
+/// How many blocks keep a GPU busy, if each takes all the columns.
 const FEWEST_FOLDING_BLOCKS: i64 = 32;
-const FEWEST_LARGE_BLOCKS: i64 = 96;
-/// The fewest terms in a part.
+/// A shape may be taken without a trial if it has this many blocks.
+const FEWEST_SUITING_BLOCKS: i64 = 128;
+/// With this many blocks of a larger shape, the smallest is not worth a trial.
+const PLENTY_OF_BLOCKS: i64 = 2048;
+/// Products of `f64`s with a shorter side or fewer blocks than this leave tensor cores too idle to pay.
+const SHORTEST_DOUBLE_SIDE: i64 = 65;
+const FEWEST_DOUBLE_BLOCKS: i64 = 32;
+/// The most terms in a product, and the fewest in a part.
+const MOST_TERMS: i64 = u32::MAX as i64;
 const TERMS_PER_PART: i64 = 256;
 
 /// What a block knows of its work.
@@ -39,9 +49,13 @@ struct Square<'a> {
     counts: [Var; 2],
     origins: [Var; 2],
     places: [Var; 2],
+    /// The first row and column that no other block writes.
+    own_from: [Var; 2],
     /// Two steps' room in shared memory, for each staged value of each side.
     rooms: [Vec<Var>; 2],
     terms: Span,
+    /// Whether those are a part of the terms.
+    is_cut: Var,
 }
 
 impl Emitter<'_> {
@@ -54,17 +68,55 @@ impl Emitter<'_> {
             Some(_) => "if large, a product on tensor cores; otherwise:",
             None => "if large, rows and columns meet in shared memory; otherwise:",
         });
-        self.product_on_hopper(stage, &product, |emitter| {
-            emitter.portable_product(stage, &product)
+        let portable = |emitter: &mut Self| emitter.portable_product(stage, &product);
+        match product.shapes_for_doubles() {
+            Some(shapes) => self.doubles_on_hopper(stage, &product, &shapes, portable),
+            None => self.product_on_hopper(stage, &product, portable),
+        }
+    }
+
+    /// Runs a large product of `f64`s on tensor cores if the GPU is a Hopper, and `otherwise` if not.
+    fn doubles_on_hopper(
+        &mut self,
+        stage: &Stage,
+        product: &Product,
+        shapes: &[Shape],
+        otherwise: impl Fn(&mut Self),
+    ) {
+        let ([_, rows, columns, terms], processors) =
+            (self.sizes_of(product), self.hopper_processors());
+        let (shortest, fewest) =
+            self.scheduler.shuffle.pick((SHORTEST_DOUBLE_SIDE, FEWEST_DOUBLE_BLOCKS), &[(1, 1)]);
+        let (squares, spare) =
+            (self.squares(product, shapes[0])[2], self.code.sub(MOST_TERMS, terms));
+        let applies = self.are_at_least(&[
+            (processors, 1),
+            (rows, shortest),
+            (columns, shortest),
+            (squares, fewest),
+            (terms, 1),
+            (spare, 0),
+        ]);
+        self.either(applies, |emitter, applies| {
+            match applies {
+                true => emitter.product_in_squares(stage, product, shapes),
+                false => otherwise(emitter),
+            }
+            Vec::new()
         });
     }
 
     fn portable_product(&mut self, stage: &Stage, product: &Product) {
         let shapes = product.shapes();
         let counts = product.sides.each_ref().map(|side| self.count_of(&side.loops));
-        let least = self.scheduler.shuffle.pick(SHORTEST_SIDE, &[1, SHORTEST_SIDE]);
+        let (least, fewest) = self
+            .scheduler
+            .shuffle
+            .pick((SHORTEST_SIDE, FEWEST_POINTS), &[(1, 1), (SHORTEST_SIDE, FEWEST_POINTS)]);
+        let (points, terms) = (self.code.mul(counts[0], counts[1]), self.count_of(&product.terms));
+        let spare = self.code.sub(MOST_TERMS, terms);
         let mut lower_bounds =
-            vec![(counts[0], least), (counts[1], least), (self.count_of(&product.terms), 1)];
+            vec![(counts[0], least), (counts[1], least), (points, fewest), (terms, 1), (spare, 0)];
         if product.outer.is_some() {
             let fewest = self.scheduler.shuffle.pick(FEWEST_FOLDING_BLOCKS, &[1]);
             let room = self.code.sub(i64::from(i32::MAX), counts[1]);
@@ -73,7 +125,7 @@ impl Emitter<'_> {
         let applies = self.are_at_least(&lower_bounds);
         self.either(applies, |emitter, applies| {
             match applies {
-                true => emitter.first_shape_that_suits(stage, product, &shapes),
+                true => emitter.product_in_squares(stage, product, &shapes),
                 false => emitter.grid(stage),
             }
             Vec::new()
@@ -87,34 +139,70 @@ impl Emitter<'_> {
         })
     }
 
-    fn first_shape_that_suits(&mut self, stage: &Stage, product: &Product, shapes: &[Shape]) {
-        let (shape, last) = (shapes[0], shapes[shapes.len() - 1]);
-        let mut lower_bounds = Vec::new();
-        if shape.side() > last.side() {
-            let (blocks, length) = self
-                .scheduler
-                .shuffle
-                .pick((FEWEST_LARGE_BLOCKS, last.side() + 1), &[(1, 1), (2, 1)]);
-            lower_bounds.push((self.squares(product, shape)[2], blocks));
-            lower_bounds
-                .extend(product.sides.iter().map(|side| (self.count_of(&side.loops), length)));
-        }
-        let mut suits = self.are_at_least(&lower_bounds);
-        for vector in product.vectors().filter(|_| shape.has_vectors) {
-            let is_whole = self.is_whole_vectors(vector);
-            suits = self.code.and(suits, is_whole);
-        }
-        self.either(suits, |emitter, suits| {
-            match suits {
-                true => emitter.product(stage, product, shape, shape.side() == last.side()),
-                false => emitter.first_shape_that_suits(stage, product, &shapes[1..]),
-            }
-            Vec::new()
+    /// How many products there are, and how many rows, columns and terms each has.
+    pub(super) fn sizes_of(&mut self, product: &Product) -> [Var; 4] {
+        let [rows, columns] = &product.sides;
+        [&product.batch, &rows.loops, &columns.loops, &product.terms].map(|own| self.count_of(own))
+    }
+
+    fn product_in_squares(&mut self, stage: &Stage, product: &Product, shapes: &[Shape]) {
+        let (sizes, smallest) = (self.sizes_of(product), shapes[shapes.len() - 1]);
+        let parts = product.outer.is_none().then(|| {
+            // Each block counts as its share of a full load.
+            let (squares, full) = (
+                self.squares(product, smallest)[2],
+                FEWEST_SUITING_BLOCKS * smallest.resident_blocks,
+            );
+            let squares = self.code.min(squares, full);
+            let threads = self.code.mul(squares, FULL_LOAD / full);
+            let fewest = self.code.int(self.scheduler.shuffle.pick(TERMS_PER_PART, &[1, 8]));
+            let points = Spread::all(&stage.nest.region.params, &stage.nest.extents);
+            let depth = shapes[0].depth.max(WHOLE_TERMS);
+            self.cut_into_parts(product.reduction, &points, [threads, sizes[3], fewest], depth)
         });
+        let ways = self.ways_of(product, shapes, parts.as_ref());
+        self.fastest_way(stage, sizes, &ways, |emitter, number| {
+            let shape = shapes[number];
+            emitter.product(stage, product, shape, parts.as_ref().filter(|_| shape.may_cut))
+        });
+        if let Some(parts) = parts {
+            self.finish_parts(stage, product.reduction, parts);
+        }
+    }
+
+    fn ways_of(&mut self, product: &Product, shapes: &[Shape], parts: Option<&Parts>) -> Vec<Way> {
+        let [_, rows, columns, _] = self.sizes_of(product);
+        let parts = parts.map_or(self.code.int(1), |parts| parts.count);
+        let mut has_vectors = self.code.constant(shapes[0].has_vectors.into());
+        for vector in product.vectors() {
+            let is_whole = self.is_whole_vectors(vector);
+            has_vectors = self.code.and(has_vectors, is_whole);
+        }
+        let mut lacks_blocks = self.code.constant(true.into());
+        let way = |shape: &Shape| {
+            let squares = self.squares(product, *shape)[2];
+            let code = &mut self.code;
+            let is_of_kind = if shape.has_vectors { has_vectors } else { code.not(has_vectors) };
+            if shape.may_overhang {
+                return Way { competes: code.and(is_of_kind, lacks_blocks), suits: is_of_kind };
+            }
+            let (blocks, [height, width]) = (code.mul(squares, parts), shape.sizes());
+            let uncut = if shape.may_cut { code.int(0) } else { code.sub(1, parts) };
+            let fits = self.are_at_least(&[(rows, height), (columns, width), (uncut, 0)]);
+            let competes = self.code.and(fits, is_of_kind);
+            let [suits, has_plenty] = [FEWEST_SUITING_BLOCKS, PLENTY_OF_BLOCKS].map(|fewest| {
+                let has_enough = self.code.compare(Compare::Ge, blocks, fewest);
+                self.code.and(competes, has_enough)
+            });
+            let lacks = self.code.not(has_plenty);
+            lacks_blocks = self.code.and(lacks_blocks, lacks);
+            Way { competes, suits }
+        };
+        shapes.iter().map(way).collect()
     }
 
     fn squares(&mut self, product: &Product, shape: Shape) -> [Var; 3] {
-        self.tile_counts(product, [shape.side(); 2])
+        self.tile_counts(product, shape.sizes())
     }
 
     /// How many tiles of these sizes there are down the rows, along the columns, and in all.
@@ -130,51 +218,48 @@ impl Emitter<'_> {
         [down, along, self.code.mul(batch, each)]
     }
 
-    fn product(&mut self, stage: &Stage, product: &Product, shape: Shape, may_cut: bool) {
+    fn product(&mut self, stage: &Stage, product: &Product, shape: Shape, parts: Option<&Parts>) {
         let [down, along, squares] = self.squares(product, shape);
-        let terms = self.count_of(&product.terms);
-        let parts = (may_cut && product.outer.is_none()).then(|| {
-            // A thread has a whole tile to work on, so a quarter of the usual load is enough.
-            let threads = self.code.mul(squares, 4 * BLOCK);
-            let threads = self.code.min(threads, FULL_LOAD);
-            let fewest = self.code.int(self.scheduler.shuffle.pick(TERMS_PER_PART, &[1, 8]));
-            let points = Spread::all(&stage.nest.region.params, &stage.nest.extents);
-            self.cut_into_parts(product.reduction, &points, [threads, terms, fewest], shape.depth)
-        });
-        let part_count = parts.as_ref().map_or(self.code.int(1), |parts| parts.count);
-        let size = [self.code.mul(squares, part_count), self.code.int(BLOCK)];
-        let limits = Limits { threads: BLOCK, blocks: Some(shape.resident_blocks) };
-        self.launch(size, limits, |emitter, Seat { block, thread }| {
+        let [_, rows, columns, terms] = self.sizes_of(product);
+        let part_count = parts.map_or(self.code.int(1), |parts| parts.count);
+        let size = [self.code.mul(squares, part_count), self.code.int(shape.threads())];
+        let limits = Limits { threads: shape.threads(), blocks: Some(shape.resident_blocks) };
+        let is_for_hopper = shape.cores == Some(DType::F64);
+        let generation = if is_for_hopper { Generation::Hopper } else { Generation::Portable };
+        self.launch_for(generation, size, limits, |emitter, Seat { block, thread }| {
             emitter.version = Rc::new(Version { short_positions: true, ..Version::default() });
             let [part, number] = emitter.part_and_rest(block, squares, part_count);
             let [number, column] = emitter.divide(number, along);
             let [number, row] = emitter.divide(number, down);
             emitter.bind_point(&product.batch, number);
             let mut terms = Span { start: emitter.code.int(0), end: terms };
-            if let Some(parts) = &parts {
+            if let Some(parts) = parts {
                 let start = emitter.code.mul(part, parts.length);
                 terms = emitter.part_of(terms, start, parts.length);
             }
+            let (counts, sizes, code) = ([rows, columns], shape.sizes(), &mut emitter.code);
+            let own_from = [code.mul(row, sizes[0]), code.mul(column, sizes[1])];
+            let origins = [0, 1].map(|side| {
+                let last = code.add(counts[side], -sizes[side]);
+                if shape.may_overhang { own_from[side] } else { code.min(own_from[side], last) }
+            });
             let square = Square {
                 product,
                 shape,
                 thread,
-                counts: product.sides.each_ref().map(|side| emitter.count_of(&side.loops)),
-                origins: [row, column].map(|number| emitter.code.mul(number, shape.side())),
-                places: emitter.places_in_square(product, thread),
-                rooms: product.sides.each_ref().map(|side| emitter.rooms(side, shape)),
+                counts,
+                origins,
+                own_from,
+                places: emitter.places_in_square(shape, thread),
+                rooms: [0, 1].map(|side| emitter.rooms(side, &product.sides[side], shape)),
                 terms,
+                is_cut: emitter.code.compare(Compare::Gt, part_count, 1),
             };
             match product.outer {
                 Some(_) => emitter.fold_squares(stage, &square),
-                None => {
-                    emitter.write_square(stage, &square, parts.as_ref().map(|parts| (parts, part)))
-                }
+                None => emitter.write_square(stage, &square, parts.map(|parts| (parts, part))),
             }
         });
-        if let Some(parts) = parts {
-            self.finish_parts(stage, product.reduction, parts);
-        }
     }
 
     pub(super) fn divide_by_power(&mut self, number: Var, power: i64) -> [Var; 2] {
@@ -182,29 +267,22 @@ impl Emitter<'_> {
         [quotient, self.code.and(number, power - 1)]
     }
 
-    fn places_in_square(&mut self, product: &Product, thread: Var) -> [Var; 2] {
+    fn places_in_square(&mut self, shape: Shape, thread: Var) -> [Var; 2] {
         let [warp, lane] = self.divide_by_power(thread, WARP);
-        // How many warps, and threads of a warp, lie along the columns; and how far apart each lie.
-        let (warps, lanes, steps) = match (product.narrow, product.outer) {
-            (Some(_), _) => (4, 4, [[64, 1], [32, 2]]),
-            // The threads that share a row merge their states, so they must share a warp.
-            (_, Some(_)) => (1, ACROSS, [[8, 4], [0, 4]]),
-            _ => (2, 8, [[16, 4], [32, 4]]),
-        };
         // Shared memory serves a wide load twice as fast if the threads of each four pair up on addresses.
-        let lane = match (product.narrow, product.outer) {
-            (None, None) => {
+        let lane = match shape.lanes {
+            [4, across] => {
                 let [rest, low] = self.divide_by_power(lane, 2);
-                let [high, column] = self.divide_by_power(rest, lanes);
+                let [high, column] = self.divide_by_power(rest, across);
                 let high = self.code.mul(high, 2);
                 [self.code.add(high, low), column]
             }
-            _ => self.divide_by_power(lane, lanes),
+            [_, across] => self.divide_by_power(lane, across),
         };
-        let warp = self.divide_by_power(warp, warps);
+        let warp = self.divide_by_power(warp, shape.warps[1]);
         [0, 1].map(|side| {
-            let coarse = self.code.mul(warp[side], steps[side][0]);
-            let fine = self.code.mul(lane[side], steps[side][1]);
+            let coarse = self.code.mul(warp[side], shape.warp_step(side));
+            let fine = self.code.mul(lane[side], shape.runs[side]);
             self.code.add(coarse, fine)
         })
     }
@@ -235,9 +313,13 @@ impl Emitter<'_> {
         result
     }
 
-    /// A row or column of the square, or the square's first if it lies past the end, and whether it is real.
+    /// A row or column of the square, or the square's first if it lies past the end, and whether it is
+    /// real and this block's own.
     fn real_point(&mut self, square: &Square, side: usize, within: Var) -> (Var, Var) {
         let number = self.code.add(square.origins[side], within);
+        if !square.shape.may_overhang {
+            return (number, self.code.compare(Compare::Ge, number, square.own_from[side]));
+        }
         let is_real = self.code.compare(Compare::Lt, number, square.counts[side]);
         (self.code.select(is_real, number, square.origins[side]), is_real)
     }
@@ -275,9 +357,12 @@ impl Emitter<'_> {
                 emitter.fold_square(square).remove(0)
             })
         });
+        // Wide stores would tie the sums to registers whose banks conflict in every step.
+        let is_tied =
+            square.shape.has_vectors && square.shape.cores.is_none() && !square.shape.may_cut;
+        let state = if is_tied { self.moved(&state, square.thread) } else { state };
         if let Some((parts, part)) = part {
-            let is_cut = self.code.compare(Compare::Gt, parts.count, 1);
-            self.return_if(is_cut, |emitter| {
+            self.return_if(square.is_cut, |emitter| {
                 emitter.for_each_run(square, &state, &|emitter, state| {
                     emitter.store_part_state(parts, part, &[state])
                 });
@@ -293,12 +378,21 @@ impl Emitter<'_> {
         });
     }
 
+    /// A copy that the assembler cannot see to be one, since each thread passes it to itself.
+    fn moved(&mut self, wide: &Wide, thread: Var) -> Wide {
+        let parts: Vec<Wide> = wide.parts.iter().map(|&part| part.into()).collect();
+        Wide {
+            axes: wide.axes,
+            parts: self.state_from(&parts, thread).iter().map(Wide::only).collect(),
+        }
+    }
+
     /// Builds `body` for the real points of each run of neighbouring columns, given their part of `state`.
     fn for_each_run(&mut self, square: &Square, state: &Wide, body: &dyn Fn(&mut Self, Wide)) {
-        let (loops, copies) = (&square.product.sides[1].loops, square.shape.copies as usize);
+        let (loops, copies) = (&square.product.sides[1].loops, square.shape.copies[1] as usize);
         let vector = square.product.ending.as_ref().filter(|_| square.shape.has_vectors);
         let (length, (columns, real_columns)) =
-            (square.shape.run(1) as usize, self.own_points(square, 1));
+            (square.shape.runs[1] as usize, self.own_points(square, 1));
         self.along_side(square, 0, |emitter, real_rows| {
             for run in (0..copies).step_by(length).map(|first| first..first + length) {
                 let rows = state.parts.chunks(copies).map(|row| &row[run.clone()]);
@@ -341,7 +435,7 @@ impl Emitter<'_> {
         self.along_side(square, 0, |emitter, are_real| {
             emitter.masked(are_real.clone(), true, |emitter| emitter.plain_insts(before));
             let reduction = emitter.reduction(outer);
-            let (empty, side) = (emitter.expand_all(&reduction.empty, 1), square.shape.side());
+            let (empty, side) = (emitter.expand_all(&reduction.empty, 1), square.shape.sizes()[1]);
             let all = Span {
                 start: emitter.code.int(0),
                 end: emitter.code.div_ceil(square.counts[1], side),
@@ -358,7 +452,7 @@ impl Emitter<'_> {
                     emitter.barrier();
                     state
                 });
-            let (across, first) = (emitter.code.int(ACROSS), square.places[1]);
+            let (across, first) = (emitter.code.int(square.shape.lanes[1]), square.places[1]);
             let state = emitter.merge_in_warp(reduction.fold, state, square.thread, across);
             let is_leader = emitter.code.compare(Compare::Eq, first, 0);
             let writes = emitter.binary(Binary::And, &are_real, &is_leader.into());

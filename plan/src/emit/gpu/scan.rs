@@ -19,6 +19,8 @@ const HELD_BYTES: usize = 64;
 const LIGHT_BODY: usize = 48;
 /// The fewest terms that a thread has in a part.
 const TERMS_PER_PART: i64 = 128;
+/// The most parts of a column, and of a row.
+const MOST_PARTS: [i64; 2] = [1024, 4096];
 
 /// One team's sweep along a loop.
 #[derive(Clone, Copy)]
@@ -76,7 +78,9 @@ impl<'k> Emitter<'k> {
                 let fewest =
                     self.code.int(size * self.scheduler.shuffle.pick(TERMS_PER_PART, &[2, 4]));
                 let threads = self.code.mul(rows, 2 * size);
-                (self.teams_of(size), self.part_sizes([threads, extent, fewest], size))
+                // A team folds the totals of all the parts before its own.
+                let most = MOST_PARTS[usize::from(size > 1)];
+                (self.teams_of(size), self.part_sizes([threads, extent, fewest], size, most))
             }
         };
         let (is_cut, count) =

@@ -14,6 +14,9 @@ const MEDIUM_BODY: usize = 96;
 const HEAVY_BODY: usize = 256;
 /// The longest literal axis that one thread takes whole.
 const RECORD: i64 = 4;
+/// Where reads and writes run along different axes, a warp has this many threads along the reads, so
+/// that each of its accesses touches few cache lines.
+const TURNED_BUNDLE: i64 = 4;
 
 /// A reduction directly in the nest's region.
 #[derive(Clone, Debug)]
@@ -206,16 +209,10 @@ impl Chooser<'_> {
             size if size <= MEDIUM_BODY => 4,
             _ => 1,
         };
+        let wanted_at_first = wanted;
         let Some((last, outer)) = points.split_last_mut() else { return };
         last.tile.lanes = lanes;
         let is_record = |spread: &Spread| spread.extent.as_constant().is_some_and(|n| n <= RECORD);
-        for spread in outer.iter_mut().filter(|spread| has_reductions && is_record(spread)) {
-            let extent = spread.extent.constant_term().max(1) as usize;
-            if extent <= wanted && survey.may_tile(spread.counter) {
-                (spread.tile.copies, spread.is_adjacent) = (extent, true);
-                wanted /= extent;
-            }
-        }
         // A read that runs across the threads' own direction wants its neighbours in one thread.
         let is_turned = |spread: &Spread| {
             survey.reads.iter().any(|read| {
@@ -223,24 +220,38 @@ impl Chooser<'_> {
                     && survey.moves_with(read, last.counter)
             })
         };
+        let is_shared =
+            |spread: &&mut Spread| is_record(spread) && (has_reductions || is_turned(spread));
+        for spread in outer.iter_mut().filter(is_shared) {
+            let extent = spread.extent.constant_term().max(1) as usize;
+            if extent <= wanted && survey.may_tile(spread.counter) {
+                (spread.tile.copies, spread.is_adjacent) = (extent, true);
+                wanted /= extent;
+            }
+        }
         let mut others: Vec<&mut Spread> =
             outer.iter_mut().filter(|spread| !is_record(spread)).collect();
         let turned = others.iter().position(|spread| is_turned(spread));
         let shares_terms = !others.is_empty();
+        let is_own_term = |read: &Access| {
+            survey.moves_with(read, last.counter)
+                && read.within.iter().any(|&(inner, _)| survey.moves_with(read, inner))
+        };
+        let shares_all_terms = wanted_at_first > 1 && !survey.reads.iter().any(is_own_term);
         let chosen = match turned.or(others.len().checked_sub(1)) {
             Some(number) => {
-                let is_stencil = survey.reads.iter().enumerate().any(|(number, read)| {
-                    survey.reads[..number].iter().any(|other| other.tensor == read.tensor)
-                });
                 let spread = others.swap_remove(number);
-                spread.is_adjacent = turned.is_some() || is_stencil;
+                spread.is_adjacent = true;
+                if turned.is_some() && !has_reductions {
+                    spread.bundle = TURNED_BUNDLE;
+                }
                 spread
             }
             None => last,
         };
         let copies = match (has_reductions, lanes) {
             (false, 2..) => wanted / 2,
-            (true, _) if !shares_terms => 1,
+            (true, _) if !shares_terms => 1 + usize::from(shares_all_terms && lanes == 1),
             _ => wanted,
         };
         if survey.may_tile(chosen.counter) {

@@ -5,8 +5,8 @@
 use rustc_hash::FxHashSet;
 use tensor_kernel_kir::{Binary, Combiner, DType, Inst, Kernel, Nest, Op, Value};
 
-use super::Spread;
 use super::grid::take_vectors;
+use super::{Spread, WIDEST_ACCESS};
 use crate::schedule::Tile;
 use crate::schedule::survey::{Loops, Reduction, Survey};
 use crate::{cost, query};
@@ -43,8 +43,14 @@ pub struct Product<'k> {
     pub outer: Option<&'k Inst>,
     /// Whether a thread has registers and code enough for the largest tile.
     pub is_light: bool,
+    /// Whether what is staged and the state take one register for each row, column and point.
+    pub is_narrow_state: bool,
+    /// How many neighbouring rows or columns a thread takes from shared memory at once.
+    pub run: i64,
     /// The 16-bit type of both factors, if it is a plain sum of products that tensor cores can do.
     pub narrow: Option<DType>,
+    /// Whether it is a plain sum of products of `f64`s, which only Hopper's tensor cores do quickly.
+    pub adds_doubles: bool,
     /// The loop along which what follows the reduction can run in vectors.
     pub ending: Option<Spread>,
 }
@@ -147,10 +153,17 @@ impl<'k> Product<'k> {
             && !terms.iter().any(|term| used.contains(&term.counter))
             && combining.len() <= LARGEST_TERM
             && !combining.iter().any(reads_terms);
-        let is_light = bytes <= 8
-            && kernel.ty(inner.inst.results[0]).dtype.bytes() <= 4
-            && combining.len() <= LARGEST_TERM / 4
-            && ending <= LARGEST_ENDING / 4;
+        let is_narrow_state = bytes <= 8 && kernel.ty(inner.inst.results[0]).dtype.bytes() <= 4;
+        let widest = staged.iter().map(|dtype| dtype.bytes()).fold(4, usize::max);
+        let is_light =
+            is_narrow_state && combining.len() <= LARGEST_TERM / 4 && ending <= LARGEST_ENDING / 4;
+        let adds_doubles = outer.is_none()
+            && staged == [DType::F64; 2]
+            && *inner.combiner == Combiner::Operator(Binary::Add)
+            && ending <= LARGEST_ENDING / 2
+            && query::definition(&inner.nest.region, inner.nest.region.results[0]).is_some_and(|term| {
+                matches!(term.op, Op::Binary(Binary::Mul, a, b) if sides.iter().all(|side| side.staged == [a] || side.staged == [b]))
+            });
         let (reduction, outer) = (inner.inst, outer.map(|outer| outer.inst));
         let mut product = Product {
             batch,
@@ -160,7 +173,10 @@ impl<'k> Product<'k> {
             combining,
             outer,
             is_light,
+            is_narrow_state,
+            run: (WIDEST_ACCESS / widest) as i64,
             narrow: None,
+            adds_doubles,
             ending: None,
         };
         is_worthwhile.then(|| {
@@ -199,7 +215,8 @@ impl<'k> Product<'k> {
             let fits = divides && take_vectors(survey, insts.iter().copied(), last.counter);
             fits.then(|| Spread { tile: Tile { copies: 1, lanes }, ..last.clone() })
         };
-        let (staged, written) = if self.narrow.is_some() { (8, 2) } else { (4, 4) };
+        let (staged, written) =
+            if self.narrow.is_some() { (8, 2) } else { (self.run as usize, self.run as usize) };
         for side in &mut self.sides {
             let loops = if side.runs_along_terms { &self.terms } else { &side.loops };
             side.vector = vector(loops, &side.insts, staged);

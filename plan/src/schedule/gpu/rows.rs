@@ -5,6 +5,7 @@ use tensor_kernel_kir::{Combiner, Index, Inst, Nest, Op, Region, Value};
 
 use super::grid::lanes_along;
 use super::placement::Placement;
+use super::product::Product;
 use crate::cost;
 use crate::schedule::survey::Survey;
 
@@ -34,7 +35,9 @@ impl Rows {
         for inst in builds {
             let nest = inst.op.nest()?;
             size += cost::code_size(&nest.region);
-            let is_plain = placement.fits(&inst.op) && !placement.makes_tensors(&nest.region);
+            let is_plain = placement.fits(&inst.op)
+                && !placement.makes_tensors(&nest.region)
+                && Product::of(placement.kernel, nest, true).is_none();
             let Some(sweeps) = rows.sweeps(nest).filter(|_| is_plain && size <= LARGEST_CHAIN)
             else {
                 break;

@@ -272,7 +272,7 @@ impl Interpreter<'_> {
                     this.matrix_op(op, operands, thread, number)
                 })
             });
-        } else if op == GpuOp::Exchange {
+        } else if let GpuOp::Exchange | GpuOp::AllOfWarp = op {
             self.are_together(threads, warp, op)?;
             threads.iter().for_each(|thread| self.exchanges[thread / warp] += 1);
         }
@@ -292,10 +292,21 @@ impl Interpreter<'_> {
                 let power = (this.get(operands[0], thread, 0).to_float() as f32).exp2();
                 Ok(Scalar::from_float(dtype, if power.is_subnormal() { 0.0 } else { power.into() }))
             }
+            GpuOp::RoughReciprocal | GpuOp::RoughRsqrt => {
+                let x = this.get(operands[0], thread, 0).to_float();
+                Ok(Scalar::from_float(
+                    dtype,
+                    1.0 / if op == GpuOp::RoughRsqrt { x.sqrt() } else { x },
+                ))
+            }
             GpuOp::Pack(narrow) => {
                 let [low, high] =
                     [0, 1].map(|n| scalar::cast(this.get(operands[n], thread, 0), narrow));
                 Ok(Scalar::from_bits(dtype, low.bits() | high.bits() << 16))
+            }
+            GpuOp::AllOfWarp => {
+                let mut own = threads.iter().filter(|&other| other / warp == thread / warp);
+                Ok(own.all(|&other| this.bits(operands[0], other) != 0).into())
             }
             GpuOp::Thread => Ok((thread as i64).into()),
             GpuOp::Block => Ok((this.number as i64).into()),
@@ -330,6 +341,19 @@ impl Interpreter<'_> {
         number: usize,
     ) -> Outcome<Scalar> {
         let (first, group, pair) = (thread / 32 * 32, thread % 32 / 4, thread % 4);
+        if op == GpuOp::MultiplyAdd(DType::F64) {
+            let factor = |operand: usize, line: usize, term| {
+                self.get(operands[operand], first + 4 * line + term, 0)
+            };
+            let add = |sum, term| {
+                scalar::fma(
+                    factor(number / 2, group, term),
+                    factor(2, 2 * pair + number % 2, term),
+                    sum,
+                )
+            };
+            return Ok((0..4).fold(self.get(operands[3 + number], thread, 0), add));
+        }
         if let GpuOp::MultiplyAdd(dtype) = op {
             let factor = |operand: usize, line: usize, term: usize| {
                 let word = self.bits(operands[operand], first + 4 * line + term % 8 / 2);

@@ -11,6 +11,7 @@ use tensor_kernel_jit::{Device, GpuJit, Options};
 use tensor_kernel_kir::Kernel;
 use tensor_kernel_kir::interpret::{Argument, Tensor};
 
+pub use self::simulator::LAUNCHES;
 use super::expected::Expected;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -50,12 +51,11 @@ pub struct OnGpu {
 }
 
 impl OnGpu {
-    pub fn new(gpu: Gpu, kernel: &Kernel, shuffle: Option<u64>) -> OnGpu {
-        let options = Options { shuffle, ..Options::default() };
+    pub fn new(gpu: Gpu, kernel: &Kernel, options: &Options) -> OnGpu {
         let (jit, device) = match gpu {
-            Gpu::Simulated => simulator::simulate(kernel, &options),
+            Gpu::Simulated => simulator::simulate(kernel, options),
             Gpu::Card => {
-                let jit = GpuJit::compile(kernel, &options)
+                let jit = GpuJit::compile(kernel, options)
                     .unwrap_or_else(|fault| panic!("{fault}\n{kernel}"));
                 // It keeps the card's context open from one kernel to the next.
                 static KEPT: std::sync::OnceLock<Device> = std::sync::OnceLock::new();
@@ -66,11 +66,15 @@ impl OnGpu {
         OnGpu { jit, device }
     }
 
-    pub fn check(&self, inputs: &[Tensor], expected: &Expected) -> Result<(), String> {
+    pub fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>, String> {
         let arguments: Vec<_> = inputs.iter().cloned().map(Argument::from).collect();
         let outcome = self.jit.run(&self.device, &arguments);
         // A size error may overtake a data error, which must not be left for the next call.
         let pending = self.device.synchronize();
-        expected.judge(&pending.and(outcome).map_err(|error| error.message().to_owned()))
+        pending.and(outcome).map_err(|error| error.message().to_owned())
+    }
+
+    pub fn check(&self, inputs: &[Tensor], expected: &Expected) -> Result<(), String> {
+        expected.judge(&self.run(inputs))
     }
 }

@@ -1,5 +1,6 @@
 //! A GPU made of the checking interpreter. The kernel's host code is the real thing.
 
+use std::cell::Cell;
 use std::ffi::CStr;
 use std::sync::Mutex;
 
@@ -16,6 +17,11 @@ const CAPACITY: usize = 1 << 28;
 const PROCESSORS: u64 = 2;
 /// The most shared memory that a block of Hopper can ask for.
 const LARGEST_ROOM: u64 = 227 * 1024;
+
+thread_local! {
+    /// How many launches this thread has simulated.
+    pub static LAUNCHES: Cell<usize> = const { Cell::new(0) };
+}
 
 struct Simulator {
     functions: Vec<GpuFunction>,
@@ -87,6 +93,7 @@ unsafe impl Driver for Simulator {
         header: &LaunchHeader,
         launch: &abi::Launch,
     ) -> Result<(), Error> {
+        LAUNCHES.set(LAUNCHES.get() + 1);
         let &abi::Launch { threads, captures, room, matrices, matrix_count, .. } = launch;
         // SAFETY: the host code has laid out this many.
         let matrices = unsafe { std::slice::from_raw_parts(matrices, matrix_count as usize) };

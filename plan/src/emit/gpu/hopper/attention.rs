@@ -4,11 +4,12 @@
 use rustc_hash::FxHashMap;
 use tensor_kernel_kir::Inst;
 
+use super::band::KeyBand;
 use super::feed::Supply;
 use super::outlet::{Outlet, strip_bytes};
 use super::ring::Ring;
 use super::scores::{Scale, ScoreTile};
-use super::softmax::{Running, Weighed};
+use super::softmax::Running;
 use crate::emit::gpu::launch::Seat;
 use crate::emit::lifetimes::Lifetimes;
 use crate::emit::wide::Wide;
@@ -46,33 +47,10 @@ struct Stream<'a> {
     /// This thread's two queries, and the first of its keys in a tile, as `u32`s.
     rows: [Var; 2],
     first_key: Var,
-    /// How many keys there are, and how many tiles of them.
+    /// How many keys there are, how many tiles of them the block takes, and the number of the last.
     keys: Var,
     tiles: Var,
-}
-
-/// What one step leaves for the next: its weights in pairs, and the weighted values of the steps before.
-struct Carried {
-    running: Running,
-    weights: Vec<Var>,
-    sums: Vec<Var>,
-}
-
-impl Carried {
-    fn to_wides(&self) -> Vec<Wide> {
-        let all = [&self.running.bases, &self.running.totals, &self.weights[..], &self.sums];
-        all.concat().into_iter().map(Wide::from).collect()
-    }
-
-    /// One like it, from what [`Carried::to_wides`] would give.
-    fn with(&self, wides: &[Wide]) -> Carried {
-        let vars: Vec<Var> = wides.iter().map(Wide::only).collect();
-        let (running, (weights, sums)) = (
-            Running { bases: [vars[0], vars[1]], totals: [vars[2], vars[3]] },
-            vars[4..].split_at(self.weights.len()),
-        );
-        Carried { running, weights: weights.to_vec(), sums: sums.to_vec() }
-    }
+    last_tile: Var,
 }
 
 impl Emitter<'_> {
@@ -111,12 +89,13 @@ impl Emitter<'_> {
                 return Vec::new();
             }
             let supplies = feeds.each_ref().map(|feed| emitter.supply(feed));
+            let band = emitter.key_band(attention, &run.insts);
             let is_narrow = emitter.code.compare(Compare::Le, width, WIDTHS[0]);
             emitter.either(is_narrow, |emitter, is_narrow| {
                 emitter.either(scale.waits, |emitter, waits| {
                     let scale = Scale { waits: emitter.code.constant(waits.into()), ..scale };
                     emitter.launch_attention(
-                        (attention, scale),
+                        (attention, scale, band.as_ref()),
                         result,
                         &supplies,
                         WIDTHS[usize::from(!is_narrow)],
@@ -124,6 +103,7 @@ impl Emitter<'_> {
                     Vec::new()
                 })
             });
+            band.into_iter().for_each(|band| emitter.release(band.is_finite));
             supplies.into_iter().for_each(|supply| emitter.release_supply(supply));
             Vec::new()
         });
@@ -132,7 +112,7 @@ impl Emitter<'_> {
 
     fn launch_attention(
         &mut self,
-        (attention, scale): (&Attention, Scale),
+        (attention, scale, band): (&Attention, Scale, Option<&KeyBand>),
         result: &Inst,
         supplies: &[Supply; 3],
         width: i64,
@@ -152,7 +132,7 @@ impl Emitter<'_> {
         let matrices = [0, 1, 2].map(|own| self.matrix_words(&supplies[own], tilings[own]));
         let [batch, queries, keys] = [&factors[0].batch, &factors[0].slots, &factors[1].slots]
             .map(|loops| self.count_of(loops));
-        let (down, tiles) = (self.code.div_ceil(queries, ROWS), self.code.div_ceil(keys, tile));
+        let down = self.code.div_ceil(queries, ROWS);
         let size = (self.code.mul(batch, down), LIMITS);
         self.launch_on_hopper(
             size,
@@ -160,6 +140,9 @@ impl Emitter<'_> {
             &matrices,
             |emitter, Seat { block, thread }| {
                 let [matrix, number] = emitter.divide(block, down);
+                // Under a causal mask the last queries have the most to do, so they start first.
+                let later = emitter.code.sub(down, number);
+                let number = emitter.code.add(later, -1);
                 let starts = supplies.each_ref().map(|supply| emitter.matrix_start(supply, matrix));
                 let (top, [row, first_key]) =
                     (emitter.code.mul(number, ROWS), emitter.first_of_sums(thread));
@@ -170,6 +153,16 @@ impl Emitter<'_> {
                     .map(|var| emitter.code.cast(var, DType::U32).into());
                 let words = emitter.state_from(&words, thread);
                 let (rows, first_key) = ([words[0].only(), words[1].only()], words[2].only());
+                let all = Span { start: emitter.code.int(0), end: keys };
+                let [tiles, last_tile] = match band {
+                    Some(band) => {
+                        let (own, length) = (Span { end: queries, ..all }, emitter.code.int(ROWS));
+                        let own = emitter.part_of(own, top, length);
+                        let wanted = emitter.keys_in(band, own, keys);
+                        emitter.tiles_of_keys(wanted, tile).map(|var| emitter.same_in_warp(var))
+                    }
+                    None => emitter.tiles_of_keys(all, tile),
+                };
                 let stream = Stream {
                     attention,
                     scale,
@@ -181,6 +174,7 @@ impl Emitter<'_> {
                     first_key,
                     keys,
                     tiles,
+                    last_tile,
                 };
                 emitter.fetch_queries(&stream, top);
                 let sums = emitter.stream_keys(&stream);
@@ -197,6 +191,14 @@ impl Emitter<'_> {
                 emitter.let_out(&outlet, &sums, thread, [top, zero]);
             },
         );
+    }
+
+    /// How many tiles of this size `keys` touch, and the number of the last.
+    fn tiles_of_keys(&mut self, keys: Span, size: i64) -> [Var; 2] {
+        let last = self.code.add(keys.end, -1);
+        let [first, last] = [keys.start, last].map(|key| self.divide_by_power(key, size)[0]);
+        let others = self.code.sub(last, first);
+        [self.code.add(others, 1), last]
     }
 
     /// Brings the block's queries, from `top` on, to the start of the room, and starts on the first stages.
@@ -223,8 +225,7 @@ impl Emitter<'_> {
 
     /// The first key of the tile whose scores a step makes.
     fn first_key_of(&mut self, stream: &Stream, step: Var) -> Var {
-        let later = self.code.sub(stream.tiles, step);
-        let tile = self.code.add(later, -1);
+        let tile = self.code.sub(stream.last_tile, step);
         self.code.mul(tile, stream.tilings[1].slots)
     }
 
@@ -254,39 +255,45 @@ impl Emitter<'_> {
             GroupProduct { dtype, rows: Some(queries), columns: keys, starts_from_zero: true };
         let mixing = GroupProduct { dtype, rows: None, columns: values, starts_from_zero: false };
         let own_queries = [self.rows_of_group(stream.thread, 0, queries)];
-        let weigh = |emitter: &mut Self, [stage, step]: [Var; 2], old: Running| {
+        // A step leaves the state, and then its weights in pairs.
+        let weigh = |emitter: &mut Self, [stage, step]: [Var; 2], old: &Running| {
             let dots = emitter.start_product(scoring, &own_queries, stage, &[]);
             let (dots, later) = (emitter.await_products(0, &dots), emitter.code.add(step, STAGES));
             emitter.free_stage(stream.ring, step, stream.thread);
             emitter.fetch_keys(stream, later);
-            emitter.weigh_step(stream, step, old, &dots)
+            let (running, weights) = emitter.weigh_step(stream, step, old, &dots);
+            let pack = |pair| emitter.gpu_op(GpuOp::Pack(dtype), pair, Type::scalar(DType::U32));
+            let left = running.to_vars().into_iter().chain(weights.chunks(2).map(pack));
+            left.map(Wide::from).collect::<Vec<_>>()
         };
-        let mix = |emitter: &mut Self, stage: Var, carried: &Carried| {
-            let place = emitter.place_after(stage, keys.bytes());
-            let sums = emitter.start_product(mixing, &carried.weights, place, &carried.sums);
-            emitter.await_products(0, &sums)
+        let (first, nothing) = (self.code.int(0), self.no_scores_yet(values.slots as usize / 2));
+        let mix = |emitter: &mut Self, stage: Var, left: &[Wide]| {
+            let left: Vec<Var> = left.iter().map(Wide::only).collect();
+            let ((running, weights), place) =
+                (nothing.with(&left), emitter.place_after(stage, keys.bytes()));
+            let sums = emitter.start_product(mixing, weights, place, &running.sums);
+            Running { sums: emitter.await_products(0, &sums), ..running }
         };
-        let (first, nothing) = (self.code.int(0), self.no_scores_yet());
         let stage = self.await_stage(stream.ring, first);
-        let weighed = weigh(self, [stage, first], nothing);
-        let sums = vec![self.single(0.0); values.slots as usize / 2];
-        let (carried, rest) = (
-            self.carried(dtype, &weighed, sums),
-            Span { start: self.code.int(1), end: stream.tiles },
-        );
-        let last = self.carry(rest, 1, &carried.to_wides(), |emitter, step, state| {
-            let (old, stage) = (carried.with(&state), emitter.await_stage(stream.ring, step));
-            let sums = mix(emitter, stage, &old);
-            let weighed = weigh(emitter, [stage, step], old.running);
-            let sums = emitter.rebased(&sums, &weighed);
-            emitter.carried(dtype, &weighed, sums).to_wides()
+        let left = weigh(self, [stage, first], &nothing);
+        let rest = Span { start: self.code.int(1), end: stream.tiles };
+        let left = self.carry(rest, 1, &left, |emitter, step, left| {
+            let stage = emitter.await_stage(stream.ring, step);
+            let running = mix(emitter, stage, &left);
+            weigh(emitter, [stage, step], &running)
         });
-        let (last, stage) = (carried.with(&last), self.await_stage(stream.ring, stream.tiles));
-        let sums = mix(self, stage, &last);
-        self.normalised(&sums, last.running, stream.thread)
+        let stage = self.await_stage(stream.ring, stream.tiles);
+        let running = mix(self, stage, &left);
+        self.normalised(&running, stream.thread)
     }
 
-    fn weigh_step(&mut self, stream: &Stream, step: Var, old: Running, dots: &[Var]) -> Weighed {
+    fn weigh_step(
+        &mut self,
+        stream: &Stream,
+        step: Var,
+        old: &Running,
+        dots: &[Var],
+    ) -> (Running, Vec<Var>) {
         let (first, may_overhang) =
             (self.first_key_of(stream, step), self.code.as_int(step) == Some(0));
         let [first, last] =
@@ -296,14 +303,5 @@ impl Emitter<'_> {
             ScoreTile { rows: stream.rows, first_key, last_key: may_overhang.then_some(last) };
         let scores = self.scores_of(stream.attention, stream.scale, &tile, dots);
         self.weigh(old, &scores, [stream.scale.steepness, stream.thread])
-    }
-
-    fn carried(&mut self, dtype: DType, weighed: &Weighed, sums: Vec<Var>) -> Carried {
-        let pack = |pair: &[Var]| self.gpu_op(GpuOp::Pack(dtype), pair, Type::scalar(DType::U32));
-        Carried {
-            running: weighed.running,
-            weights: weighed.weights.chunks(2).map(pack).collect(),
-            sums,
-        }
     }
 }

@@ -17,6 +17,8 @@ const WIDTH: i64 = SLAB_WIDTH as i64;
 const LONGEST: i64 = 1 << 30;
 /// The most elements in a packed copy, which for a convolution is many times its image.
 const MOST_PACKED: f64 = 2e9;
+/// A factor of at most this many instructions is packed many elements to a thread.
+const FEW_INSTS: usize = 4;
 
 /// Where the matrices of a factor lie.
 #[derive(Clone)]
@@ -117,9 +119,11 @@ impl Emitter<'_> {
         let mut packed = self.allocate_if(must_pack, self.kernel.ty(factor.element).dtype, &shape);
         packed.strides.pop();
         packed.strides.extend(dense_strides(&extents(along)));
-        let last_line = loops.last_mut().expect("a matrix has lines");
-        (last_line.tile.copies, last_line.is_adjacent) =
-            (if factor.read().is_some() { 16 } else { 4 }, true);
+        // Finding a thread's place takes several divisions, which its copies share.
+        let is_long = |line: &Spread| line.extent.as_constant().is_none_or(|extent| extent >= 8);
+        let copied = loops.iter().rposition(is_long).unwrap_or(loops.len() - 1);
+        (loops[copied].tile.copies, loops[copied].is_adjacent) =
+            (if factor.insts.len() <= FEW_INSTS { 16 } else { 4 }, true);
         loops.extend_from_slice(along);
         let point: Vec<Index> = loops.iter().map(|spread| spread.counter.into()).collect();
         self.when(must_pack, |emitter| {

@@ -9,6 +9,7 @@ use super::outlet::{Outlet, strip_bytes};
 use super::ring::Ring;
 use crate::emit::gpu::launch::Seat;
 use crate::emit::gpu::product::terms::PLAIN_CORE_TERMS;
+use crate::emit::gpu::ways::Way;
 use crate::emit::stage::Stage;
 use crate::emit::wide::Wide;
 use crate::emit::{Emitter, Span};
@@ -19,8 +20,8 @@ use crate::schedule::gpu::product::Product;
 
 const GROUPS: i64 = 2;
 const ROWS: i64 = GROUPS * GROUP_ROWS;
-/// How many columns a tile has, if that leaves work for most processors, and otherwise.
-const WIDE: i64 = 256;
+/// How many columns a tile may have, and about how long each such tile takes.
+const WIDTHS: [(i64, i64); 3] = [(256, 8), (128, 5), (NARROW, 4)];
 const NARROW: i64 = 64;
 /// How many terms a step takes.
 const DEPTH: i64 = SLAB_WIDTH as i64;
@@ -102,28 +103,33 @@ impl Emitter<'_> {
                 return Vec::new();
             }
             let supplies = feeds.each_ref().map(|feed| emitter.supply(feed));
-            let is_wide = emitter.prefers_wide_tiles(product, processors);
-            emitter.either(is_wide, |emitter, is_wide| {
-                let width = if is_wide { WIDE } else { NARROW };
-                emitter.launch_tiles((stage, product, dtype), &supplies, width, processors);
-                Vec::new()
+            let (sizes, ways) = (emitter.sizes_of(product), emitter.widths_of(product, processors));
+            emitter.fastest_way(stage, sizes, &ways, |emitter, number| {
+                let width = WIDTHS[number].0;
+                emitter.launch_tiles((stage, product, dtype), &supplies, width, processors)
             });
             supplies.into_iter().for_each(|supply| emitter.release_supply(supply));
             Vec::new()
         });
     }
 
-    /// A wide tile takes about as long as two narrow ones, and does the work of four.
-    fn prefers_wide_tiles(&mut self, product: &Product, processors: Var) -> Var {
-        if let Some(is_wide) = self.scheduler.shuffle.pick(None, &[Some(true), Some(false)]) {
-            return self.code.constant(is_wide.into());
-        }
-        let [wide, narrow] = [WIDE, NARROW].map(|width| {
+    /// A width competes unless it is expected to take over half as long again as the best.
+    fn widths_of(&mut self, product: &Product, processors: Var) -> [Way; 3] {
+        let times = WIDTHS.map(|(width, time)| {
             let tiles = self.tile_counts(product, [ROWS, width])[2];
-            self.code.div_ceil(tiles, processors)
+            let waves = self.code.div_ceil(tiles, processors);
+            self.code.mul(waves, time)
         });
-        let wide = self.code.mul(wide, 2);
-        self.code.compare(Compare::Lt, wide, narrow)
+        let code = &mut self.code;
+        let least = times.into_iter().reduce(|a, b| code.min(a, b)).expect("there are widths");
+        let most = code.mul(least, self.scheduler.shuffle.pick(3, &[8]));
+        times.map(|time| {
+            let doubled = code.mul(time, 2);
+            Way {
+                competes: code.compare(Compare::Le, doubled, most),
+                suits: code.compare(Compare::Eq, time, least),
+            }
+        })
     }
 
     fn launch_tiles(
@@ -304,7 +310,8 @@ impl Emitter<'_> {
         let (empty, stand_in) =
             (Wide { axes: 1, parts: vec![zero; columns.slots as usize / 2] }, self.fresh_value());
         self.with_copies(stand_in, vec![all.start; empty.parts.len()], 1, |emitter| {
-            emitter.long_tile_sum(pieces, 1, &empty, sum_piece).parts
+            let one = emitter.code.int(1);
+            emitter.long_tile_sum(pieces, one, &[empty], sum_piece).parts
         })
     }
 }

@@ -1,14 +1,18 @@
 //! Brings each step's terms into shared memory, by way of registers, while the last step's are in use.
 
-use super::Square;
+use super::{MOST_TERMS, Square};
 use crate::emit::Emitter;
-use crate::emit::gpu::launch::BLOCK;
 use crate::emit::wide::Wide;
 use crate::loops::gpu::GpuOp;
 use crate::loops::{Compare, Pure, Scalar, Type, Var};
 use crate::schedule::gpu::product::Side;
 use crate::schedule::gpu::squares::Shape;
 use crate::schedule::gpu::{Spread, WIDEST_ACCESS};
+
+/// Where it cannot use vectors, a thread takes this many elements of a line, if that leaves this many
+/// threads to a line.
+const SINGLES: i64 = 4;
+const FEWEST_ABREAST: i64 = 4;
 
 impl Square<'_> {
     /// The loop along which a side is fetched in vectors, if it is.
@@ -22,9 +26,10 @@ impl Square<'_> {
 }
 
 impl Emitter<'_> {
-    pub(super) fn rooms(&mut self, side: &Side, shape: Shape) -> Vec<Var> {
+    pub(super) fn rooms(&mut self, number: usize, side: &Side, shape: Shape) -> Vec<Var> {
         let room = |&value| {
-            let bytes = 2 * shape.room(side).size as usize * self.kernel.ty(value).dtype.bytes();
+            let bytes =
+                2 * shape.room(number, side).size as usize * self.kernel.ty(value).dtype.bytes();
             self.gpu_op(GpuOp::Shared(bytes), &[], Type::Address)
         };
         side.staged.iter().map(room).collect()
@@ -39,7 +44,7 @@ impl Emitter<'_> {
     ) -> Var {
         let own = &square.product.sides[side];
         let (layout, bytes) =
-            (square.shape.room(own), self.kernel.ty(own.staged[room]).dtype.bytes());
+            (square.shape.room(side, own), self.kernel.ty(own.staged[room]).dtype.bytes());
         let steps = [(slot, layout.slot_step), (term, layout.term_step), (half, layout.size)];
         let offset = steps.into_iter().fold(self.code.int(0), |offset, (count, step)| {
             let skipped = self.code.mul(count, step);
@@ -58,14 +63,37 @@ impl Emitter<'_> {
     fn staging_places(&mut self, square: &Square, side: usize) -> Vec<[Var; 2]> {
         let (shape, lanes) = (square.shape, square.lanes(side) as i64);
         let runs_along_terms = square.product.sides[side].runs_along_terms;
-        let width = if runs_along_terms { shape.depth } else { shape.side() } / lanes;
+        let (slots, threads) = (shape.sizes()[side], shape.threads());
+        let length = if runs_along_terms { shape.depth } else { slots };
+        // Single elements that lie a constant apart share an address register.
+        let width = if lanes > 1 {
+            length / lanes
+        } else {
+            if runs_along_terms && square.product.terms.len() > 1 {
+                length
+            } else {
+                (length / SINGLES).max(FEWEST_ABREAST)
+            }
+        };
         let [slow, fast] = self.divide_by_power(square.thread, width);
-        let fast = self.code.mul(fast, lanes);
+        let (fast, pieces) = (self.code.mul(fast, lanes), length / (width * lanes));
         let place = |round: i64| {
-            let slow = self.code.add(slow, round * BLOCK / width);
+            let slow = self.code.add(slow, round / pieces * threads / width);
+            let fast = self.code.add(fast, round % pieces * width);
             if runs_along_terms { [slow, fast] } else { [fast, slow] }
         };
-        (0..shape.side() * shape.depth / (BLOCK * lanes)).map(place).collect()
+        (0..slots * shape.depth / (threads * lanes)).map(place).collect()
+    }
+
+    /// Does the divisions that find this thread's rows and columns, for every later step to use. LLVM
+    /// would not move them out of a branch.
+    pub(super) fn find_staged_points(&mut self, square: &Square) {
+        for (number, side) in square.product.sides.iter().enumerate() {
+            for [slot, _] in self.staging_places(square, number) {
+                let point = self.real_point(square, number, slot).0;
+                self.tile_places(&side.loops, point);
+            }
+        }
     }
 
     /// Values of the types that [`Emitter::fetch_step`] gives.
@@ -84,16 +112,28 @@ impl Emitter<'_> {
         values
     }
 
-    /// Computes this thread's share of the step that starts at term `first`.
-    pub(super) fn fetch_step(&mut self, square: &Square, first: Var) -> Vec<Wide> {
+    /// Computes this thread's share of the step that starts at term `first`. Only one that
+    /// `is_partial` may reach past the last.
+    pub(super) fn fetch_step(
+        &mut self,
+        square: &Square,
+        first: Var,
+        is_partial: bool,
+    ) -> Vec<Wide> {
         let outer = (std::mem::take(&mut self.axes), self.mask.take(), self.scalars.clone());
         let mut fetched = Vec::new();
         for (number, side) in square.product.sides.iter().enumerate() {
             for [slot, term] in self.staging_places(square, number) {
-                let (point, term) =
+                let (point, mut term) =
                     (self.real_point(square, number, slot).0, self.code.add(first, term));
                 let is_real = self.code.compare(Compare::Lt, term, square.terms.end);
-                let term = self.code.select(is_real, term, first);
+                if is_partial {
+                    term = self.code.select(is_real, term, first);
+                }
+                if square.product.terms.len() > 1 {
+                    // It fits in 32 bits, and LLVM divides it much faster for knowing that.
+                    term = self.code.and(term, MOST_TERMS);
+                }
                 self.bind_point(&side.loops, point);
                 self.bind_point(&square.product.terms, term);
                 let compute = |emitter: &mut Self| emitter.plain_insts(side.insts.iter().copied());
@@ -102,7 +142,12 @@ impl Emitter<'_> {
                     None => compute(self),
                 }
                 for &value in &side.staged {
-                    let own = self.code.splat(self.scalar(value).only(), square.lanes(number));
+                    let mut own = self.code.splat(self.scalar(value).only(), square.lanes(number));
+                    // Tensor cores take whole steps, and zeros add nothing.
+                    if let Some(dtype) = square.shape.cores.filter(|_| is_partial) {
+                        let zero = self.code.constant(Scalar::from_int(dtype, 0));
+                        own = self.code.select(is_real, own, zero);
+                    }
                     fetched.push(own.into());
                 }
             }
@@ -111,28 +156,14 @@ impl Emitter<'_> {
         fetched
     }
 
-    /// Puts what [`Emitter::fetch_step`] gave for `first` in one half of the rooms, and waits for the others.
-    pub(super) fn stage_step(
-        &mut self,
-        square: &Square,
-        fetched: &[Wide],
-        [first, half]: [Var; 2],
-    ) {
+    /// Puts what [`Emitter::fetch_step`] gave in one half of the rooms, and waits for the others.
+    pub(super) fn stage_step(&mut self, square: &Square, fetched: &[Wide], half: Var) {
         let mut fetched = fetched.iter().map(Wide::only);
         for (number, side) in square.product.sides.iter().enumerate() {
-            let layout = square.shape.room(side);
+            let layout = square.shape.room(number, side);
             let lane_step = if side.runs_along_terms { layout.term_step } else { layout.slot_step };
             for [slot, term] in self.staging_places(square, number) {
-                for (room, mut value) in (0..side.staged.len()).zip(&mut fetched) {
-                    // Tensor cores take whole steps, and zeros add nothing.
-                    if let Some(dtype) = square.product.narrow {
-                        let (own, zero) = (
-                            self.code.add(first, term),
-                            self.code.constant(Scalar::from_int(dtype, 0)),
-                        );
-                        let is_real = self.code.compare(Compare::Lt, own, square.terms.end);
-                        value = self.code.select(is_real, value, zero);
-                    }
+                for (room, value) in (0..side.staged.len()).zip(&mut fetched) {
                     let address = self.in_room(square, [number, room], [half, slot, term]);
                     self.store_lanes(address, lane_step, value);
                 }

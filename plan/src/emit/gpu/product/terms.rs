@@ -4,10 +4,12 @@ use super::Square;
 use crate::emit::reduce::Reduction;
 use crate::emit::wide::Wide;
 use crate::emit::{Emitter, Span};
-use crate::loops::gpu::{CORE_DEPTH, GpuOp, WARP};
-use crate::loops::{Binary, Compare, DType, Op, Type, Var};
+use crate::loops::gpu::{CORE_DEPTH, GpuOp, WARP, core_depth};
+use crate::loops::{Binary, Compare, DType, Op, Scalar, Type, Var};
+use crate::schedule::gpu::squares::WHOLE_TERMS;
 
-/// The most additions that a running sum takes before it is set aside.
+/// The most additions that a running sum takes before it is set aside. One that is not cut into parts
+/// can take twice as many, and with fewer than 16 more at its end still err no more than the language allows.
 const PLAIN_ADDITIONS: i64 = 512;
 /// The same in terms on tensor cores, each step of which rounds about as badly as two additions would.
 pub const PLAIN_CORE_TERMS: i64 = PLAIN_ADDITIONS / 2 * CORE_DEPTH;
@@ -18,56 +20,86 @@ impl Emitter<'_> {
     /// The product's state for this thread's tile, which is the current one.
     pub(super) fn fold_square(&mut self, square: &Square) -> Vec<Wide> {
         let (reduction, depth) = (self.reduction(square.product.reduction), square.shape.depth);
-        let (empty, narrow) =
-            (self.expand_all(&reduction.empty, self.every_axis()), square.product.narrow);
+        let (empty, cores) =
+            (self.expand_all(&reduction.empty, self.every_axis()), square.shape.cores);
         let (zero, length) = (self.code.int(0), self.length(square.terms));
-        let covered = if narrow.is_some() { self.code.round_up(length, depth) } else { length };
-        let [steps, left] = self.divide_by_power(covered, depth);
-        let first = self.fetch_step(square, square.terms.start);
-        self.stage_step(square, &first, [square.terms.start, zero]);
-        let step = |emitter: &mut Self, number: Var, state: Vec<Wide>| {
-            let (half, next) = (emitter.code.and(number, 1), emitter.code.add(number, 1));
-            let (skipped, other) = (emitter.code.mul(next, depth), emitter.code.and(next, 1));
-            let start = emitter.code.add(square.terms.start, skipped);
-            let has_next = emitter.code.compare(Compare::Lt, skipped, length);
-            let nothing = emitter.nothing_fetched(square);
-            let fetched = emitter
-                .unless_skipped(has_next, &nothing, |emitter| emitter.fetch_step(square, start));
-            let terms = (0..depth).step_by(narrow.map_or(1, |_| CORE_DEPTH as usize));
-            let state = terms.fold(state, |state, term| {
+        // Every shape takes the same terms in whole steps, so that all group a sum alike.
+        let covered = self.code.and(length, -depth.max(WHOLE_TERMS));
+        let steps = self.divide_by_power(covered, depth)[0];
+        let add_step = |emitter: &mut Self, half: Var, state: Vec<Wide>| {
+            let terms = (0..depth).step_by(cores.map_or(1, |dtype| core_depth(dtype) as usize));
+            terms.fold(state, |state, term| {
                 let at = [half, emitter.code.int(term)];
-                match narrow {
+                match cores {
                     Some(dtype) => vec![emitter.add_on_cores(square, dtype, at, &state[0])],
                     None => emitter.add_staged(square, &reduction, at, &state),
                 }
-            });
-            emitter.when(has_next, |emitter| emitter.stage_step(square, &fetched, [start, other]));
-            state
+            })
+        };
+        let start_of = |emitter: &mut Self, step: Var| {
+            let skipped = emitter.code.mul(step, depth);
+            emitter.code.add(square.terms.start, skipped)
+        };
+        // A step is fetched a whole turn of the loop before it is staged, since within one turn the assembler
+        // would move the loads down to their use.
+        let fetch = |emitter: &mut Self, step: Var| {
+            let (start, exists) =
+                (start_of(emitter, step), emitter.code.compare(Compare::Lt, step, steps));
+            let nothing = emitter.nothing_fetched(square);
+            emitter.unless_skipped(exists, &nothing, |emitter| {
+                emitter.fetch_step(square, start, false)
+            })
+        };
+        let stage_and_fetch = |emitter: &mut Self, step: Var, fetched: &[Wide]| {
+            let (half, next) = (emitter.code.and(step, 1), emitter.code.add(step, 1));
+            let exists = emitter.code.compare(Compare::Lt, step, steps);
+            emitter.when(exists, |emitter| emitter.stage_step(square, fetched, half));
+            fetch(emitter, next)
+        };
+        self.find_staged_points(square);
+        let first = fetch(self, zero);
+        let initial = [empty.clone(), stage_and_fetch(self, zero, &first)].concat();
+        let step = |emitter: &mut Self, number: Var, mut state: Vec<Wide>| {
+            let (half, next) = (emitter.code.and(number, 1), emitter.code.add(number, 1));
+            let fetched = state.split_off(1);
+            [add_step(emitter, half, state), stage_and_fetch(emitter, next, &fetched)].concat()
         };
         let whole = Span { start: zero, end: steps };
-        let plain_terms = narrow.map_or(PLAIN_ADDITIONS, |_| PLAIN_CORE_TERMS);
+        let plain_terms = square.product.narrow.map_or(PLAIN_ADDITIONS, |_| PLAIN_CORE_TERMS);
         let plain_steps = self.scheduler.shuffle.pick(plain_terms / depth, &[1, 2]);
+        let longer = if cores.is_some() { plain_steps } else { 2 * plain_steps };
+        let plain_steps = self.code.select(square.is_cut, plain_steps, longer);
         let state = match reduction.fold.is_float_sum() {
-            true => vec![self.long_tile_sum(whole, plain_steps, &empty[0], step)],
-            false => self.carry(whole, 1, &empty, step),
+            true => self.long_tile_sum(whole, plain_steps, &initial, step),
+            false => self.carry(whole, 1, &initial, step).remove(0),
         };
-        if narrow.is_some() {
-            return state;
-        }
-        let half = self.code.and(steps, 1);
-        self.carry(Span { start: zero, end: left }, 1, &state, |emitter, term, state| {
-            emitter.add_staged(square, &reduction, [half, term], &state)
+        let state = vec![state];
+        let rest = Span { start: start_of(self, steps), end: square.terms.end };
+        self.carry(rest, depth, &state, |emitter, start, state| {
+            let fetched = emitter.fetch_step(square, start, true);
+            emitter.barrier();
+            emitter.stage_step(square, &fetched, zero);
+            if cores.is_some() {
+                return add_step(emitter, zero, state);
+            }
+            let left = emitter.code.sub(rest.end, start);
+            let left = Span { start: zero, end: emitter.code.min(left, depth) };
+            emitter.carry(left, 1, &state, |emitter, term, state| {
+                emitter.add_staged(square, &reduction, [zero, term], &state)
+            })
         })
     }
 
     /// As [`Emitter::long_sums`], but the totals lie in memory, since the tile takes most of the registers.
+    /// The first of the values that `step` carries is the sum, which starts at zero.
     pub fn long_tile_sum(
         &mut self,
         steps: Span,
-        plain_steps: i64,
-        empty: &Wide,
+        length: Var,
+        initial: &[Wide],
         step: impl Fn(&mut Self, Var, Vec<Wide>) -> Vec<Wide>,
     ) -> Wide {
+        let empty = &initial[0];
         let (dtype, count) = (self.code.dtype(empty.parts[0]), empty.parts.len());
         let (ty, bytes) = (Type::scalar(dtype), dtype.bytes());
         // Two copies take turns, or LLVM would keep them in registers after all.
@@ -79,31 +111,25 @@ impl Emitter<'_> {
                 (0..count as i64).map(|part| emitter.code.offset(first, part, bytes)).collect();
             Wide { axes: empty.axes, parts }
         };
-        let (last, length) = (self.code.add(steps.end, -1), self.code.int(plain_steps));
-        let turns = self.code.div(last, plain_steps);
+        let last = self.code.add(steps.end, -1);
+        let turns = self.code.div(last, length);
         let is_long = self.code.compare(Compare::Gt, turns, 0);
-        self.when(is_long, |emitter| {
-            let first = places(emitter, steps.start);
-            emitter.each([&first, empty], |emitter, [place, zero]| emitter.code.store(place, zero));
+        let rest = self.carry(steps, length, initial, |emitter, start, lost| {
+            let piece = emitter.part_of(steps, start, length);
+            let running = emitter.carry(piece, 1, &lost, &step);
+            let goes_on = emitter.code.compare(Compare::Lt, piece.end, steps.end);
+            emitter.unless_skipped(goes_on, &running, |emitter| {
+                let turn = emitter.code.div(start, length);
+                let has_totals = emitter.code.compare(Compare::Gt, turn, 0);
+                let next = emitter.code.add(turn, 1);
+                let [from, to] = [turn, next].map(|turn| places(emitter, turn));
+                let (axes, sums) = emitter.each([&from, &to, &running[0]], |_, own| own);
+                let batches = sums.chunks(TOTALS_AT_ONCE);
+                let parts = batches.flat_map(|sums| emitter.set_aside(sums, has_totals)).collect();
+                [&[Wide { axes, parts }], &running[1..]].concat()
+            })
         });
-        let rest =
-            self.carry(steps, length, std::slice::from_ref(empty), |emitter, start, lost| {
-                let piece = emitter.part_of(steps, start, length);
-                let running = emitter.carry(piece, 1, &lost, &step);
-                let goes_on = emitter.code.compare(Compare::Lt, piece.end, steps.end);
-                emitter.unless_skipped(goes_on, &running, |emitter| {
-                    let turn = emitter.code.div(start, plain_steps);
-                    let next = emitter.code.add(turn, 1);
-                    let [from, to] = [turn, next].map(|turn| places(emitter, turn));
-                    let (axes, sums) = emitter.each([&from, &to, &running[0]], |_, own| own);
-                    let batches = sums.chunks(TOTALS_AT_ONCE);
-                    vec![Wide {
-                        axes,
-                        parts: batches.flat_map(|sums| emitter.set_aside(sums)).collect(),
-                    }]
-                })
-            });
-        let sums = self.unless_skipped(is_long, &rest, |emitter| {
+        let sums = self.unless_skipped(is_long, &rest[..1], |emitter| {
             let from = places(emitter, turns);
             let totals = emitter.zip([&from], |code, [from]| code.load(from, ty));
             vec![emitter.binary(Binary::Add, &totals, &rest[0])]
@@ -112,10 +138,16 @@ impl Emitter<'_> {
     }
 
     /// For each place of a total, place for the next, and running sum: adds, and gives what that loses.
-    fn set_aside(&mut self, sums: &[[Var; 3]]) -> Vec<Var> {
+    fn set_aside(&mut self, sums: &[[Var; 3]], has_totals: Var) -> Vec<Var> {
         // A load that followed a store would wait for it, as the two might be of one place.
-        let load = |&[from, _, running]: &[Var; 3]| self.code.load(from, self.code.ty(running));
-        let totals: Vec<Var> = sums.iter().map(load).collect();
+        let totals = self.either_vars(has_totals, |emitter, has_totals| {
+            let code = &mut emitter.code;
+            let load = |&[from, _, running]: &[Var; 3]| match has_totals {
+                true => code.load(from, code.ty(running)),
+                false => code.constant(Scalar::from_int(code.dtype(running), 0)),
+            };
+            sums.iter().map(load).collect()
+        });
         let add = |(&[_, to, running], total): (&[Var; 3], Var)| {
             let (lost, total) = self.add_exactly(&total.into(), &running.into());
             self.code.store(to, total.only());
@@ -133,7 +165,7 @@ impl Emitter<'_> {
         state: &[Wide],
     ) -> Vec<Wide> {
         for (number, side) in square.product.sides.iter().enumerate() {
-            let run = square.shape.run(number);
+            let run = square.shape.runs[number];
             for (room, &value) in side.staged.iter().enumerate() {
                 let (ty, mut parts) = (
                     Type::Data { dtype: self.kernel.ty(value).dtype, lanes: run as usize },
@@ -153,26 +185,49 @@ impl Emitter<'_> {
         self.append(reduction.fold, state, &self.scalars_of(&reduction.nest.region.results))
     }
 
-    /// Adds the products of sixteen staged terms to the tile's sums, which a warp does together.
+    /// Adds the products of a few staged terms to the tile's sums, which a warp does together.
     fn add_on_cores(&mut self, square: &Square, dtype: DType, at: [Var; 2], sums: &Wide) -> Wide {
-        let (rows, columns) = (self.fragments(square, 0, at, 4), self.fragments(square, 1, at, 2));
-        let (mut sums, width) = (sums.clone(), square.shape.copies as usize);
+        let [rows, columns] = [(0, 4), (1, 2)].map(|(side, count)| match dtype {
+            DType::F64 => self.double_fragments(square, side, at, count),
+            _ => self.fragments(square, side, at, count),
+        });
+        let (mut sums, width) = (sums.clone(), square.shape.copies[1] as usize);
         for (down, rows) in rows.iter().enumerate() {
-            let eights = columns
-                .iter()
-                .flat_map(|sixteen| [0, 1].map(|half| [sixteen[half], sixteen[half + 2]]));
+            let eights = columns.iter().flat_map(|sixteen| {
+                [0, 1].map(|half| sixteen.iter().copied().skip(half).step_by(2).collect::<Vec<_>>())
+            });
             for (along, columns) in eights.enumerate() {
                 let parts = [0, 1, width, width + 1].map(|own| 2 * (down * width + along) + own);
                 let operands =
                     [rows.as_slice(), &columns, &parts.map(|part| sums.parts[part])].concat();
                 let added = self.code.push(
                     Op::Gpu(GpuOp::MultiplyAdd(dtype), operands),
-                    &[Type::scalar(DType::F32); 4],
+                    &[self.code.ty(sums.parts[0]); 4],
                 );
                 parts.into_iter().zip(added).for_each(|(part, sum)| sums.parts[part] = sum);
             }
         }
         sums
+    }
+
+    /// As [`Emitter::fragments`], of four terms that are `f64`s.
+    fn double_fragments(
+        &mut self,
+        square: &Square,
+        side: usize,
+        [half, term]: [Var; 2],
+        count: i64,
+    ) -> Vec<Vec<Var>> {
+        let lane = self.code.and(square.thread, WARP - 1);
+        let ([slot, later], first) =
+            (self.divide_by_power(lane, 4), self.code.and(square.places[side], -16 * count));
+        let corner = [self.code.add(first, slot), self.code.add(later, term)];
+        let mut load = |skipped: i64| {
+            let slot = self.code.add(corner[0], skipped);
+            let address = self.in_room(square, [side, 0], [half, slot, corner[1]]);
+            self.code.load(address, Type::scalar(DType::F64))
+        };
+        (0..count).map(|number| vec![load(16 * number), load(16 * number + 8)]).collect()
     }
 
     /// This thread's share of sixteen terms, for each sixteen of its warp's rows or columns.
