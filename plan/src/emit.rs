@@ -70,7 +70,7 @@ use crate::schedule::{Scheduler, Version};
 use crate::{Options, Target};
 
 /// The values of a loop's counter: `start..end`.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 struct Span {
     start: Var,
     end: Var,
@@ -131,6 +131,8 @@ struct Emitter<'k> {
     /// What the current tile of a product asks for, and the terms that it takes in words.
     fetches: Rc<[product_fetch::Fetch]>,
     words: Rc<[words::Words]>,
+    /// The counter of the loop over the terms of a product, while its body is being built.
+    term: Option<Value>,
     unseen: unseen::Unseen,
     wanted: wanted::Wanted,
     /// Whether the nest that is being built streams what it stores.
@@ -188,6 +190,7 @@ pub fn emit(fused: &Fused, target: Target, options: &Options) -> (Program, Repor
         keys: lookahead::keys(kernel),
         fetches: Rc::default(),
         words: Rc::default(),
+        term: None,
         unseen: unseen::unseen(kernel),
         wanted: wanted::wanted(kernel),
         streams: streams::Streams::Never,

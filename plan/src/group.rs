@@ -116,6 +116,11 @@ impl Member<'_> {
         cost::reads_in_long_loop(op, is_shared)
     }
 
+    pub fn is_product(&self) -> bool {
+        matches!(self.inst.op, Op::Build(_))
+            && self.nest.region.any(&mut |op| self.shares_matrix(op))
+    }
+
     /// Whether it is a product whose points share an operand that `next`, the same nest, moves through.
     fn loses_reuse_to(&self, next: &Member) -> bool {
         let is_lost = |_, at: &[Index]| at.len() > 1 && !self.moves_with(at) && next.moves_with(at);

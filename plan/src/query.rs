@@ -302,6 +302,22 @@ pub fn reads(region: &Region, test: impl Fn(Value, &[Index]) -> bool) -> bool {
     region.any(&mut |op| matches!(op, Op::Read { tensor, indices } if test(*tensor, indices)))
 }
 
+/// The tensors that a nest reads once, and there at its own point, so that it could overwrite them.
+pub fn read_only_at_point(inst: &Inst) -> Vec<Value> {
+    let region = &inst.op.nest().expect("it is a nest").region;
+    let point: Vec<Index> = region.params.iter().map(|&counter| counter.into()).collect();
+    let at_point = region.body.iter().filter_map(|read| match &read.op {
+        Op::Read { tensor, indices } if *indices == point => Some(*tensor),
+        _ => None,
+    });
+    let is_read_once = |tensor: &Value| {
+        let mut uses = 0;
+        inst.op.for_each_use(&mut |value| uses += usize::from(value == *tensor));
+        uses == 1
+    };
+    at_point.filter(is_read_once).collect()
+}
+
 /// Whether `op` makes a scalar from scalars, and cannot fail.
 pub fn is_arithmetic(op: &Op) -> bool {
     use Op::{Binary, Bitcast, Cast, Compare, Const, Fma, Select, Unary};

@@ -19,7 +19,7 @@ use tensor_kernel_kir::{Combiner, Index, Inst, Nest, Update, Value};
 
 pub use self::abreast::{Abreast, Runner};
 pub use self::choose::Scheduler;
-pub use self::product::{Product, Turned, Walk};
+pub use self::product::{Crossing, Product, Turned, Walk};
 pub use self::slices::{Reach, Slice};
 pub use self::stencil::shared_reads;
 use crate::interior::Interior;

@@ -44,7 +44,9 @@ impl Emitter<'_> {
         if offset.atoms().any(|atom| matches!(atom.as_operation(), Some((IndexOp::Rem, ..)))) {
             offset = Facts::default().rewrite(&offset, &mut Index::from);
         }
-        let bit = self.vector_bit();
+        let (bit, whole) = (self.vector_bit(), offset.clone());
+        let step = self.step_of_term(&offset);
+        let offset = offset - &step;
         let varies =
             |atom: &Atom| atom.any_value(&mut |value| self.scalars[&value].axes & bit != 0);
         let varying = (offset.terms().filter(|(atoms, _)| atoms.iter().any(varies)))
@@ -79,8 +81,23 @@ impl Emitter<'_> {
         };
         let address = self
             .zip([&first], |code, [first]| code.offset(buffer.base, first, buffer.dtype.bytes()));
-        let address = self.marked_if_aligned(address, &offset, buffer.dtype);
+        let address = self.stepped(&address, &step, buffer.dtype);
+        let address = self.marked_if_aligned(address, &whole, buffer.dtype);
         Access { lanes, address, spread }
+    }
+
+    /// The part of an offset that moves with the terms of a product. It is added last, so that all the
+    /// rest leaves the loop.
+    pub fn step_of_term(&self, offset: &Index) -> Index {
+        let is_uniform =
+            |index: &Index| !index.any_value(&mut |value| self.scalars[&value].axes != 0);
+        let step = self.term.and_then(|term| Some(offset.linear_in(term)?.0 * term));
+        step.filter(is_uniform).unwrap_or(Index::ZERO)
+    }
+
+    pub fn stepped(&mut self, address: &Wide, step: &Index, dtype: DType) -> Wide {
+        let step = self.uniform(step);
+        self.zip([address], |code, [address]| code.offset(address, step, dtype.bytes()))
     }
 
     /// The offset of each lane from the first.

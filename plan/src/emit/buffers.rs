@@ -130,13 +130,22 @@ impl Emitter<'_> {
     }
 
     /// `spans`, with long rows lengthened to whole cache lines, so that all start alike.
-    pub fn with_padded_rows(&mut self, dtype: DType, mut spans: Vec<Span>) -> Vec<Span> {
+    pub fn with_padded_rows(&mut self, dtype: DType, spans: Vec<Span>) -> Vec<Span> {
         let line = cost::line_of(dtype);
+        self.with_rows_padded_above(2 * line, line, spans)
+    }
+
+    pub fn with_rows_padded_above(
+        &mut self,
+        shortest: i64,
+        line: i64,
+        mut spans: Vec<Span>,
+    ) -> Vec<Span> {
         if let [_, .., row] = spans.as_mut_slice() {
             let length = self.length(*row);
             let (padded, is_long) = (
                 self.code.round_up(length, line),
-                self.code.compare(Compare::Gt, length, 2 * line),
+                self.code.compare(Compare::Gt, length, shortest),
             );
             let length = self.code.select(is_long, padded, length);
             row.end = self.code.add(row.start, length);

@@ -45,6 +45,10 @@ impl Emitter<'_> {
             let remainder = self.float_remainder(&a, &b);
             return self.cast(&remainder, dtype);
         }
+        if let Some(quotient) = (op == Binary::Div).then(|| self.quotient_of_tile(&a, &b)).flatten()
+        {
+            return self.cast(&quotient, dtype);
+        }
         let result = self.zip([&a, &b], |code, [a, b]| match op {
             Binary::ContractedAdd => contracted(code, fuses, Binary::Add, a, b),
             Binary::ContractedSub => contracted(code, fuses, Binary::Sub, a, b),

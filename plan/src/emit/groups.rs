@@ -2,6 +2,7 @@
 
 use tensor_kernel_kir::{Index, Value};
 
+use super::buffers::Buffer;
 use super::lifetimes::Lifetimes;
 use super::split::Split;
 use super::tile_sizes::shares_rows;
@@ -10,7 +11,7 @@ use crate::cost;
 use crate::group::{self, Group, Member, Need};
 use crate::loops::Compare;
 use crate::query;
-use crate::schedule::Runner;
+use crate::schedule::{Kind, Runner, Version};
 
 /// Of the members that read rows from outside the group, the one that does the most for each element.
 fn busiest_reader(members: &[Member]) -> Option<usize> {
@@ -25,8 +26,8 @@ fn busiest_reader(members: &[Member]) -> Option<usize> {
     }
     let readers = (0..members.len()).filter(|&number| reads_rows(&members[number]));
     let busiest = readers.max_by_key(|&number| cost::code_size(&members[number].nest.region));
-    // A stencil fetches its own rows.
-    busiest.filter(|&number| !shares_rows(&members[number]))
+    // A stencil fetches its own rows, and so does a product.
+    busiest.filter(|&number| !shares_rows(&members[number]) && !members[number].is_product())
 }
 
 /// The members, if each computes just the rows of the tile.
@@ -174,18 +175,29 @@ impl Emitter<'_> {
         // The member that computes the most fetches the next tile's inputs meanwhile.
         let (rows, length) = (&group.dimensions[tile.len() - 1], self.length(tile[tile.len() - 1]));
         let (distance, busiest) = (self.name(length), busiest_reader(rows));
-        let mut live: Vec<Value> = Vec::new();
+        let has_product = rows.iter().any(Member::is_product);
+        // The tensors of the tile that are still to be read, each with the member that made it.
+        let mut live: Vec<(Value, usize)> = Vec::new();
         for (number, member) in members.iter().enumerate().rev() {
+            let mut still_read = Vec::new();
+            members[..number]
+                .iter()
+                .for_each(|later| later.inst.op.for_each_use(&mut |value| still_read.push(value)));
+            // The tiles of products are large, and fit the cache better if each step overwrites the last.
+            let mut spent = query::read_only_at_point(member.inst);
+            spent.retain(|source| has_product && !still_read.contains(source));
             for &result in member.inst.results.iter().filter(|_| !member.escapes) {
-                let ty = self.kernel.ty(result);
-                let stacked = self.wholes(&ty.shape[spans[number].len()..]);
-                let mut stored = [spans[number].clone(), stacked].concat();
-                if self.layouts.get(&result).is_none_or(|layout| layout.dense_axes <= 1) {
-                    stored = self.with_padded_rows(ty.dtype, stored);
-                }
-                let buffer = self.allocate_spans(ty.dtype, &stored);
+                let fits = |&(source, maker): &(Value, usize)| {
+                    spent.contains(&source)
+                        && self.kernel.ty(source) == self.kernel.ty(result)
+                        && spans[maker] == spans[number]
+                };
+                let buffer = match live.iter().position(fits) {
+                    Some(source) => self.buffers[&live.remove(source).0].clone(),
+                    None => self.allocate_rows(member, result, &spans[number], has_product),
+                };
                 self.buffers.insert(result, buffer);
-                live.push(result);
+                live.push((result, number));
             }
             self.report.enter(member.inst);
             let ahead =
@@ -198,14 +210,37 @@ impl Emitter<'_> {
                     None => emitter.stage(&stage),
                 }
             });
-            let mut still_read = Vec::new();
-            members[..number]
-                .iter()
-                .for_each(|later| later.inst.op.for_each_use(&mut |value| still_read.push(value)));
-            for dead in live.extract_if(.., |tensor| !still_read.contains(tensor)) {
+            for (dead, _) in live.extract_if(.., |(tensor, _)| !still_read.contains(tensor)) {
                 self.release(self.buffers[&dead].clone());
             }
         }
+    }
+
+    /// Memory for the part of a member's `result` that lies in `spans`, which later members may overwrite.
+    fn allocate_rows(
+        &mut self,
+        member: &Member,
+        result: Value,
+        spans: &[Span],
+        is_reused: bool,
+    ) -> Buffer {
+        let ty = self.kernel.ty(result);
+        let mut stored = [spans, &self.wholes(&ty.shape[spans.len()..])].concat();
+        let joins_rows = member.is_product() && {
+            let versions = self.scheduler.versions(member.nest, Kind::Build, 0);
+            let is_joined = |vector: Value, version: &Version| version.joins.contains_key(&vector);
+            versions.iter().any(|own| own.vector.is_some_and(|vector| is_joined(vector, own)))
+        };
+        if !joins_rows && self.layouts.get(&result).is_none_or(|layout| layout.dense_axes <= 1) {
+            // A masked store would hold up the loads of a row that shares its last vector.
+            let line = cost::line_of(ty.dtype);
+            stored = self.with_rows_padded_above(
+                if is_reused { line / 2 } else { 2 * line },
+                line,
+                stored,
+            );
+        }
+        self.allocate_spans(ty.dtype, &stored)
     }
 
     /// The rows that readers take of an axis of this extent, given the spans that they compute.

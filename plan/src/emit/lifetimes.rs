@@ -1,7 +1,7 @@
 //! Gives each tensor memory, that of a dying one where it can, and takes it back after its last use.
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tensor_kernel_kir::{Index, Inst, Kernel, Op, Value};
+use tensor_kernel_kir::{Inst, Kernel, Op, Value};
 
 use super::Emitter;
 use super::buffers::{Buffer, dense_strides};
@@ -76,26 +76,14 @@ impl Emitter<'_> {
         is_shared: &dyn Fn(Value) -> bool,
         lifetimes: &mut Lifetimes,
     ) {
-        let (kernel, region) = (self.kernel, &inst.op.nest().expect("it is a nest").region);
-        let point: Vec<Index> = region.params.iter().map(|&counter| counter.into()).collect();
-        let mut read_here = Vec::new();
-        for read in &region.body {
-            if let Op::Read { tensor, indices } = &read.op
-                && *indices == point
-            {
-                read_here.push(*tensor);
-            }
-        }
-        let mut uses = Vec::new();
-        inst.op.for_each_use(&mut |value| uses.extend(read_here.contains(&value).then_some(value)));
+        let (kernel, sources) = (self.kernel, query::read_only_at_point(inst));
         for &result in &inst.results {
             let fits = |source: &Value| {
                 lifetimes.is_dying(*source)
                     && kernel.ty(*source) == kernel.ty(result)
-                    && uses.iter().filter(|used| *used == source).count() == 1
                     && !is_shared(*source)
             };
-            match read_here
+            match sources
                 .iter()
                 .copied()
                 .find(fits)

@@ -184,6 +184,10 @@ impl Emitter<'_> {
         initial: &[Wide],
         mut body: impl FnMut(&mut Self, Var, Vec<Wide>) -> Vec<Wide>,
     ) -> Vec<Wide> {
+        let own = self.version.product.is_some().then_some(term);
+        let mut body = |emitter: &mut Self, at, state| {
+            emitter.with(|emitter| &mut emitter.term, own, |emitter| body(emitter, at, state))
+        };
         let (all, length) = (self.fetches.clone(), self.length(span));
         let fetches: Vec<&Fetch> = all.iter().filter(|fetch| fetch.term == term).collect();
         let is_long = self.code.compare(Compare::Ge, length, 3 * RUN);
@@ -204,7 +208,8 @@ impl Emitter<'_> {
             let next = emitter.code.add(run, RUN);
             let then = emitter.code.close(vec![next]);
             let otherwise = Block { results: vec![run], ..Block::default() };
-            let op = Op::If { condition, then, otherwise, rare: true };
+            // Only tiles that take words ask nearly always, and have registers to spare for it.
+            let op = Op::If { condition, then, otherwise, rare: step == 1 };
             let next = emitter.code.push(op, &[COUNTER])[0];
             [body(emitter, at, state), vec![next.into()]].concat()
         });

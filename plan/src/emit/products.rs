@@ -2,14 +2,22 @@
 
 use std::rc::Rc;
 
-use tensor_kernel_kir::Value;
+use tensor_kernel_kir::{Index, Value};
 
 use super::buffers::Buffer;
 use super::split::Pass;
 use super::stage::{Sink, Stage};
+use super::wide::Wide;
 use super::{Emitter, Span};
-use crate::loops::{Compare, DType, Var};
-use crate::schedule::{Product, Tile, Turned};
+use crate::cost::line_of;
+use crate::loops::{Binary, Compare, DType, Pure, Scalar, Type, Var};
+use crate::schedule::{Crossing, Product, Tile, Turned};
+
+/// How many tiles of rows are turned over at a time.
+const TILES_PER_BAND: i64 = 16;
+
+/// Fewer divisions than this overlap with other work.
+const FEWEST_DIVIDED: usize = 12;
 
 type Loop = (Value, Span, Tile);
 
@@ -36,7 +44,7 @@ impl Emitter<'_> {
         let may_repeat = self.limit_of(rows.1, rows.2).is_some();
         let fetches = self.fetches_of(stage, product, rows, columns);
         self.nested_tiles(outer, &mut |emitter| {
-            emitter.row_tiles(product, rows, &mut |emitter, number, own| {
+            emitter.turned_rows(product, rows, pass, &mut |emitter, number, own| {
                 for (width, (span, copies, limit)) in widths.into_iter().enumerate() {
                     let low = product.low_rows.filter(|_| width < product.low_widths);
                     let (tile, length) = (Tile { copies, ..tile }, emitter.length(own));
@@ -93,11 +101,79 @@ impl Emitter<'_> {
         [wide, halves, Span { start, ..columns }]
     }
 
+    /// [`Emitter::row_tiles`], in bands for which the product's crossings have been turned over.
+    fn turned_rows(
+        &mut self,
+        product: &Product,
+        (counter, rows, tile): Loop,
+        pass: Option<Pass>,
+        body: &mut dyn FnMut(&mut Self, Var, Span),
+    ) {
+        let crossings = product.crossings.iter();
+        let has_rows =
+            |own: &&Crossing| self.buffers[&own.tensor].strides.last() == Some(&1.into());
+        let crossings: Vec<&Crossing> = crossings.filter(has_rows).collect();
+        if crossings.is_empty() {
+            return self.row_tiles(product, rows, tile, body);
+        }
+        let height = self.code.int(TILES_PER_BAND * tile.size());
+        self.pieces(rows, height, |emitter, band| {
+            let turned: Vec<Buffer> =
+                crossings.iter().map(|own| emitter.turn_band(own, counter, band, pass)).collect();
+            let before = emitter.code.sub(band.start, rows.start);
+            let before = emitter.code.div(before, tile.size());
+            emitter.row_tiles(product, band, tile, &mut |emitter, number, own| {
+                let number = emitter.code.add(before, number);
+                body(emitter, number, own)
+            });
+            crossings.iter().for_each(|own| drop(emitter.windows.remove(&own.read)));
+            turned.into_iter().for_each(|buffer| emitter.release(buffer));
+        });
+    }
+
+    /// Sends a read to a copy of a `band` of its rows, in which the terms are adjacent.
+    fn turn_band(
+        &mut self,
+        crossing: &Crossing,
+        rows: Value,
+        band: Span,
+        pass: Option<Pass>,
+    ) -> Buffer {
+        let Crossing { read, tensor, ref indices, terms: (term, ref extent), axis } = *crossing;
+        let terms = match pass {
+            Some(pass) if pass.split.counter() == term => pass.turn.rows,
+            _ => self.span_of(term, extent),
+        };
+        let (source, [height, length]) =
+            (self.buffers[&tensor].clone(), [band, terms].map(|span| self.length(span)));
+        // An odd number of lines in a row spreads the rows over the cache.
+        let line = line_of(source.dtype);
+        let pitch = self.code.round_up(length, line);
+        let pitch = self.code.or(pitch, line);
+        let shape = [height, pitch].map(|size| self.name(size));
+        let copy = self.allocate(source.dtype, &shape);
+        let (first_row, first_term) = (self.name(band.start), self.name(terms.start));
+        let corner: Vec<Index> =
+            indices.iter().map(|own| own.with(rows, &first_row).with(term, &first_term)).collect();
+        let is_read = self.are_occupied(&[terms]);
+        self.when(is_read, |emitter| {
+            let from = emitter.rows_at(&source, &corner, &source.strides[axis]);
+            let to = emitter.rows_at(&copy, &[], &shape[1]);
+            emitter.transpose(to, from, [length, height], source.dtype);
+        });
+        let mut strides = vec![Index::ZERO; indices.len()];
+        (strides[axis], strides[indices.len() - 1]) = (1.into(), shape[1].clone());
+        let window = Buffer { strides, ..copy.borrowed() };
+        self.windows.insert(read, Buffer { offset: -&window.at(&corner).offset, ..window });
+        copy
+    }
+
     /// Gives `body` the number and the rows of each tile. The last are low, as far as that saves rows.
     fn row_tiles(
         &mut self,
         product: &Product,
-        (_, rows, tile): Loop,
+        rows: Span,
+        tile: Tile,
         body: &mut dyn FnMut(&mut Self, Var, Span),
     ) {
         let (height, length) = (tile.size(), self.length(rows));
@@ -124,6 +200,30 @@ impl Emitter<'_> {
             let end = code.min(end, rows.end);
             body(emitter, number, Span { start, end });
         });
+    }
+
+    /// The floats of a whole register tile over one `divisor`. Nothing hides the time of so many
+    /// divisions, and if the divisor is a power of two its reciprocal gives the same bits.
+    pub fn quotient_of_tile(&mut self, tile: &Wide, divisor: &Wide) -> Option<Wide> {
+        let dtype = self.code.dtype(tile.parts[0]);
+        let is_tile = self.version.product.is_some() && tile.parts.len() >= FEWEST_DIVIDED;
+        if !is_tile || !dtype.is_float() || divisor.axes != 0 || self.term.is_some() {
+            return None;
+        }
+        let (code, divisor) = (&mut self.code, divisor.only());
+        let [one, infinity] = [1.0, f64::INFINITY].map(|own| Scalar::from_float(dtype, own));
+        let [one, infinity] = [one, infinity].map(|own| code.constant(own));
+        // The bits of infinity are those of the exponent.
+        let [bits, exponent] = [divisor, infinity]
+            .map(|own| code.pure(Pure::Bitcast(Type::scalar(dtype.unsigned()), own)));
+        let (kept, reciprocal) = (code.and(bits, exponent), code.div(one, divisor));
+        let is_power = code.compare(Compare::Eq, kept, bits);
+        let quotient = |emitter: &mut Self, is_power| {
+            let (op, by) =
+                if is_power { (Binary::Mul, reciprocal) } else { (Binary::Div, divisor) };
+            vec![emitter.binary(op, tile, &by.into())]
+        };
+        self.either(is_power, quotient).pop()
     }
 
     /// Computes the reductions of a stage into buffers that the stage then packs.

@@ -237,11 +237,14 @@ impl Emitter<'_> {
     /// The word that starts at `indices`, repeated to fill the lanes.
     fn load_word(&mut self, tensor: Value, indices: &[Index], word: usize) -> Wide {
         let buffer = self.buffers[&tensor].at(indices);
-        let (offset, lanes) = (self.index(&buffer.offset), self.vector_axis().map(|own| own.lanes));
+        let (step, dtype) = (self.step_of_term(&buffer.offset), buffer.dtype);
+        let (row, lanes) =
+            (self.index(&(&buffer.offset - &step)), self.vector_axis().map(|own| own.lanes));
+        let row = self.zip([&row], |code, [row]| code.offset(buffer.base, row, dtype.bytes()));
+        let address = self.stepped(&row, &step, dtype);
         let repeats: Vec<usize> = (0..lanes.unwrap_or(word)).map(|lane| lane % word).collect();
-        self.zip([&offset], |code, [offset]| {
-            let address = code.offset(buffer.base, offset, buffer.dtype.bytes());
-            let loaded = code.load(address, Type::Data { dtype: buffer.dtype, lanes: word });
+        self.zip([&address], |code, [address]| {
+            let loaded = code.load(address, Type::Data { dtype, lanes: word });
             code.pure(Pure::Shuffle(loaded, loaded, repeats.clone()))
         })
     }

@@ -218,13 +218,27 @@ impl Chooser<'_> {
             true => !reader.loops.is_empty(),
             false => at.iter().zip(&self.kernel.ty(reshape).shape).all(covers),
         });
+        // A product whose rows are looked up is stored anyway, and may as well be so in their order.
+        let is_product = |tensor: &Value| {
+            place.loops.last().is_none_or(|&(counter, ..)| *tensor > counter)
+                && survey.costs.get(tensor).is_some_and(|&cost| cost > cost::TYPICAL_EXTENT)
+        };
+        let is_looked_up = |(reader, at): &(Place, Vec<Index>)| {
+            let (key, inside) = (at[0].as_value(), reader.loops.get(place.loops.len()));
+            key.zip(inside).is_some_and(|(key, &(first, ..))| {
+                key > first && reader.loops.iter().all(|&(counter, ..)| counter != key)
+            })
+        };
+        let has_keyed_rows = is_built
+            && survey.sources[&source].iter().chain([&source]).any(is_product)
+            && reads.iter().any(|read| read.1.len() > 1 && is_looked_up(read));
+        let is_better_inlined = is_built
+            && (survey.elementwise.contains(&source)
+                || (!is_kept && !survey.unfolding.contains(&source)));
         query::literal_count(&self.kernel.ty(source).shape)
             .is_none_or(|count| count > LARGEST_RECORD)
             && place.loops.iter().all(|&(.., is_nest)| is_built && !is_nest)
-            && (is_kept || is_swept)
-            && !(is_built
-                && (survey.elementwise.contains(&source)
-                    || (!is_kept && !survey.unfolding.contains(&source))))
+            && (has_keyed_rows || ((is_kept || is_swept) && !is_better_inlined))
     }
 
     /// Whether a tensor has more axes than any that it reads. Such a broadcast may be huge.

@@ -71,13 +71,21 @@ impl Chooser<'_> {
                 && read.within.first().is_some_and(|&(counter, _)| survey.moves_with(read, counter))
         };
         let streams = (reuse.is_none() || !may_pack) && unpacked.iter().any(walks_rows);
+        // Rows that lie across are turned over again for each strip, and short passes widen the strips.
+        let crosses = |rows: usize| {
+            survey
+                .reads
+                .iter()
+                .any(|read| self.crossing(read, self.counter(rows), vector).is_some())
+        };
+        let usual_terms = PASS_TERMS[if may_pack && reuse.is_some_and(crosses) { 2 } else { 0 }];
         let pass_terms = match survey.reductions.is_empty() {
-            true => PASS_TERMS[0],
-            false => self.shuffle.tunable("pass_terms", PASS_TERMS[0], &PASS_TERMS),
+            true => usual_terms,
+            false => self.shuffle.tunable("pass_terms", usual_terms, &PASS_TERMS),
         };
         version.split = self.split(
             Some(self.shuffle.pick(pass_terms, &[pass_terms, (5, 3)])),
-            streams.then(|| extent.clone()),
+            (streams && !(reuse.is_some() && self.packs_windows())).then(|| extent.clone()),
         );
         self.bound_reductions(&mut version);
         if packed.iter().any(|read| !read.within.is_empty()) {

@@ -124,6 +124,7 @@ impl Chooser<'_> {
             || usual.tile(self.counter(many)).copies == 1
             || self.body_size() > LIGHT_BODY
             || !reduction.may_reorder()
+            || self.packs_windows()
             || !reduction.has_fixed_extents
             || reduction.row.as_constant().is_some_and(|row| row < 8 * lanes as i64)
         {

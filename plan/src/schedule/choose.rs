@@ -226,7 +226,10 @@ impl Chooser<'_> {
                 guards: Vec::new(),
                 plain_sums: base.plain_sums.clone(),
                 short_positions: false,
-                product: versions[0].product.clone().map(Product::without_extras),
+                product: versions[0]
+                    .product
+                    .clone()
+                    .map(|own| Product { in_words: Vec::new(), ..own }),
                 ..versions[0].clone()
             });
         let last = compensated.filter(|_| self.survey.reads.iter().any(gathers));
@@ -244,18 +247,17 @@ impl Chooser<'_> {
                 // Streaming would leave as many lanes idle.
                 versions[0].guards.retain(|guard| !matches!(guard, Guard::AtLeast(..)));
             }
-            versions[0]
-                .guards
-                .push(Guard::AtLeast(rows.clone(), if can_stream { FEW_ROWS + 1 } else { 5 }));
-            let pays = can_stream.then(|| self.packing_pays(&versions[0], &rows)).flatten();
+            let pays = match can_stream {
+                true => self.packing_pays(&versions[0], &rows),
+                false => vec![Guard::AtLeast(rows.clone(), 5)],
+            };
             versions[0].guards.extend(pays);
             match can_stream {
                 true => versions.push(self.across(axis, false, base)),
                 false => {
                     let turned = self.turned(&versions[0], reuse, &base);
                     let few = self.few_against_many(&along, reuse, rows);
-                    let is_needed = turned.as_ref().is_none_or(|_| self.converts(&versions[0]));
-                    versions.splice(..0, turned.into_iter().chain(few.filter(|_| is_needed)));
+                    versions.splice(..0, turned.into_iter().chain(few));
                 }
             }
         }

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use tensor_kernel_kir::{Binary, Combiner, DType, Index, Nest, Op, Region, Value};
+use tensor_kernel_kir::{Binary, Combiner, DType, Index, IndexOp, Nest, Op, Region, Value};
 
 use super::across::{BAND_ROWS, FIRST_CACHE};
 use super::choose::{Chooser, FEW_ROWS, LIGHT_BODY, MEDIUM_BODY};
@@ -12,6 +12,10 @@ use crate::{cost, query};
 
 /// With more rows, packing pays even for an operand that is in cache.
 const MOST_UNPACKED_ROWS: i64 = 80;
+/// A small operand whose rows are whole tiles, and no longer than this, lies almost as its panel would.
+const WIDEST_LIKE_PANEL: i64 = 128;
+/// Packing windows takes as long as so many rows of results.
+const PACKING_ROWS: i64 = 6;
 /// With more rows, turning the other operand over costs little beside the product.
 const MOST_TURNED_ROWS: i64 = 160;
 
@@ -28,13 +32,8 @@ pub struct Product {
     pub in_words: Vec<usize>,
     /// The reads of which each row of a tile walks along a row of its own.
     pub walks: Vec<Walk>,
-}
-
-impl Product {
-    /// The same with the least code, as sums that are not plain need it.
-    pub fn without_extras(self) -> Product {
-        Product { low_rows: None, in_words: Vec::new(), walks: Vec::new(), ..self }
-    }
+    /// The reads whose rows are adjacent instead, which are turned over a few tiles at a time.
+    pub crossings: Vec<Crossing>,
 }
 
 #[derive(Clone, Debug)]
@@ -43,6 +42,17 @@ pub struct Walk {
     pub indices: Vec<Index>,
     /// The counter along which its elements are adjacent.
     pub term: Value,
+}
+
+#[derive(Clone, Debug)]
+pub struct Crossing {
+    pub read: Value,
+    pub tensor: Value,
+    pub indices: Vec<Index>,
+    /// The counter and extent of the reduction's loop.
+    pub terms: (Value, Index),
+    /// The axis of the tensor along which the terms lie. The rows lie along its last.
+    pub axis: usize,
 }
 
 /// The reductions of a nest are done first, with its few rows in the lanes, so that the large operand
@@ -63,7 +73,7 @@ impl Chooser<'_> {
             let is_packed = version.packs.iter().any(|pack| pack.read == read.value);
             !read.within.is_empty()
                 && self.survey.moves_with(read, vector)
-                && (is_packed || (height > 4 && self.is_contiguous(read, vector)))
+                && (is_packed || (height >= 4 && self.is_contiguous(read, vector)))
         };
         if height == 1
             || version.tile(vector).lanes == 1
@@ -85,6 +95,9 @@ impl Chooser<'_> {
         let in_words = self.survey.reductions.iter().filter(|reduction| {
             fits_words && self.body_size() <= LIGHT_BODY && self.takes_words(reduction, version)
         });
+        let crossings = self.survey.reads.iter();
+        let crossings =
+            crossings.filter_map(|read| self.crossing(read, self.counter(rows), vector));
         // Each shape of tile has its own copy of what follows the reduction.
         let is_brief = cost::code_size(&self.nest.region) <= MEDIUM_BODY;
         Some(Product {
@@ -93,7 +106,32 @@ impl Chooser<'_> {
             word,
             in_words: in_words.filter_map(|reduction| reduction.position).collect(),
             walks: self.survey.reads.iter().filter_map(walk).collect(),
+            crossings: crossings.filter(|_| !version.packs.is_empty()).collect(),
         })
+    }
+
+    /// A read such as that of `a` in `a.t() @ b`, which takes a few elements from each of many lines.
+    pub fn crossing(&self, read: &Access, rows: Value, vector: Value) -> Option<Crossing> {
+        let ([terms], (last, before)) = (read.within.as_slice(), read.indices.split_last()?) else {
+            return None;
+        };
+        let mentions = |counter| read.indices.iter().filter(|own| own.mentions(counter)).count();
+        let steps = |index: &Index, counter: Value| {
+            mentions(counter) == 1 && index.linear_in(counter).is_some_and(|own| own.0 == 1.into())
+        };
+        let axis = before.iter().position(|index| steps(index, terms.0))?;
+        let is_short = terms.1.as_constant().is_some_and(|terms| terms < 32);
+        (read.can_be_early
+            && steps(last, rows)
+            && !self.survey.moves_with(read, vector)
+            && !is_short)
+            .then(|| Crossing {
+                read: read.value,
+                tensor: read.tensor,
+                indices: read.indices.clone(),
+                terms: terms.clone(),
+                axis,
+            })
     }
 
     /// Whether each term is arithmetic on elements that are packed, or adjacent along the terms.
@@ -144,25 +182,56 @@ impl Chooser<'_> {
         self.join.as_ref().is_some_and(|join| !join.packed.is_empty())
     }
 
-    /// When it pays to pack for more than a few `rows` an operand that could be read as it lies.
-    pub fn packing_pays(&self, version: &Version, rows: &Index) -> Option<Guard> {
-        let (pack, columns) = (version.packs.first()?, &self.extents[*version.inner.last()?]);
-        let terms: Vec<Index> = pack.loops.iter().map(|(_, extent)| extent.clone()).collect();
-        let terms = Index::product(&terms);
-        (!self.packs_windows()).then(|| {
+    /// When it pays to pack for so many `rows` an operand that could be read as it lies.
+    pub fn packing_pays(&self, version: &Version, rows: &Index) -> Vec<Guard> {
+        let are_over = |count: i64| Guard::AtLeast(rows.clone(), count + 1);
+        if !self.packs_windows() {
+            let others = self.panel_pays(version, rows).into_iter().flatten();
+            return [are_over(FEW_ROWS)].into_iter().chain(others).collect();
+        }
+        // Unpacked, each row of an image ends in narrow tiles, which lose about one and a half vectors.
+        let (row, lanes) =
+            (&self.nest.extents[self.nest.extents.len() - 1], self.target.lanes(4) as i64);
+        let (rest, lost) =
+            (Index::operation(IndexOp::Rem, row.clone(), (4 * lanes).into()), lanes * 3 / 2);
+        let all_lost = Index::operation(IndexOp::Min, rest, 1.into()) * rows * lost;
+        vec![
+            are_over(4),
+            Guard::Any(vec![are_over(FEW_ROWS), Guard::AtMost(vec![row.clone()], lost)]),
             Guard::Any(vec![
-                Guard::AtLeast(rows.clone(), MOST_UNPACKED_ROWS + 1),
-                Guard::AtLeast(&terms * columns, cost::CACHED_ELEMENTS / 2),
-                // Narrow tiles then matter, which only a panel can give words.
-                Guard::AtLeast(terms - columns * 4, 64),
-            ])
-        })
+                are_over(MOST_UNPACKED_ROWS),
+                Guard::AtLeast(all_lost - row * PACKING_ROWS, 0),
+            ]),
+        ]
     }
 
-    /// Whether a packed operand is converted as it is used. For a few rows, lanes along the terms do that best.
-    pub fn converts(&self, version: &Version) -> bool {
+    fn panel_pays(&self, version: &Version, rows: &Index) -> Option<[Guard; 2]> {
+        let (pack, columns) = (
+            version.packs.first().filter(|pack| pack.loops.len() == 1)?,
+            &self.extents[*version.inner.last()?],
+        );
+        let (terms, lanes) = (pack.loops[0].1.clone(), version.tile(version.vector?).lanes as i64);
+        let is_large = Guard::AtLeast(&terms * columns, cost::CACHED_ELEMENTS / 2);
+        let is_worth_copying = Guard::Any(vec![
+            Guard::AtLeast(rows.clone(), MOST_UNPACKED_ROWS + 1),
+            is_large.clone(),
+            // Narrow tiles then matter, which only a panel can give words.
+            Guard::AtLeast(terms - columns * 4, 64),
+        ]);
+        let narrow = Index::operation(IndexOp::Rem, columns.clone(), (2 * lanes).into());
+        let is_unlike_panel = Guard::Any(vec![
+            Guard::AtLeast(columns.clone(), WIDEST_LIKE_PANEL + 1),
+            Guard::AtLeast(narrow, 1),
+            is_large,
+        ]);
+        Some([is_worth_copying, is_unlike_panel])
+    }
+
+    /// Up to how many rows lanes along the terms do best. They convert a narrow operand by whole vectors.
+    fn most_rows_along_terms(&self, version: &Version) -> i64 {
         let is_packed = |value: Value| version.packs.iter().any(|pack| pack.read == value);
-        self.nest.region.any(&mut |op| matches!(op, &Op::Cast(_, narrow) if is_packed(narrow)))
+        let mut is_conversion = |op: &Op| matches!(op, &Op::Cast(_, narrow) if is_packed(narrow));
+        if self.nest.region.any(&mut is_conversion) { FEW_ROWS } else { 4 }
     }
 
     /// For a `usual` version that would turn a large operand over for the sake of a few `rows`, one that
@@ -194,7 +263,7 @@ impl Chooser<'_> {
 
         let joined = if first.row_join.is_some() { rows - 1..=rows } else { rows..=rows };
         let count = Index::product(&self.nest.extents[joined.clone()]);
-        let fewest = if self.converts(usual) { FEW_ROWS + 1 } else { 2 };
+        let fewest = self.most_rows_along_terms(usual) + 1;
         guards.extend([
             Guard::AtLeast(count.clone(), fewest),
             Guard::AtMost(vec![count.clone()], MOST_TURNED_ROWS),
