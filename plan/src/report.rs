@@ -1,6 +1,7 @@
 //! The plan in plain words, by source line.
 
 mod gpu;
+mod reasons;
 
 use std::fmt::{self, Write};
 use std::rc::Rc;
@@ -8,6 +9,7 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 use tensor_kernel_kir::{Index, Inst, Kernel, Nest, Op, Value};
 
+use self::reasons::Reasons;
 use crate::group::Member;
 use crate::schedule::{Abreast, Guard, Tile, Version};
 use crate::sweep::Sweep;
@@ -22,6 +24,7 @@ pub struct Report {
     line: u32,
     subject: String,
     shapes: FxHashMap<Value, String>,
+    reasons: Rc<Reasons>,
     /// How many whole tensors the code may copy, apart from arrays whose layout does not suit it.
     pub copies: usize,
     /// How many nests there are.
@@ -42,6 +45,7 @@ impl Report {
             line: 0,
             subject: String::new(),
             shapes,
+            reasons: Rc::new(Reasons::of(kernel)),
             copies: 0,
             stages: 0,
             sweeps: 0,
@@ -101,8 +105,9 @@ impl Report {
             _ => return,
         };
         let result = inst.results.first().and_then(|result| self.shapes.get(result));
-        (self.line, self.subject) =
-            (inst.line, format!("{verb} {}", result.map_or("a scalar", String::as_str)));
+        let (result, remarks) =
+            (result.map_or("a scalar", String::as_str), self.reasons.remarks(inst));
+        (self.line, self.subject) = (inst.line, format!("{verb} {result}{remarks}"));
     }
 
     pub(crate) fn copy(&mut self, tensor: Value, why: &str) {

@@ -132,3 +132,24 @@ fn these_get_the_schedule_that_suits_them() {
         assert!(report.contains(choice), "{source}\n{report}");
     }
 }
+
+#[test]
+fn the_plan_says_what_is_fused_and_why_the_rest_is_stored() {
+    let plan = report(
+        "(x: f32[N], y: f32[M]) -> f32[M, N] {
+            let a = exp(x);
+            let b = cumsum(a * 2);
+            let c = tanh(b);
+            y[.., NewAxis] * c
+        }",
+    );
+    let plan = plan.to_string();
+    for (line, remark) in [
+        (3, "fused with line 2; stored because each element needs the one before"),
+        (4, "stored because line 5 reads each element many times"),
+        (5, "stored because it is a result"),
+    ] {
+        let is_said = |text: &str| text.contains(&format!("line {line}:")) && text.contains(remark);
+        assert!(plan.lines().any(is_said), "{remark}\n{plan}");
+    }
+}
