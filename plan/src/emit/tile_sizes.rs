@@ -33,6 +33,8 @@ const PRODUCTS: TileSize = TileSize { bytes: 600e3, fewest_rows: 96, multiple: 4
 const BANDED: TileSize = TileSize { bytes: 200e3, ..PRODUCTS };
 /// Rows that are folded stay in the second level of cache, and outweigh the running results.
 const FOLDED: TileSize = TileSize { bytes: 128e3, fewest_rows: 8, multiple: 4 };
+/// A group that touches no more than this finds it in a near cache.
+const CACHED_BYTES: f64 = 4e6;
 /// The most rows that a tile folds, which keeps the error of a sum within its bound.
 const LONGEST_PASS: f64 = 480.0;
 
@@ -68,7 +70,10 @@ impl Emitter<'_> {
                 return extents.iter().flat_map(|span| [span.end, count]).collect();
             }
             let code = &mut emitter.code;
-            let fitting = code.div(bytes, row_bytes);
+            // Another row hides the wait for reductions, but makes traffic with far memory less even.
+            let is_cached = code.compare(Compare::Le, all, CACHED_BYTES);
+            let (fitting, spare) = (code.div(bytes, row_bytes), code.select(is_cached, 0.7, 0.0));
+            let fitting = code.add(fitting, spare);
             let fitting = code.cast(fitting, DType::I64);
             let fewest = code.select(
                 converts,
