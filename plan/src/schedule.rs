@@ -109,6 +109,15 @@ pub struct RowJoin {
     pub tensors: Vec<(Value, usize)>,
 }
 
+/// How a reduction takes the terms that fill no tile.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LastTerms {
+    /// For look-ups, which gain nothing from a masked vector.
+    OneByOne,
+    /// Under masks, so that no branch depends on the length of a short row.
+    InOneTile,
+}
+
 /// How the outermost loop of a reduction is cut.
 #[derive(Clone, Debug)]
 pub struct Split {
@@ -175,6 +184,8 @@ pub struct Version {
     pub reductions: FxHashSet<Value>,
     /// The sums that are short enough to need no compensation.
     pub plain_sums: FxHashSet<Value>,
+    /// How each loop with terms in lanes ends, by counter, unless that is a vector at a time.
+    pub last_terms: FxHashMap<Value, LastTerms>,
     /// Whether the vector loop starts with a short step, to where its stores are aligned.
     pub aligns_stores: bool,
     /// Whether one masked loop covers the vector axis. That halves the code, but processors do not

@@ -14,7 +14,7 @@ const FORMULA_DEPTH: usize = 8;
 
 /// How the lanes of an access lie in memory.
 #[derive(Clone, Copy)]
-enum Lanes {
+pub enum Lanes {
     /// They are all the same element.
     Same,
     /// They are this many elements apart.
@@ -28,16 +28,16 @@ enum Lanes {
 }
 
 #[derive(Clone)]
-struct Access {
-    lanes: Lanes,
+pub struct Access {
+    pub lanes: Lanes,
     /// The address of the first lane, or of offset zero.
-    address: Wide,
+    pub address: Wide,
     /// The stride, or the offsets, as `lanes` says.
-    spread: Wide,
+    pub spread: Wide,
 }
 
 impl Emitter<'_> {
-    fn access(&mut self, buffer: &Buffer, indices: &[Index]) -> Access {
+    pub fn access(&mut self, buffer: &Buffer, indices: &[Index]) -> Access {
         let terms = indices.iter().zip(&buffer.strides);
         let mut offset =
             terms.fold(buffer.offset.clone(), |sum, (index, stride)| sum + index * stride);
@@ -232,6 +232,10 @@ impl Emitter<'_> {
                     vec![emitter.load_part(kind, dtype, slack, [address, spread, active])]
                 })[0];
             }
+            // A named stride is usually long, and a gather keeps more misses in flight.
+            Lanes::Stride(_) if self.unmasked_lanes().is_some() => {
+                return self.load_apart([address, spread], dtype, lanes);
+            }
             Lanes::Stride(_) | Lanes::Likely { .. } | Lanes::Apart => {
                 Op::Gather { base: address, offsets: self.offsets_by(spread), mask }
             }
@@ -350,13 +354,15 @@ impl Emitter<'_> {
             Lanes::Likely { first: 1, .. } => {
                 let adjacent = self.code.compare(Compare::Eq, spread, 1);
                 self.either_vars(adjacent, |emitter, adjacent| {
-                    emitter.store_part(
-                        if adjacent { Lanes::Stride(1) } else { Lanes::Apart },
-                        operands,
-                    );
+                    // The other side is too rare to be worth more than the shortest code.
+                    let none = Lanes::Likely { first: 2, last: 1 };
+                    emitter.store_part(if adjacent { Lanes::Stride(1) } else { none }, operands);
                     Vec::new()
                 });
                 return;
+            }
+            Lanes::Stride(_) | Lanes::Apart if self.unmasked_lanes().is_some() => {
+                return self.store_apart([address, spread], value);
             }
             Lanes::Stride(_) | Lanes::Likely { .. } | Lanes::Apart => {
                 Op::Scatter { base: address, offsets: self.offsets_by(spread), value, mask }

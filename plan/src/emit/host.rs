@@ -50,6 +50,14 @@ impl Emitter<'_> {
         }
     }
 
+    /// Runs `then`, out of the way of the other code, if `condition` holds.
+    pub fn rarely(&mut self, condition: Var, then: impl FnOnce(&mut Self)) {
+        self.code.open(&[]);
+        then(self);
+        let (then, otherwise) = (self.code.close(Vec::new()), Default::default());
+        self.code.push(Op::If { condition, then, otherwise, rare: true }, &[]);
+    }
+
     pub fn report_failure(&mut self, site: SiteId, values: &[Var]) -> Var {
         if self.is_on_gpu() {
             return self.record_failure(site, values);

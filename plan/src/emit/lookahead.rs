@@ -9,7 +9,7 @@ use super::buffers::Buffer;
 /// How many look-ups ahead a row is asked for.
 const LOOKUPS_AHEAD: i64 = 8;
 
-/// The argument and indices from which each integer was read, before any cast.
+/// The argument and indices from which each integer was read, perhaps before it became an `i64`.
 pub type Keys<'k> = FxHashMap<Value, (Value, &'k [Index])>;
 
 pub fn keys(kernel: &Kernel) -> Keys<'_> {
@@ -23,7 +23,9 @@ pub fn keys(kernel: &Kernel) -> Keys<'_> {
         {
             keys.insert(inst.results[0], (*tensor, indices));
         }
-        Op::Cast(_, narrow) => keys.extend(keys.get(narrow).map(|&key| (inst.results[0], key))),
+        Op::Cast(DType::I64, narrow) => {
+            keys.extend(keys.get(narrow).map(|&key| (inst.results[0], key)))
+        }
         _ => {}
     });
     keys

@@ -1,6 +1,6 @@
 //! The loops of a reduction inside a tile.
 
-use tensor_kernel_kir::{Combiner, Inst, Nest, Op};
+use tensor_kernel_kir::{Combiner, Inst, Nest, Op, Value};
 
 use super::fold::{Fold, PLAIN_STEPS};
 use super::wide::Wide;
@@ -108,13 +108,7 @@ impl Emitter<'_> {
             && reduction.spans.len() == 1
             && tile == Tile::SINGLE
         {
-            // A row whose length is data is usually short, and its loops should start at once.
-            let is_short = match self.version.is_uneven {
-                true => self.code.compare(Compare::Le, length, PLAIN_STEPS),
-                false => self.code.constant(false.into()),
-            };
-            return self
-                .either(is_short, |own, is_short| own.fold_interleaved(reduction, span, is_short));
+            return self.fold_interleaved(reduction, span);
         }
         let limit = self.limit_of(span, tile);
         let body = |emitter: &mut Self, at, state| {
@@ -162,39 +156,39 @@ impl Emitter<'_> {
         })
     }
 
+    /// Adds to `state` the one term at which the innermost loop's `counter` is `at`.
+    pub fn add_term(
+        &mut self,
+        reduction: &Reduction,
+        counter: Value,
+        at: Var,
+        state: &[Wide],
+    ) -> Vec<Wide> {
+        self.bind(&[counter], vec![at.into()]);
+        let term = self.term(reduction);
+        self.append(reduction.fold, state, &term)
+    }
+
     /// The state of one loop whose terms take turns at several states, so that none waits for the last.
-    fn fold_interleaved(&mut self, reduction: &Reduction, span: Span, is_short: bool) -> Vec<Wide> {
-        let (fold, counter, empty) =
-            (reduction.fold, reduction.nest.region.params[0], &reduction.empty);
-        let add_term = |emitter: &mut Self, at: Var, state: &[Wide]| {
-            emitter.bind(&[counter], vec![at.into()]);
-            let term = emitter.term(reduction);
-            emitter.append(fold, state, &term)
-        };
+    fn fold_interleaved(&mut self, reduction: &Reduction, span: Span) -> Vec<Wide> {
+        let (counter, empty) = (reduction.nest.region.params[0], &reduction.empty);
         let take_turns = |emitter: &mut Self, at: Var, states: Vec<Wide>| {
             let take_turn = |(state, turn): (&[Wide], i64)| {
                 let at = emitter.code.add(at, turn);
-                add_term(emitter, at, state)
+                emitter.add_term(reduction, counter, at, state)
             };
             states.chunks(empty.len()).zip(0..).flat_map(take_turn).collect()
         };
-        let turns = Tile { copies: if is_short { 2 } else { TURNS }, lanes: 1 };
+        let turns = Tile { copies: TURNS, lanes: 1 };
         let (whole, rest) = self.whole_tiles(span, turns);
-        let states = vec![empty.clone(); turns.copies].concat();
-        let states = match is_short {
-            true => self.carry(whole, turns.size(), &states, take_turns),
-            false => self.fold_loop(reduction, whole, turns.size(), states, true, take_turns),
-        };
-        let state = self.merge_all(fold, &states, empty.len());
-        if is_short {
-            let is_odd = self.are_occupied(&[rest]);
-            return self.unless_skipped(is_odd, &state, |own| add_term(own, rest.start, &state));
-        }
-        self.carry(rest, 1, &state, |emitter, at, state| add_term(emitter, at, &state))
+        let states = vec![empty.clone(); TURNS].concat();
+        let states = self.fold_loop(reduction, whole, turns.size(), states, true, take_turns);
+        let state = self.merge_all(reduction.fold, &states, empty.len());
+        self.carry(rest, 1, &state, |own, at, state| own.add_term(reduction, counter, at, &state))
     }
 
     /// Merges states of `size` values each, in pairs.
-    fn merge_all(&mut self, fold: Fold, states: &[Wide], size: usize) -> Vec<Wide> {
+    pub fn merge_all(&mut self, fold: Fold, states: &[Wide], size: usize) -> Vec<Wide> {
         if states.len() == size {
             return states.to_vec();
         }
@@ -204,7 +198,7 @@ impl Emitter<'_> {
     }
 
     /// Carries a state through `span`; a long sum starts afresh, and is added to `state` afterwards.
-    fn fold_loop(
+    pub fn fold_loop(
         &mut self,
         reduction: &Reduction,
         span: Span,
@@ -253,49 +247,5 @@ impl Emitter<'_> {
         (0..copies[0].len())
             .map(|copy| copies.iter().map(|wides| wides[copy].clone()).collect())
             .collect()
-    }
-
-    /// The state of the innermost loop alone, gathered in the lanes of several vectors.
-    fn fold_in_lanes(&mut self, reduction: &Reduction, tile: Tile, span: Span) -> Vec<Wide> {
-        let (fold, counter) =
-            (reduction.fold, reduction.nest.region.params[reduction.spans.len() - 1]);
-        let (whole, rest) = self.whole_tiles(span, tile);
-        let (single, bit) = (Tile { copies: 1, ..tile }, 1 << self.axes.len());
-        // Between iterations the axis is not there, so each copy's state is carried on its own.
-        let add_tile =
-            |emitter: &mut Self, tile: Tile, at: Var, limit: Option<Var>, states: Vec<Wide>| {
-                emitter.in_tile(counter, tile, at, limit, |emitter| {
-                    let (term, inside) = (emitter.term(reduction), emitter.tail(bit));
-                    let inside = inside.map(|inside| Wide { axes: 0, ..inside });
-                    let mut next = Vec::new();
-                    for (state, term) in
-                        states.chunks(reduction.empty.len()).zip(emitter.copies_of(&term))
-                    {
-                        let added = emitter.append(fold, state, &term);
-                        next.extend(
-                            inside.as_ref().map_or(added.clone(), |inside| {
-                                emitter.choose(inside, &added, state)
-                            }),
-                        );
-                    }
-                    next
-                })
-            };
-        let spread = |emitter: &mut Self, wide: &Wide| {
-            emitter.zip([wide], |code, [empty]| code.splat(empty, tile.lanes))
-        };
-        let empty: Vec<Wide> = reduction.empty.iter().map(|wide| spread(self, wide)).collect();
-        let has_whole = self.code.compare(Compare::Lt, whole.start, whole.end);
-        let state = self.unless_skipped(has_whole, &empty, |emitter| {
-            let states = vec![empty.clone(); tile.copies].concat();
-            let body = |emitter: &mut Self, at, states| add_tile(emitter, tile, at, None, states);
-            let states = emitter.fold_loop(reduction, whole, tile.size(), states, true, body);
-            emitter.merge_all(fold, &states, empty.len())
-        });
-        let limit = self.limit_of(rest, single);
-        let state = self.carry(rest, single.size(), &state, |emitter, at, state| {
-            add_tile(emitter, single, at, limit, state)
-        });
-        self.merge_lanes(fold, state)
     }
 }

@@ -84,7 +84,8 @@ impl Emitter<'_> {
                             self.windows.get(&results[0]).unwrap_or(&self.buffers[tensor]).clone();
                         self.prefetch_later_row(&buffer, indices);
                         let slack = self.slack.get(&results[0]).copied().unwrap_or_default();
-                        self.load(&Buffer { slack, ..buffer }, indices)
+                        (self.load_by_keys(*tensor, &buffer, indices))
+                            .unwrap_or_else(|| self.load(&Buffer { slack, ..buffer }, indices))
                     });
                 self.bind(results, vec![element]);
             }

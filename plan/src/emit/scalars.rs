@@ -223,7 +223,22 @@ impl Emitter<'_> {
         shown: &[Index],
     ) {
         let holds = self.holds(condition);
-        let mut fails = self.not(&holds);
+        let fails = self.not(&holds);
+        if fails.axes == 0 && !unless_empty.is_empty() && self.target.vector_bytes() > 0 {
+            return self.rarely(fails.only(), |own| {
+                own.fail_where(fails.clone(), unless_empty, site, shown)
+            });
+        }
+        self.fail_where(fails, unless_empty, site, shown)
+    }
+
+    fn fail_where(
+        &mut self,
+        mut fails: Wide,
+        unless_empty: &[Index],
+        site: SiteId,
+        shown: &[Index],
+    ) {
         for extent in unless_empty {
             let extent = self.index(extent);
             let runs = self.zip([&extent], |code, [extent]| code.compare(Compare::Gt, extent, 0));

@@ -6,12 +6,12 @@ use tensor_kernel_kir::{
 };
 
 use super::rewrite::{Goal, Rewriter};
+use crate::cost::LARGEST_CACHED_TABLE;
 use crate::query;
 
 const BLOCK: i64 = 128;
-/// Shorter rows, and look-ups in a table that stays in cache, are quicker term by term.
+/// Shorter rows are quicker term by term.
 const SHORTEST_MEAN_ROW: i64 = 12;
-const LARGEST_CACHED_BYTES: i64 = 512 << 10;
 
 /// A reduction over `start..end`, where each row's `start` is the `end` of the one before.
 struct Segments<'k> {
@@ -115,7 +115,7 @@ impl<'k> Rewriter<'k> {
         };
         let table = self.ty(table);
         let bytes = Index::product(&table.shape) * table.dtype.bytes() as i64;
-        let [bytes, cached] = [bytes, LARGEST_CACHED_BYTES.into()].map(|n| self.new.index(&n));
+        let [bytes, cached] = [bytes, LARGEST_CACHED_TABLE.into()].map(|n| self.new.index(&n));
         let is_far = self.new.compare(Compare::Gt, bytes, cached);
         let (all, none) = (self.new.index(count), self.new.index(&Index::ZERO));
         let examined = self.new.select(is_far, all, none);

@@ -1,14 +1,17 @@
 //! Schedules that put the terms of reductions, or of a scan, in lanes.
 
-use tensor_kernel_kir::{Combiner, Index};
+use tensor_kernel_kir::{Combiner, Index, Value};
 
 use super::choose::{Chooser, FEW_ROWS, HEAVY_BODY, LIGHT_BODY, MEDIUM_BODY};
 use super::survey::Reduction;
-use super::{Guard, Kind, Tile, Version};
+use super::{Guard, Kind, LastTerms, Tile, Version};
 use crate::{cost, query};
 
 /// In vectors.
 const LONGEST_SHORT_ROW: i64 = 16;
+
+/// Each look-up is a load of its own, so more lanes would only leave more terms over.
+const LOOKED_UP_LANES: usize = 8;
 
 /// Whether a combiner is arithmetic alone, and so can fold the lanes of a vector among themselves.
 pub fn folds_lanes(combiner: &Combiner) -> bool {
@@ -49,9 +52,13 @@ impl Chooser<'_> {
                     _ => 1,
                 };
                 let copies = self.shuffle.tunable("vectors_of_terms", copies, &[1, 2, 4, 8]);
-                version
-                    .tiles
-                    .insert(counter, self.tile(extent, copies, self.lanes(counter, extent)));
+                let mut tile = self.tile(extent, copies, self.lanes(counter, extent));
+                let last_terms = self.last_terms(reduction);
+                if last_terms == Some(LastTerms::OneByOne) {
+                    tile = Tile { copies: 1, lanes: tile.lanes.min(LOOKED_UP_LANES) };
+                }
+                version.last_terms.extend(last_terms.map(|how| (counter, how)));
+                version.tiles.insert(counter, tile);
                 version.joins.extend(reduction.join.clone().map(|join| (counter, join)));
             }
         }
@@ -73,6 +80,26 @@ impl Chooser<'_> {
             version.split = self.split(None, None);
         }
         version
+    }
+
+    fn last_terms(&self, reduction: &Reduction) -> Option<LastTerms> {
+        let (counter, counters) = (reduction.last_counter(), &self.nest.region.params);
+        let is_read = |value: Value| counters.last().is_some_and(|&last| value > last);
+        let is_ragged = matches!(reduction.nest.extents.as_slice(), [extent] if extent.any_value(&mut |value| is_read(value)));
+        let best = match cost::code_size(&reduction.nest.region) <= LIGHT_BODY {
+            true if self
+                .survey
+                .reads
+                .iter()
+                .any(|read| self.survey.is_looked_up(read, counter)) =>
+            {
+                Some(LastTerms::OneByOne)
+            }
+            true if is_ragged && self.target.masks_are_free() => Some(LastTerms::InOneTile),
+            _ => None,
+        };
+        self.shuffle
+            .pick(best, &[best, None, Some(LastTerms::OneByOne), Some(LastTerms::InOneTile)])
     }
 
     /// For rows of a few vectors, a version that folds several together, so that their loops and

@@ -4,7 +4,7 @@ use tensor_kernel_kir::{Index, Inst, Op, Region, Value};
 
 use super::Kind;
 use super::along::folds_lanes;
-use super::choose::{Chooser, LIGHT_BODY};
+use super::choose::Chooser;
 use super::survey::{Access, Reduction};
 use crate::cost::{self, LONGEST_SHUFFLED_STRIDE};
 use crate::query::literal_count;
@@ -115,14 +115,9 @@ impl Chooser<'_> {
         let (counter, region) = (reduction.last_counter(), &reduction.nest.region);
         let (extent, trips) = (&reduction.row, cost::typical_trips(&reduction.inst.op));
         let lanes = self.lanes(counter, extent);
-        // A ragged row is usually short, and a gather and a merge take longer than its terms one by one.
-        let is_sparse = !reduction.has_fixed_extents
-            && cost::code_size(region) <= LIGHT_BODY
-            && self.survey.reads.iter().any(|read| self.survey.is_looked_up(read, counter));
         let in_lanes = (lanes > 1
             && folds_lanes(reduction.combiner)
-            && !reduction.has_inner_reduction
-            && !is_sparse)
+            && !reduction.has_inner_reduction)
             .then(|| {
                 let row = self.vectors(counter, extent)
                     * (1.0 + self.region_cost(region, Some((counter, lanes))));
