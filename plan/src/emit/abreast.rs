@@ -4,11 +4,11 @@ use tensor_kernel_kir::{Index, Inst, Loop, Value};
 
 use super::buffers::Buffer;
 use super::wide::Wide;
-use super::windows::Block;
+use super::windows::{Block, LaterRows};
 use super::{Emitter, Span};
 use crate::loops::{Compare, DType, Var};
-use crate::query;
 use crate::schedule::{Abreast, Runner, Slice, Tile};
+use crate::{cost, query};
 
 /// How many bytes the windows of a block should take, and the most tiles that it has.
 const BLOCK_BYTES: f64 = 12e3;
@@ -22,6 +22,8 @@ pub struct Lanes {
     pub number: Index,
     pub count: i64,
 }
+
+type BlockBody<'a, E> = &'a mut dyn FnMut(&mut E, Span, &[Buffer], &[LaterRows]);
 
 /// A tensor that is made or changed abreast.
 struct Written<'a> {
@@ -128,20 +130,34 @@ impl Emitter<'_> {
         let stored = self.buffers.clone();
         self.nested_tiles(&outer, &mut |emitter| {
             let fixed = emitter.scalars_of(&leaders[..outer.len()]);
-            emitter.in_blocks_abreast(plan, rows, &written, &mut |emitter, block, buffers| {
-                emitter.buffers.extend(
-                    written.iter().map(|written| written.tensor).zip(buffers.iter().cloned()),
-                );
-                for runner in runners.iter().rev() {
-                    let counters = runner.counters();
-                    emitter.bind(&counters[..outer.len()], fixed.clone());
-                    emitter.tiles_abreast(counters[outer.len()], block, plan.tile, |emitter| {
-                        let spans = emitter.wholes(&runner.nest.extents);
-                        let stage = emitter.stage_of(runner.inst, &spans);
-                        emitter.point_by_point(&stage, &runner.axes);
-                    });
-                }
-            })
+            emitter.in_blocks_abreast(
+                plan,
+                rows,
+                &written,
+                &mut |emitter, block, buffers, later| {
+                    emitter.buffers.extend(
+                        written.iter().map(|written| written.tensor).zip(buffers.iter().cloned()),
+                    );
+                    let size = |number: &usize| cost::code_size(&runners[*number].nest.region);
+                    let busiest = (0..runners.len()).max_by_key(size);
+                    for (number, runner) in runners.iter().enumerate().rev() {
+                        let counters = runner.counters();
+                        let later = if Some(number) == busiest { later } else { &[] };
+                        emitter.bind(&counters[..outer.len()], fixed.clone());
+                        emitter.tiles_abreast(
+                            counters[outer.len()],
+                            block,
+                            plan.tile,
+                            later,
+                            |emitter| {
+                                let spans = emitter.wholes(&runner.nest.extents);
+                                let stage = emitter.stage_of(runner.inst, &spans);
+                                emitter.point_by_point(&stage, &runner.axes);
+                            },
+                        );
+                    }
+                },
+            )
         });
         self.buffers = stored;
     }
@@ -168,28 +184,33 @@ impl Emitter<'_> {
         let each = self.code.mul(each, 2.0 / plan.tile.lanes as f64);
         let work = self.work_over(&[span], each);
         self.share_blocks(&[(span, plan.tile.size())], work, &mut |emitter, part| {
-            emitter.in_blocks_abreast(plan, part[0], &written, &mut |emitter, block, buffers| {
-                emitter.tiles_abreast(counter, block, plan.tile, |emitter| {
-                    emitter.iteration(
-                        repeat,
-                        emitter.scalar(counter),
-                        buffers,
-                        &[],
-                        carried.to_vec(),
-                    );
-                })
-            })
+            emitter.in_blocks_abreast(
+                plan,
+                part[0],
+                &written,
+                &mut |emitter, block, buffers, later| {
+                    emitter.tiles_abreast(counter, block, plan.tile, later, |emitter| {
+                        emitter.iteration(
+                            repeat,
+                            emitter.scalar(counter),
+                            buffers,
+                            &[],
+                            carried.to_vec(),
+                        );
+                    })
+                },
+            )
         });
     }
 
-    /// Cuts `span` into blocks, and gives `body` each with its windows open, and the buffer to use
-    /// for each tensor that is written.
+    /// Cuts `span` into blocks, and gives `body` each with its windows open, the buffer to use
+    /// for each tensor that is written, and what the next block's windows will need.
     fn in_blocks_abreast(
         &mut self,
         plan: &Abreast,
         span: Span,
         written: &[Written],
-        body: &mut dyn FnMut(&mut Self, Span, &[Buffer]),
+        body: BlockBody<Self>,
     ) {
         let mut read: Vec<_> = plan.windows.iter().collect();
         read.retain(|window| self.needs_window(&self.buffers[&window.tensor], &window.slice));
@@ -208,11 +229,13 @@ impl Emitter<'_> {
         let tiles = self.code.clamp(tiles, 1, self.scheduler.shuffle.pick(MOST_TILES, &[1, 2]));
         let width = self.code.mul(tiles, plan.tile.size());
         let mut run_block = |emitter: &mut Self, iterations| {
-            let mut opened = Vec::new();
+            let (mut opened, mut later) = (Vec::new(), Vec::new());
             for window in &read {
                 let block = Block { tensor: window.tensor, slice: &window.slice, iterations };
                 let buffer = emitter.open_window(block, width);
-                emitter.exchange(block, &emitter.buffers[&window.tensor].clone(), &buffer, true);
+                let home = emitter.buffers[&window.tensor].clone();
+                emitter.exchange(block, &home, &buffer, true);
+                later.push(emitter.later_rows(block, &home, width));
                 emitter.windows.extend(window.reads.iter().map(|&read| (read, buffer.borrowed())));
                 opened.push(buffer);
             }
@@ -228,11 +251,14 @@ impl Emitter<'_> {
                 home.iter()
                     .filter(|_| *is_read)
                     .for_each(|home| emitter.exchange(block, home, &buffer, true));
+                // Rows that are only written are wanted as soon as this block is done.
+                let distance = if *is_read { width } else { emitter.code.int(0) };
+                later.extend(home.as_ref().map(|home| emitter.later_rows(block, home, distance)));
                 returns.extend(home.as_ref().map(|home| (block, home, buffer.borrowed())));
                 buffers.push(buffer.borrowed());
                 opened.push(buffer);
             }
-            body(emitter, iterations, &buffers);
+            body(emitter, iterations, &buffers, &later);
             returns
                 .into_iter()
                 .for_each(|(block, home, buffer)| emitter.exchange(block, home, &buffer, false));
@@ -251,9 +277,12 @@ impl Emitter<'_> {
         counter: Value,
         span: Span,
         tile: Tile,
+        later: &[LaterRows],
         mut body: impl FnMut(&mut Self),
     ) {
         self.step_through(span, tile.size(), |emitter, at| {
+            let own = Span { start: at, end: emitter.code.add(at, tile.size()) };
+            later.iter().for_each(|rows| emitter.fetch_later_rows(rows, own));
             let number = Index::from(counter) - emitter.name(at);
             emitter.abreast = Some(Lanes { counter, number, count: tile.size() });
             emitter.in_tile(counter, tile, at, Some(span.end), &mut body);

@@ -12,6 +12,9 @@ use crate::loops::{Compare, DType, Op, Pure, Scalar, Type, Var};
 /// How far back offsets are traced to see that they are not data.
 const FORMULA_DEPTH: usize = 8;
 
+/// How far beyond a masked access to fetch.
+const MASKED_BYTES_AHEAD: i64 = 2048;
+
 /// How the lanes of an access lie in memory.
 #[derive(Clone, Copy)]
 pub enum Lanes {
@@ -124,6 +127,23 @@ impl Emitter<'_> {
         mask.unwrap_or_else(|| self.code.constant(true.into()).into())
     }
 
+    /// Processors do not fetch ahead of masked accesses, and short rows have no others.
+    fn fetch_beyond_mask(&mut self, buffer: &Buffer, access: &Access, mask: &Wide) {
+        if matches!(access.lanes, Lanes::Stride(1))
+            && self.tail(mask.axes).is_some()
+            && buffer.strides.len() > 1
+            && buffer.slot.is_none()
+            && self.lookahead.is_none()
+            && self.panels.is_empty()
+            && self.target.vector_bytes() > 0
+        {
+            for &address in &access.address.parts {
+                let later = self.code.offset(address, MASKED_BYTES_AHEAD, 1);
+                self.code.push(Op::Prefetch(later), &[]);
+            }
+        }
+    }
+
     fn lane_mask(&mut self, mask: Var, lanes: usize) -> Option<Var> {
         (self.code.as_int(mask) != Some(1)).then(|| self.code.splat(mask, lanes))
     }
@@ -171,6 +191,7 @@ impl Emitter<'_> {
 
     fn load_by(&mut self, buffer: &Buffer, access: Access) -> Wide {
         let mask = self.mask_of(buffer, &access);
+        self.fetch_beyond_mask(buffer, &access, &mask);
         let dtype = if buffer.dtype == DType::Bool { DType::U8 } else { buffer.dtype };
         let slack = if buffer.strides.last() == Some(&1.into()) { buffer.slack } else { [0, 0] };
         let (axes, parts) =
@@ -268,6 +289,7 @@ impl Emitter<'_> {
         }
         let access = self.access(buffer, indices);
         let mask = self.mask_of(buffer, &access);
+        self.fetch_beyond_mask(buffer, &access, &mask);
         let value =
             if buffer.dtype == DType::Bool { self.cast(value, DType::U8) } else { value.clone() };
         let (_, mut parts) =

@@ -34,7 +34,7 @@ impl Emitter<'_> {
         let step = |emitter: &mut Self, at: Var, limit, before: Vec<Wide>, set_aside: &[Wide]| {
             emitter.in_tile(counter, tile, at, limit, |emitter| {
                 let ahead = (tile.lanes == 1).then(|| (counter, ROWS_AHEAD.into()));
-                let mut terms = emitter.looking_ahead(ahead, |emitter| {
+                let mut terms = emitter.looking_ahead(ahead.clone(), |emitter| {
                     buffers.iter().for_each(|buffer| emitter.prefetch_ahead(buffer, &point));
                     emitter.scalar_region(&nest.region)
                 });
@@ -46,7 +46,7 @@ impl Emitter<'_> {
                     let element = set_aside.first().map_or(running.clone(), |total| {
                         emitter.binary(Binary::Add, total, running)
                     });
-                    emitter.store(buffer, &point, &element);
+                    emitter.looking_ahead(ahead.clone(), |own| own.store(buffer, &point, &element));
                 }
                 if tile.lanes == 1 {
                     return running;

@@ -3,8 +3,10 @@
 use tensor_kernel_kir::{Index, Value};
 
 use super::buffers::Buffer;
+use super::transpose::Rows;
 use super::{Emitter, Span};
-use crate::loops::Var;
+use crate::cost::line_of;
+use crate::loops::{Compare, DType, Op, Var};
 use crate::schedule::{Reach, Slice, Tile};
 
 /// The slices of a tensor that a block of iterations reaches.
@@ -15,7 +17,52 @@ pub struct Block<'a> {
     pub iterations: Span,
 }
 
+/// A tensor of fewer bytes is taken to be in cache.
+const FEWEST_FETCHED_BYTES: f64 = 2e6;
+/// Longer rows are runs that the processor follows by itself.
+const LONGEST_FETCHED_ROW: i64 = 1024;
+
+/// The rows of a later block, to be asked for while tiles compute.
+pub struct LaterRows {
+    /// Where those for the first iteration would lie.
+    start: Var,
+    /// How far apart they lie, or zero if they are not worth asking for.
+    bytes: Var,
+}
+
 impl Emitter<'_> {
+    /// The rows in `home` that come `distance` iterations after those of `block`.
+    pub fn later_rows(&mut self, block: Block, home: &Buffer, distance: Var) -> LaterRows {
+        let (distance, ty) = (self.name(distance), self.kernel.ty(block.tensor));
+        let (mut corner, mut step) = (Vec::new(), Index::ZERO);
+        for (reach, stride) in block.slice.0.iter().zip(&home.strides) {
+            corner.push(match reach {
+                Reach::Own(ahead) => {
+                    step = stride * ty.dtype.bytes() as i64;
+                    ahead + &distance
+                }
+                Reach::Fixed(index) => index.clone(),
+                Reach::Whole => Index::ZERO,
+            });
+        }
+        let (Rows { address, stride }, spans) =
+            (self.rows_at(home, &corner, &step), self.wholes(&ty.shape));
+        let all = self.work_over(&spans, ty.dtype.bytes() as f64);
+        let is_far = self.code.compare(Compare::Ge, all, FEWEST_FETCHED_BYTES);
+        let is_short = self.code.compare(Compare::Le, stride, LONGEST_FETCHED_ROW);
+        let pays = self.code.and(is_far, is_short);
+        LaterRows { start: address, bytes: self.code.select(pays, stride, 0) }
+    }
+
+    /// Asks for the later rows of these `iterations`.
+    pub fn fetch_later_rows(&mut self, &LaterRows { start, bytes }: &LaterRows, iterations: Span) {
+        let [first, end] = [iterations.start, iterations.end].map(|row| self.code.mul(row, bytes));
+        self.step_through(Span { start: first, end }, line_of(DType::U8), |emitter, byte| {
+            let address = emitter.code.offset(start, byte, 1);
+            emitter.code.push(Op::Prefetch(address), &[]);
+        });
+    }
+
     /// Memory for a block, with room for `width` iterations, that takes the tensor's own indices.
     pub fn open_window(&mut self, block: Block, width: Var) -> Buffer {
         let ty = self.kernel.ty(block.tensor);
