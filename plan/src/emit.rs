@@ -130,11 +130,7 @@ struct Emitter<'k> {
     /// A loop whose later rows the processor would not fetch in time, and how far ahead to ask for them.
     lookahead: Option<(Value, Index)>,
     keys: lookahead::Keys<'k>,
-    /// What the current tile of a product asks for, and the terms that it takes in words.
-    fetches: Rc<[product_fetch::Fetch]>,
-    words: Rc<[words::Words]>,
-    /// The counter of the loop over the terms of a product, while its body is being built.
-    term: Option<Value>,
+    tile: products::Duties,
     unseen: unseen::Unseen,
     wanted: wanted::Wanted,
     /// Whether the nest that is being built streams what it stores.
@@ -190,9 +186,7 @@ pub fn emit(fused: &Fused, target: Target, options: &Options) -> (Program, Repor
         adjacent_rows: None,
         ends: rows::Ends::default(),
         keys: lookahead::keys(kernel),
-        fetches: Rc::default(),
-        words: Rc::default(),
-        term: None,
+        tile: products::Duties::default(),
         unseen: unseen::unseen(kernel),
         wanted: wanted::wanted(kernel),
         streams: streams::Streams::Never,

@@ -94,7 +94,7 @@ impl Emitter<'_> {
     pub fn step_of_term(&self, offset: &Index) -> Index {
         let is_uniform =
             |index: &Index| !index.any_value(&mut |value| self.scalars[&value].axes != 0);
-        let step = self.term.and_then(|term| Some(offset.linear_in(term)?.0 * term));
+        let step = self.tile.term.and_then(|term| Some(offset.linear_in(term)?.0 * term));
         step.filter(is_uniform).unwrap_or(Index::ZERO)
     }
 

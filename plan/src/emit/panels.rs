@@ -30,6 +30,8 @@ pub struct Panel {
     /// How much of that axis a tile covers, unless the panel is one tile with whole rows.
     width: Option<i64>,
     pub next: Option<Rc<NextBlock>>,
+    /// Where its whole tiles come from, if the first tiles to use them are to copy them.
+    source: Option<(Buffer, Vec<Index>)>,
 }
 
 /// How far a packed read moves with `vector`, if it reads a matrix whose rows run along another loop.
@@ -84,9 +86,21 @@ impl Emitter<'_> {
         let buffer = self.allocate_spans_if(is_read, source.dtype, &shape);
         let indices = pack.loops.iter().map(|&(counter, _)| counter.into()).collect();
         let next = self.next_block(pack, &loops, length).map(Rc::new);
-        let panel = Panel { buffer, loops: indices, start: columns.start, width: tile_width, next };
+        let product = self.version.product.as_ref();
+        let in_passing = product.is_some_and(|own| own.packed_in_passing.contains(&pack.read));
+        let panel = Panel {
+            buffer,
+            loops: indices,
+            start: columns.start,
+            width: tile_width,
+            next,
+            source: in_passing.then(|| (source.clone(), pack.indices.clone())),
+        };
+        let columns = if in_passing { self.whole_tiles(columns, tile).1 } else { columns };
         let along = loops.iter().position(|&(counter, ..)| Some(counter) == pack.along);
         let turned = along.zip(column_stride(&source, pack, vector));
+        let has_columns = self.are_occupied(&[columns]);
+        let is_read = self.code.and(is_read, has_columns);
         self.when(is_read, |emitter| {
             if emitter
                 .version
@@ -251,6 +265,12 @@ impl Emitter<'_> {
     /// The elements of a read, if it has been packed.
     pub fn load_packed(&mut self, read: Value) -> Option<Wide> {
         let panel = self.panels.get(&read)?.clone();
+        let is_first = self.tile.packs.is_some_and(|packs| self.code.as_int(packs) == Some(1));
+        if let Some((source, indices)) = panel.source.as_ref().filter(|_| is_first) {
+            let elements = self.unmasked(|emitter| emitter.load(source, indices));
+            self.store_packed(read, &elements);
+            return Some(elements);
+        }
         Some(self.in_panel(&panel, |emitter, indices| emitter.load(&panel.buffer, indices)))
     }
 
@@ -274,8 +294,15 @@ impl Emitter<'_> {
         let (counter, first) = (self.axes[number].counter, self.axes[number].firsts[0]);
         let tile = self.tile_number(panel, first);
         let lane = Index::from(counter) - self.name(panel.start) - &tile * panel.width.unwrap_or(0);
+        self.unmasked(|emitter| {
+            access(emitter, &[&[tile], panel.loops.as_slice(), &[lane]].concat())
+        })
+    }
+
+    fn unmasked<T>(&mut self, access: impl FnOnce(&mut Self) -> T) -> T {
+        let number = self.vector_bit().ilog2() as usize;
         let (tail, mask) = (self.axes[number].tail.take(), self.mask.take());
-        let result = access(self, &[&[tile], panel.loops.as_slice(), &[lane]].concat());
+        let result = access(self);
         (self.axes[number].tail, self.mask) = (tail, mask);
         result
     }

@@ -185,10 +185,12 @@ impl Emitter<'_> {
         mut body: impl FnMut(&mut Self, Var, Vec<Wide>) -> Vec<Wide>,
     ) -> Vec<Wide> {
         let own = self.version.product.is_some().then_some(term);
+        let is_unpacked = own.is_some() && self.version.packs.is_empty();
         let mut body = |emitter: &mut Self, at, state| {
-            emitter.with(|emitter| &mut emitter.term, own, |emitter| body(emitter, at, state))
+            let at = if is_unpacked { emitter.disguised(at, span) } else { at };
+            emitter.with(|emitter| &mut emitter.tile.term, own, |emitter| body(emitter, at, state))
         };
-        let (all, length) = (self.fetches.clone(), self.length(span));
+        let (all, length) = (self.tile.fetches.clone(), self.length(span));
         let fetches: Vec<&Fetch> = all.iter().filter(|fetch| fetch.term == term).collect();
         let is_long = self.code.compare(Compare::Ge, length, 3 * RUN);
         let pays = fetches.iter().map(|fetch| fetch.pays).reduce(|a, b| self.code.or(a, b));
@@ -217,6 +219,17 @@ impl Emitter<'_> {
         state
     }
 
+    /// The counter `at` of a loop over `span`, in a form that LLVM does not know for one. It would give each
+    /// row of a tile a pointer in every loop around it, and then run out of registers in this one.
+    fn disguised(&mut self, at: Var, span: Span) -> Var {
+        let length = self.length(span);
+        if self.code.as_int(length).is_some() {
+            return at;
+        }
+        let zero = self.code.binary(Binary::Shr, length, 63);
+        self.code.binary(Binary::Xor, at, zero)
+    }
+
     /// Asks for the lines of the run that begins at `start`.
     fn fetch_lines(&mut self, start: Var, lines: &Lines) {
         match lines {
@@ -237,16 +250,18 @@ impl Emitter<'_> {
                 let Some((first, [of_column, of_term])) = self.corner(&block.matrix, start) else {
                     return;
                 };
-                let (stride, count) =
-                    if block.has_adjacent_terms { (of_column, *width) } else { (of_term, RUN) };
-                let dtype = block.matrix.place.dtype;
+                let (dtype, line) = (block.matrix.place.dtype, line_of(block.matrix.place.dtype));
+                // Adjacent lines are asked for together. Those a row apart may all want one set of the cache.
+                let (stride, along) =
+                    if block.has_adjacent_terms { (of_column, RUN) } else { (of_term, *width) };
+                let count = (along / line).max(1);
                 self.step_through(*numbers, 1, |emitter, number| {
                     let code = &mut emitter.code;
-                    let (row, line) = (
-                        code.and(number, count - 1),
+                    let (row, own) = (
                         code.binary(Binary::Shr, number, i64::from(count.ilog2())),
+                        code.and(number, count - 1),
                     );
-                    let (before, along) = (code.mul(row, stride), code.mul(line, line_of(dtype)));
+                    let (before, along) = (code.mul(row, stride), code.mul(own, line));
                     let offset = code.add(before, along);
                     let address = code.offset(first, offset, dtype.bytes());
                     code.push(Op::Prefetch(address), &[]);

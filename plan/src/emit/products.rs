@@ -5,9 +5,11 @@ use std::rc::Rc;
 use tensor_kernel_kir::{Index, Value};
 
 use super::buffers::Buffer;
+use super::product_fetch::Fetch;
 use super::split::Pass;
 use super::stage::{Sink, Stage};
 use super::wide::Wide;
+use super::words::Words;
 use super::{Emitter, Span};
 use crate::cost::line_of;
 use crate::loops::{Binary, Compare, DType, Pure, Scalar, Type, Var};
@@ -20,6 +22,17 @@ const TILES_PER_BAND: i64 = 16;
 const FEWEST_DIVIDED: usize = 12;
 
 type Loop = (Value, Span, Tile);
+
+/// What the current tile of a product does besides taking its terms one by one.
+#[derive(Clone, Default)]
+pub struct Duties {
+    pub fetches: Rc<[Fetch]>,
+    pub words: Rc<[Words]>,
+    /// Whether it copies to their panels the operands that are packed in passing.
+    pub packs: Option<Var>,
+    /// The counter of the loop over its terms, while the body of that is being built.
+    pub term: Option<Value>,
+}
 
 impl Emitter<'_> {
     /// [`Emitter::nested_tiles`] for a product whose panels have been packed.
@@ -41,6 +54,7 @@ impl Emitter<'_> {
         let limit = self.limit_of(columns, tile);
         let [wide_limit, half_limit] = self.may_mask().map(|may| limit.filter(|_| may));
         let widths = [(wide, tile.copies, wide_limit), (halves, 2, half_limit), (narrow, 1, limit)];
+        let (whole, _) = self.whole_tiles(columns, tile);
         let may_repeat = self.limit_of(rows.1, rows.2).is_some();
         let fetches = self.fetches_of(stage, product, rows, columns);
         self.nested_tiles(outer, &mut |emitter| {
@@ -55,13 +69,20 @@ impl Emitter<'_> {
                     let words = if copies == 1 { words.clone() } else { Rc::default() };
                     let mut row = |emitter: &mut Self| {
                         emitter.step_through(span, tile.size(), |emitter, at| {
-                            let fetches = emitter.fetches_for(&fetches, number, at, tile);
-                            let outer = (
-                                std::mem::replace(&mut emitter.fetches, fetches),
-                                std::mem::replace(&mut emitter.words, words.clone()),
-                            );
-                            emitter.in_tile(vector, tile, at, limit, &mut *body);
-                            (emitter.fetches, emitter.words) = outer;
+                            let code = &mut emitter.code;
+                            let is_first = code.compare(Compare::Eq, number, 0);
+                            let is_whole = code.compare(Compare::Lt, at, whole.end);
+                            let packs = code.and(is_first, is_whole);
+                            let duties = Duties {
+                                fetches: emitter.fetches_for(&fetches, number, at, tile),
+                                words: words.clone(),
+                                packs: (width == 0 && !product.packed_in_passing.is_empty())
+                                    .then_some(packs),
+                                term: None,
+                            };
+                            let run =
+                                |own: &mut Self| own.in_tile(vector, tile, at, limit, &mut *body);
+                            emitter.with(|own| &mut own.tile, duties, run)
                         })
                     };
                     let is_needed = emitter.are_occupied(&[span]);
@@ -202,12 +223,31 @@ impl Emitter<'_> {
         });
     }
 
+    /// Builds the loop over a tile's terms with and without what only some tiles do in it.
+    pub fn for_each_duty(&mut self, fold: &dyn Fn(&mut Self) -> Vec<Wide>) -> Vec<Wide> {
+        if let Some(packs) = self.tile.packs {
+            return self.either(packs, |emitter, packs| {
+                let packs = Some(emitter.code.constant(packs.into()));
+                emitter.with(|own| &mut own.tile.packs, packs, fold)
+            });
+        }
+        let is_streamed = self.version.product.is_some() && self.version.packs.is_empty();
+        let Some((counter, distance)) = self.lookahead.clone().filter(|_| is_streamed) else {
+            return fold(self);
+        };
+        let steps = self.uniform(&distance);
+        let looks = self.code.compare(Compare::Gt, steps, 0);
+        self.either(looks, |emitter, looks| {
+            emitter.looking_ahead(looks.then(|| (counter, distance.clone())), fold)
+        })
+    }
+
     /// The floats of a whole register tile over one `divisor`. Nothing hides the time of so many
     /// divisions, and if the divisor is a power of two its reciprocal gives the same bits.
     pub fn quotient_of_tile(&mut self, tile: &Wide, divisor: &Wide) -> Option<Wide> {
         let dtype = self.code.dtype(tile.parts[0]);
         let is_tile = self.version.product.is_some() && tile.parts.len() >= FEWEST_DIVIDED;
-        if !is_tile || !dtype.is_float() || divisor.axes != 0 || self.term.is_some() {
+        if !is_tile || !dtype.is_float() || divisor.axes != 0 || self.tile.term.is_some() {
             return None;
         }
         let (code, divisor) = (&mut self.code, divisor.only());

@@ -59,10 +59,11 @@ impl Emitter<'_> {
         reduction.spans = self.joined(reduction.nest, &reduction.spans, &[]);
         let (has_terms, outer) = (self.are_occupied(&reduction.spans[1..]), reduction.spans[0]);
         let is_wanted = self.is_wanted(reduction.inst);
+        let is_wanted = self.tile.packs.map_or(is_wanted, |packs| self.code.or(is_wanted, packs));
         let has_terms = self.code.and(has_terms, is_wanted);
         reduction.spans[0].end = self.code.select(has_terms, outer.end, outer.start);
         let state = self.fold_words(reduction).unwrap_or_else(|| reduction.empty.clone());
-        self.fold_from(reduction, 0, state)
+        self.for_each_duty(&|emitter| emitter.fold_from(reduction, 0, state.clone()))
     }
 
     /// Adds to `state` the terms of the loops from number `level` inwards.

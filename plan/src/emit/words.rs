@@ -145,7 +145,7 @@ impl Emitter<'_> {
 
     /// The state of the terms that this tile takes in words, which it takes out of `reduction`.
     pub fn fold_words(&mut self, reduction: &mut Reduction) -> Option<Vec<Wide>> {
-        let (all, word) = (self.words.clone(), self.version.product.as_ref()?.word);
+        let (all, word) = (self.tile.words.clone(), self.version.product.as_ref()?.word);
         let words = all.iter().find(|words| words.sum == reduction.inst.results[0])?;
         let axis = self.vector_axis()?.clone();
         let are_present = self.are_occupied(&reduction.spans);

@@ -118,6 +118,9 @@ impl Chooser<'_> {
             self.shuffle.pick(bytes, &[1, bytes])
         });
         version.product = reuse.and_then(|rows| self.product(rows, columns, &version));
+        if let Some((split, product)) = version.split.as_mut().zip(version.product.as_ref()) {
+            split.packed_row = (!product.packed_in_passing.is_empty()).then(|| extent.clone());
+        }
         self.shape_stencil(axis, &mut version);
         version
     }

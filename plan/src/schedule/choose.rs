@@ -378,6 +378,7 @@ impl Chooser<'_> {
             pass_terms,
             few_results: if streamed_row.is_some() { 4096 } else { 64 },
             streamed_row,
+            packed_row: None,
             part_multiple: if is_row { 1024 } else { 4 },
         };
         // Each pass does again what comes before the reduction.

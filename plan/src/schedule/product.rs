@@ -30,6 +30,8 @@ pub struct Product {
     pub word: usize,
     /// Where the reductions stand whose narrow tiles take a word of terms for each column.
     pub in_words: Vec<usize>,
+    /// The packed reads whose whole tiles the first row of tiles copies as it uses them.
+    pub packed_in_passing: Vec<Value>,
     /// The reads of which each row of a tile walks along a row of its own.
     pub walks: Vec<Walk>,
     /// The reads whose rows are adjacent instead, which are turned over a few tiles at a time.
@@ -98,12 +100,29 @@ impl Chooser<'_> {
         let crossings = self.survey.reads.iter();
         let crossings =
             crossings.filter_map(|read| self.crossing(read, self.counter(rows), vector));
+        let is_simple = |read: &&Access| {
+            let mut sums = self.survey.reductions.iter().filter(|own| own.position.is_some());
+            let pack = version.packs.iter().find(|pack| pack.read == read.value);
+            pack.is_some_and(|pack| pack.loops.len() == 1 && pack.loops == read.within)
+                && sums.any(|own| query::definition(&own.nest.region, read.value).is_some())
+                && self.survey.stride(read, vector) == Some(1)
+                && !self.packs_windows()
+                && version.tile(vector).copies > 1
+                && self.shuffle.tunable("packs_in_passing", true, &[true, false])
+        };
         // Each shape of tile has its own copy of what follows the reduction.
         let is_brief = cost::code_size(&self.nest.region) <= MEDIUM_BODY;
         Some(Product {
             low_rows: (height > 4 && (is_brief || version.packs.is_empty())).then_some(height - 2),
             low_widths: if version.packs.is_empty() { 3 } else { 1 },
             word,
+            packed_in_passing: self
+                .survey
+                .reads
+                .iter()
+                .filter(is_simple)
+                .map(|own| own.value)
+                .collect(),
             in_words: in_words.filter_map(|reduction| reduction.position).collect(),
             walks: self.survey.reads.iter().filter_map(walk).collect(),
             crossings: crossings.filter(|_| !version.packs.is_empty()).collect(),
@@ -205,13 +224,14 @@ impl Chooser<'_> {
         ]
     }
 
-    fn panel_pays(&self, version: &Version, rows: &Index) -> Option<[Guard; 2]> {
+    fn panel_pays(&self, version: &Version, rows: &Index) -> Option<[Guard; 3]> {
         let (pack, columns) = (
             version.packs.first().filter(|pack| pack.loops.len() == 1)?,
             &self.extents[*version.inner.last()?],
         );
         let (terms, lanes) = (pack.loops[0].1.clone(), version.tile(version.vector?).lanes as i64);
-        let is_large = Guard::AtLeast(&terms * columns, cost::CACHED_ELEMENTS / 2);
+        let elements = &terms * columns;
+        let is_large = Guard::AtLeast(elements.clone(), cost::CACHED_ELEMENTS / 2);
         let is_worth_copying = Guard::Any(vec![
             Guard::AtLeast(rows.clone(), MOST_UNPACKED_ROWS + 1),
             is_large.clone(),
@@ -224,7 +244,13 @@ impl Chooser<'_> {
             Guard::AtLeast(narrow, 1),
             is_large,
         ]);
-        Some([is_worth_copying, is_unlike_panel])
+        // For a few tiles of rows, the far cache delivers it as quickly as they use it.
+        let outruns_cache = Guard::Any(vec![
+            Guard::AtLeast(rows.clone(), 2 * FEW_ROWS + 1),
+            Guard::AtLeast(elements, cost::FAR_CACHED_ELEMENTS + 1),
+            Guard::AtMost(vec![columns.clone()], WIDEST_LIKE_PANEL),
+        ]);
+        Some([is_worth_copying, is_unlike_panel, outruns_cache])
     }
 
     /// Up to how many rows lanes along the terms do best. They convert a narrow operand by whole vectors.
