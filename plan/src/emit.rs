@@ -49,6 +49,7 @@ mod tile_sizes;
 mod tiles;
 mod time_steps;
 mod transpose;
+mod turned;
 mod unseen;
 mod wanted;
 mod wavefronts;

@@ -6,11 +6,13 @@ mod along;
 mod choose;
 mod estimate;
 pub mod gpu;
+mod packing;
 mod product;
 mod records;
 mod slices;
 mod stencil;
 mod survey;
+mod turned;
 
 use std::rc::Rc;
 
@@ -19,9 +21,10 @@ use tensor_kernel_kir::{Combiner, Index, Inst, Nest, Update, Value};
 
 pub use self::abreast::{Abreast, Runner};
 pub use self::choose::Scheduler;
-pub use self::product::{Crossing, Product, Turned, Walk};
+pub use self::product::{Crossing, Product, Walk};
 pub use self::slices::{Reach, Slice};
 pub use self::stencil::shared_reads;
+pub use self::turned::Turned;
 use crate::interior::Interior;
 use crate::query::literal_count;
 

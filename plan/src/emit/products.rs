@@ -2,26 +2,21 @@
 
 use std::rc::Rc;
 
-use tensor_kernel_kir::{Index, Value};
+use tensor_kernel_kir::Value;
 
-use super::buffers::Buffer;
 use super::product_fetch::Fetch;
 use super::split::Pass;
-use super::stage::{Sink, Stage};
+use super::stage::Stage;
 use super::wide::Wide;
 use super::words::Words;
 use super::{Emitter, Span};
-use crate::cost::line_of;
-use crate::loops::{Binary, Compare, DType, Pure, Scalar, Type, Var};
-use crate::schedule::{Crossing, Product, Tile, Turned};
-
-/// How many tiles of rows are turned over at a time.
-const TILES_PER_BAND: i64 = 16;
+use crate::loops::{Binary, Compare, Pure, Scalar, Type, Var};
+use crate::schedule::{Product, Tile};
 
 /// Fewer divisions than this overlap with other work.
 const FEWEST_DIVIDED: usize = 12;
 
-type Loop = (Value, Span, Tile);
+pub type Loop = (Value, Span, Tile);
 
 /// What the current tile of a product does besides taking its terms one by one.
 #[derive(Clone, Default)]
@@ -61,42 +56,48 @@ impl Emitter<'_> {
             emitter.turned_rows(product, rows, pass, &mut |emitter, number, own| {
                 for (width, (span, copies, limit)) in widths.into_iter().enumerate() {
                     let low = product.low_rows.filter(|_| width < product.low_widths);
-                    let (tile, length) = (Tile { copies, ..tile }, emitter.length(own));
-                    let is_low = match low {
-                        Some(low) => emitter.code.compare(Compare::Le, length, low as i64),
-                        None => emitter.code.constant(false.into()),
-                    };
-                    let words = if copies == 1 { words.clone() } else { Rc::default() };
-                    let mut row = |emitter: &mut Self| {
-                        emitter.step_through(span, tile.size(), |emitter, at| {
-                            let code = &mut emitter.code;
-                            let is_first = code.compare(Compare::Eq, number, 0);
-                            let is_whole = code.compare(Compare::Lt, at, whole.end);
-                            let packs = code.and(is_first, is_whole);
-                            let duties = Duties {
-                                fetches: emitter.fetches_for(&fetches, number, at, tile),
-                                words: words.clone(),
-                                packs: (width == 0 && !product.packed_in_passing.is_empty())
-                                    .then_some(packs),
-                                term: None,
-                            };
-                            let run =
-                                |own: &mut Self| own.in_tile(vector, tile, at, limit, &mut *body);
-                            emitter.with(|own| &mut own.tile, duties, run)
-                        })
+                    let tile = Tile { copies, ..tile };
+                    let mut run_tile = |emitter: &mut Self, at: Var| {
+                        let is_first = emitter.code.compare(Compare::Eq, number, 0);
+                        let is_whole = emitter.code.compare(Compare::Lt, at, whole.end);
+                        let may_pack = width == 0 && !product.packed_in_passing.is_empty();
+                        let duties = Duties {
+                            fetches: emitter.fetches_for(&fetches, number, at, tile),
+                            words: if copies == 1 { words.clone() } else { Rc::default() },
+                            packs: may_pack.then(|| emitter.code.and(is_first, is_whole)),
+                            term: None,
+                        };
+                        let run = |own: &mut Self| own.in_tile(vector, tile, at, limit, &mut *body);
+                        emitter.with(|own| &mut own.tile, duties, run)
                     };
                     let is_needed = emitter.are_occupied(&[span]);
                     emitter.when(is_needed, |emitter| {
-                        emitter.either(is_low, |emitter, is_low| {
-                            let copies = low.filter(|_| is_low).unwrap_or(rows.2.copies);
-                            let end = may_repeat.then_some(own.end);
-                            let high = Tile { copies, lanes: 1 };
-                            emitter.in_tile(rows.0, high, own.start, end, &mut row);
-                            Vec::new()
-                        });
+                        emitter.in_rows((rows.0, own, rows.2), low, may_repeat, &mut |emitter| {
+                            emitter.step_through(span, tile.size(), &mut run_tile)
+                        })
                     });
                 }
             })
+        });
+    }
+
+    /// Builds `body` for one tile of rows, which is `low` if they are so few.
+    fn in_rows(
+        &mut self,
+        (counter, rows, tile): Loop,
+        low: Option<usize>,
+        may_repeat: bool,
+        body: &mut dyn FnMut(&mut Self),
+    ) {
+        let length = self.length(rows);
+        let is_low = match low {
+            Some(low) => self.code.compare(Compare::Le, length, low as i64),
+            None => self.code.constant(false.into()),
+        };
+        self.either(is_low, |emitter, is_low| {
+            let tile = Tile { copies: low.filter(|_| is_low).unwrap_or(tile.copies), ..tile };
+            emitter.in_tile(counter, tile, rows.start, may_repeat.then_some(rows.end), &mut *body);
+            Vec::new()
         });
     }
 
@@ -122,75 +123,8 @@ impl Emitter<'_> {
         [wide, halves, Span { start, ..columns }]
     }
 
-    /// [`Emitter::row_tiles`], in bands for which the product's crossings have been turned over.
-    fn turned_rows(
-        &mut self,
-        product: &Product,
-        (counter, rows, tile): Loop,
-        pass: Option<Pass>,
-        body: &mut dyn FnMut(&mut Self, Var, Span),
-    ) {
-        let crossings = product.crossings.iter();
-        let has_rows =
-            |own: &&Crossing| self.buffers[&own.tensor].strides.last() == Some(&1.into());
-        let crossings: Vec<&Crossing> = crossings.filter(has_rows).collect();
-        if crossings.is_empty() {
-            return self.row_tiles(product, rows, tile, body);
-        }
-        let height = self.code.int(TILES_PER_BAND * tile.size());
-        self.pieces(rows, height, |emitter, band| {
-            let turned: Vec<Buffer> =
-                crossings.iter().map(|own| emitter.turn_band(own, counter, band, pass)).collect();
-            let before = emitter.code.sub(band.start, rows.start);
-            let before = emitter.code.div(before, tile.size());
-            emitter.row_tiles(product, band, tile, &mut |emitter, number, own| {
-                let number = emitter.code.add(before, number);
-                body(emitter, number, own)
-            });
-            crossings.iter().for_each(|own| drop(emitter.windows.remove(&own.read)));
-            turned.into_iter().for_each(|buffer| emitter.release(buffer));
-        });
-    }
-
-    /// Sends a read to a copy of a `band` of its rows, in which the terms are adjacent.
-    fn turn_band(
-        &mut self,
-        crossing: &Crossing,
-        rows: Value,
-        band: Span,
-        pass: Option<Pass>,
-    ) -> Buffer {
-        let Crossing { read, tensor, ref indices, terms: (term, ref extent), axis } = *crossing;
-        let terms = match pass {
-            Some(pass) if pass.split.counter() == term => pass.turn.rows,
-            _ => self.span_of(term, extent),
-        };
-        let (source, [height, length]) =
-            (self.buffers[&tensor].clone(), [band, terms].map(|span| self.length(span)));
-        // An odd number of lines in a row spreads the rows over the cache.
-        let line = line_of(source.dtype);
-        let pitch = self.code.round_up(length, line);
-        let pitch = self.code.or(pitch, line);
-        let shape = [height, pitch].map(|size| self.name(size));
-        let copy = self.allocate(source.dtype, &shape);
-        let (first_row, first_term) = (self.name(band.start), self.name(terms.start));
-        let corner: Vec<Index> =
-            indices.iter().map(|own| own.with(rows, &first_row).with(term, &first_term)).collect();
-        let is_read = self.are_occupied(&[terms]);
-        self.when(is_read, |emitter| {
-            let from = emitter.rows_at(&source, &corner, &source.strides[axis]);
-            let to = emitter.rows_at(&copy, &[], &shape[1]);
-            emitter.transpose(to, from, [length, height], source.dtype);
-        });
-        let mut strides = vec![Index::ZERO; indices.len()];
-        (strides[axis], strides[indices.len() - 1]) = (1.into(), shape[1].clone());
-        let window = Buffer { strides, ..copy.borrowed() };
-        self.windows.insert(read, Buffer { offset: -&window.at(&corner).offset, ..window });
-        copy
-    }
-
     /// Gives `body` the number and the rows of each tile. The last are low, as far as that saves rows.
-    fn row_tiles(
+    pub fn row_tiles(
         &mut self,
         product: &Product,
         rows: Span,
@@ -264,38 +198,5 @@ impl Emitter<'_> {
             vec![emitter.binary(op, tile, &by.into())]
         };
         self.either(is_power, quotient).pop()
-    }
-
-    /// Computes the reductions of a stage into buffers that the stage then packs.
-    pub fn turned_sums(&mut self, stage: &Stage, turned: &Turned) -> Vec<Buffer> {
-        self.version = turned.version.clone();
-        let (always, mut buffers) = (self.code.constant(true.into()), Vec::new());
-        for &sum in &turned.sums.region.results {
-            let buffer = self.allocate_points(always, self.kernel.ty(sum).dtype, &[], stage.spans);
-            self.buffers.insert(sum, buffer.borrowed());
-            buffers.push(buffer);
-        }
-        let sink = Sink::Store(buffers.iter().map(Buffer::borrowed).collect());
-        let sums = Stage { nest: &turned.sums, spans: stage.spans, sink };
-        self.run_version(&sums, &turned.version, None);
-        buffers
-    }
-
-    /// Memory for the `points` of a stage at each of `outer`, in the order in which its version stores.
-    pub fn allocate_points(
-        &mut self,
-        needed: Var,
-        dtype: DType,
-        outer: &[Span],
-        points: &[Span],
-    ) -> Buffer {
-        let order =
-            self.version.stored_order.clone().unwrap_or_else(|| (0..points.len()).collect());
-        let stored: Vec<Span> = order.iter().map(|&axis| points[axis]).collect();
-        let mut buffer = self.allocate_spans_if(needed, dtype, &[outer, &stored].concat());
-        for (axis, stride) in order.into_iter().zip(buffer.strides[outer.len()..].to_vec()) {
-            buffer.strides[outer.len() + axis] = stride;
-        }
-        buffer
     }
 }
