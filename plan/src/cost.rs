@@ -25,8 +25,6 @@ pub const FEW_ELEMENTS: i64 = 256;
 
 /// A matrix with this many elements lies in the second level of cache, in whatever order it is read.
 pub const CACHED_ELEMENTS: i64 = 280_000;
-/// The same for the third.
-pub const FAR_CACHED_ELEMENTS: i64 = 3_000_000;
 
 /// Look-ups in a table of at most this many bytes seldom wait for memory, and are quickest one by one.
 pub const LARGEST_CACHED_TABLE: i64 = 512 << 10;

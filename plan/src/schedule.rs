@@ -131,8 +131,10 @@ pub struct Split {
     /// The length of the rows that terms come from unpacked. If they are long, a pass takes only a
     /// few, so that memory is read in order.
     pub streamed_row: Option<Index>,
-    /// The length of the rows that terms come from, if a product packs them as they lie.
-    pub packed_row: Option<Index>,
+    /// What else must hold for passes to be that short.
+    pub streams_if: Vec<Guard>,
+    /// When a pass takes no more than so many terms.
+    pub brief_passes: Option<(Vec<Guard>, i64)>,
     /// With at most this many results, threads share the reduction itself.
     pub few_results: i64,
     pub part_multiple: i64,

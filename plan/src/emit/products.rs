@@ -53,7 +53,7 @@ impl Emitter<'_> {
         let may_repeat = self.limit_of(rows.1, rows.2).is_some();
         let fetches = self.fetches_of(stage, product, rows, columns);
         self.nested_tiles(outer, &mut |emitter| {
-            emitter.turned_rows(product, rows, pass, &mut |emitter, number, own| {
+            emitter.turned_rows(product, rows, columns, pass, &mut |emitter, number, own| {
                 for (width, (span, copies, limit)) in widths.into_iter().enumerate() {
                     let low = product.low_rows.filter(|_| width < product.low_widths);
                     let tile = Tile { copies, ..tile };

@@ -8,7 +8,7 @@ use super::reduce::Reduction;
 use super::stage::Stage;
 use super::wide::Wide;
 use super::{Emitter, Span};
-use crate::cost::{CACHED_ELEMENTS, FAR_CACHED_ELEMENTS};
+use crate::cost::CACHED_ELEMENTS;
 use crate::loops::{Compare, DType, Var};
 
 /// The most passes whose sums are added plainly; a longer reduction is cut into parts.
@@ -22,10 +22,6 @@ const PART_WORK_PER_RESULT: f64 = 16.0;
 /// How many rows the processor can prefetch at once, and a length up to which rows need no care.
 const STREAMS: i64 = 16;
 const SHORT_ROW: i64 = 128;
-const MOST_STREAMING_ROWS: f64 = 8.0;
-/// For so few rows, the time goes on an operand that comes from memory. Brief passes take it in wide strips.
-const MOST_BRIEF_ROWS: f64 = 96.0;
-const BRIEF_PASS: i64 = 64;
 
 /// A reduction whose outermost loop is cut into parts, which threads may share, and each part into
 /// passes over a block of results. The cuts depend on sizes alone, and so then does rounding.
@@ -113,8 +109,6 @@ impl Emitter<'_> {
             let pass = self.code.min(even, pass);
             self.code.select(fits, length, pass)
         });
-        let all = self.wholes(&stage.nest.extents);
-        let (results, work) = (self.work_over(&all, 1.0), self.work_over(&all, each));
         let mut ahead = None;
         let pass_length = plan.streamed_row.as_ref().map_or(pass_length, |row| {
             let (row, rows) = (self.uniform(row), self.code.div(STREAMS, inner));
@@ -123,29 +117,19 @@ impl Emitter<'_> {
                 self.code.compare(Compare::Gt, row, SHORT_ROW),
                 self.code.compare(Compare::Gt, all, CACHED_ELEMENTS),
             );
-            let is_long = self.code.and(is_long, is_large);
-            // Several tiles of rows give a far cache time enough, and would spend it on short passes.
-            let is_shared = match version.product {
-                Some(_) => self.has_rows_over(MOST_STREAMING_ROWS, results, row),
-                None => self.code.constant(false.into()),
-            };
-            let is_near = self.code.compare(Compare::Le, all, FAR_CACHED_ELEMENTS);
-            let stays = self.code.and(is_shared, is_near);
-            let leaves = self.code.not(stays);
-            let streams = self.code.and(is_long, leaves);
+            let (is_long, is_allowed) =
+                (self.code.and(is_long, is_large), self.all_hold(&plan.streams_if));
+            let streams = self.code.and(is_long, is_allowed);
             ahead = Some(self.code.select(streams, rows, 0));
             self.code.select(streams, rows, pass_length)
         });
-        let pass_length = plan.packed_row.as_ref().map_or(pass_length, |row| {
-            let row = self.uniform(row);
-            let (all, are_many) =
-                (self.code.mul(row, length), self.has_rows_over(MOST_BRIEF_ROWS, results, row));
-            let is_near = self.code.compare(Compare::Le, all, FAR_CACHED_ELEMENTS);
-            let (stays, short) =
-                (self.code.or(are_many, is_near), self.code.min(pass_length, BRIEF_PASS));
-            self.code.select(stays, pass_length, short)
+        let pass_length = plan.brief_passes.as_ref().map_or(pass_length, |(guards, terms)| {
+            let (is_brief, brief) = (self.all_hold(guards), self.code.min(pass_length, *terms));
+            self.code.select(is_brief, brief, pass_length)
         });
         // Results that fill few tiles cannot keep threads busy, so the reduction is cut instead.
+        let all = self.wholes(&stage.nest.extents);
+        let (results, work) = (self.work_over(&all, 1.0), self.work_over(&all, each));
         let merging = self.code.mul(results, PART_WORK_PER_RESULT);
         let part_work = self.code.max(merging, PART_WORK);
         let (affordable, is_few) = (
@@ -175,13 +159,6 @@ impl Emitter<'_> {
             ahead,
             ..self.split_into(stage, plan.position, rows, cuts[0].only(), lengths, has_states)
         }
-    }
-
-    /// Whether so many `results`, as an `f64`, make more than `count` rows of this length.
-    fn has_rows_over(&mut self, count: f64, results: Var, row: Var) -> Var {
-        let row = self.code.cast(row, DType::F64);
-        let most = self.code.mul(row, count);
-        self.code.compare(Compare::Gt, results, most)
     }
 
     /// The reduction at `position`, whose terms in `rows` are cut into parts and passes of these lengths.

@@ -123,7 +123,11 @@ impl Emitter<'_> {
     }
 
     pub fn guards_hold(&mut self, version: &Version) -> Var {
-        version.guards.iter().fold(self.code.constant(true.into()), |applies, guard| {
+        self.all_hold(&version.guards)
+    }
+
+    pub fn all_hold(&mut self, guards: &[Guard]) -> Var {
+        guards.iter().fold(self.code.constant(true.into()), |applies, guard| {
             let holds = self.guard_holds(guard);
             self.code.and(applies, holds)
         })

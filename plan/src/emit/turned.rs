@@ -8,11 +8,14 @@ use super::split::Pass;
 use super::stage::{Sink, Stage};
 use super::{Emitter, Span};
 use crate::cost::line_of;
-use crate::loops::{DType, Var};
+use crate::loops::{Compare, DType, Var};
 use crate::schedule::{Crossing, Product, Turned};
 
 /// How many tiles of rows are turned over at a time.
 const TILES_PER_BAND: i64 = 16;
+
+/// A narrower strip uses each row too seldom to pay for that.
+const FEWEST_COLUMNS: i64 = 224;
 
 impl Emitter<'_> {
     /// [`Emitter::row_tiles`], in bands for which the product's crossings have been turned over.
@@ -20,6 +23,7 @@ impl Emitter<'_> {
         &mut self,
         product: &Product,
         (counter, rows, tile): Loop,
+        columns: Span,
         pass: Option<Pass>,
         body: &mut dyn FnMut(&mut Self, Var, Span),
     ) {
@@ -30,10 +34,15 @@ impl Emitter<'_> {
         if crossings.is_empty() {
             return self.row_tiles(product, rows, tile, body);
         }
+        let (columns, fewest) =
+            (self.length(columns), self.scheduler.shuffle.pick(FEWEST_COLUMNS, &[0]));
+        let pays = self.code.compare(Compare::Ge, columns, fewest);
         let height = self.code.int(TILES_PER_BAND * tile.size());
         self.pieces(rows, height, |emitter, band| {
-            let turned: Vec<Buffer> =
-                crossings.iter().map(|own| emitter.turn_band(own, counter, band, pass)).collect();
+            let turned: Vec<Buffer> = crossings
+                .iter()
+                .map(|own| emitter.turn_band(own, (counter, band), pass, pays))
+                .collect();
             let before = emitter.code.sub(band.start, rows.start);
             let before = emitter.code.div(before, tile.size());
             emitter.row_tiles(product, band, tile, &mut |emitter, number, own| {
@@ -45,13 +54,13 @@ impl Emitter<'_> {
         });
     }
 
-    /// Sends a read to a copy of a `band` of its rows, in which the terms are adjacent.
+    /// Sends a read to a copy of a `band` of its rows, in which the terms are adjacent, if that `pays`.
     fn turn_band(
         &mut self,
         crossing: &Crossing,
-        rows: Value,
-        band: Span,
+        (rows, band): (Value, Span),
         pass: Option<Pass>,
+        pays: Var,
     ) -> Buffer {
         let Crossing { read, tensor, ref indices, terms: (term, ref extent), axis } = *crossing;
         let terms = match pass {
@@ -65,11 +74,12 @@ impl Emitter<'_> {
         let pitch = self.code.round_up(length, line);
         let pitch = self.code.or(pitch, line);
         let shape = [height, pitch].map(|size| self.name(size));
-        let copy = self.allocate(source.dtype, &shape);
+        let copy = self.allocate_if(pays, source.dtype, &shape);
         let (first_row, first_term) = (self.name(band.start), self.name(terms.start));
         let corner: Vec<Index> =
             indices.iter().map(|own| own.with(rows, &first_row).with(term, &first_term)).collect();
         let is_read = self.are_occupied(&[terms]);
+        let is_read = self.code.and(is_read, pays);
         self.when(is_read, |emitter| {
             let from = emitter.rows_at(&source, &corner, &source.strides[axis]);
             let to = emitter.rows_at(&copy, &[], &shape[1]);
@@ -78,7 +88,9 @@ impl Emitter<'_> {
         let mut strides = vec![Index::ZERO; indices.len()];
         (strides[axis], strides[indices.len() - 1]) = (1.into(), shape[1].clone());
         let window = Buffer { strides, ..copy.borrowed() };
-        self.windows.insert(read, Buffer { offset: -&window.at(&corner).offset, ..window });
+        let window = Buffer { offset: -&window.at(&corner).offset, ..window };
+        let either = self.one_of(pays, &window, &source);
+        self.windows.insert(read, either);
         copy
     }
 

@@ -118,9 +118,7 @@ impl Chooser<'_> {
             self.shuffle.pick(bytes, &[1, bytes])
         });
         version.product = reuse.and_then(|rows| self.product(rows, columns, &version));
-        if let Some((split, product)) = version.split.as_mut().zip(version.product.as_ref()) {
-            split.packed_row = (!product.packed_in_passing.is_empty()).then(|| extent.clone());
-        }
+        self.fit_passes(&mut version);
         self.shape_stencil(axis, &mut version);
         version
     }
@@ -154,11 +152,15 @@ impl Chooser<'_> {
             (self.body_size(), self.survey.reads.len(), self.target.registers() >= 32);
         let (rows, columns) = match size {
             0..=LIGHT_BODY if self.has_chain() => {
+                // Passing NaN on takes more registers for each term than a multiply-add does.
+                let is_extreme = reductions.iter().any(|own| {
+                    matches!(own.combiner, Combiner::Operator(Binary::Min | Binary::Max))
+                        && !own.has_inner_reduction
+                        && self.survey.kernel.ty(own.inst.results[0]).dtype.is_float()
+                });
+                let is_tall = !is_extreme && (may_pack || !self.packs_windows());
                 let has_room = is_roomy || (reuse.is_none() && reductions.len() < 2);
-                (
-                    if may_pack || !self.packs_windows() { 6 } else { 4 },
-                    if has_room { 4 } else { 2 },
-                )
+                (if is_tall { 6 } else { 4 }, if has_room { 4 } else { 2 })
             }
             // A window is one long chain of additions, which only other copies can overlap.
             _ if !self.has_chain() && reads > LIGHT_BODY && size <= 4 * reads.min(64) => (1, 4),

@@ -241,8 +241,7 @@ impl Chooser<'_> {
                 self.is_contiguous(read, self.counter(axis))
                     || !self.survey.moves_with(read, self.counter(axis))
             });
-            let first = if versions[0].row_join.is_some() { reuse - 1 } else { reuse };
-            let rows = Index::product(&self.nest.extents[first..=reuse]);
+            let rows = self.row_count(&versions[0], reuse);
             if can_stream {
                 // Streaming would leave as many lanes idle.
                 versions[0].guards.retain(|guard| !matches!(guard, Guard::AtLeast(..)));
@@ -378,7 +377,8 @@ impl Chooser<'_> {
             pass_terms,
             few_results: if streamed_row.is_some() { 4096 } else { 64 },
             streamed_row,
-            packed_row: None,
+            streams_if: Vec::new(),
+            brief_passes: None,
             part_multiple: if is_row { 1024 } else { 4 },
         };
         // Each pass does again what comes before the reduction.

@@ -1,4 +1,5 @@
-//! The sizes at which a product gains by packing an operand that it could read as it lies.
+//! The sizes at which a product packs an operand that it could read as it lies, and in what blocks it
+//! takes one.
 
 use tensor_kernel_kir::{Index, IndexOp};
 
@@ -12,8 +13,44 @@ const MOST_UNPACKED_ROWS: i64 = 80;
 const WIDEST_LIKE_PANEL: i64 = 128;
 /// Packing windows takes as long as so many rows of results.
 const PACKING_ROWS: i64 = 6;
+/// An operand with this many elements lies in the third level of cache.
+const FAR_CACHED_ELEMENTS: i64 = 3_000_000;
+/// More rows than this give that cache time enough, and would lose it again to short passes.
+const MOST_STREAMING_ROWS: i64 = 8;
+/// For so few rows, the time goes on an operand that comes from memory. Brief passes take it in wide strips.
+const MOST_BRIEF_ROWS: i64 = 96;
+const BRIEF_PASS: i64 = 64;
 
 impl Chooser<'_> {
+    /// How many rows share the operand of a version that tiles axis `rows`.
+    pub fn row_count(&self, version: &Version, rows: usize) -> Index {
+        let first = if version.row_join.is_some() { rows - 1 } else { rows };
+        Index::product(&self.nest.extents[first..=rows])
+    }
+
+    /// How many elements the tensor has whose vectors the rows share.
+    fn shared_elements(&self, version: &Version) -> Option<Index> {
+        let (vector, mut reads) = (version.vector?, self.survey.reads.iter());
+        let shared =
+            reads.find(|own| !own.within.is_empty() && self.survey.moves_with(own, vector))?;
+        Some(Index::product(&self.survey.kernel.ty(shared.tensor).shape))
+    }
+
+    /// Suits the passes of a product to where its operand comes from.
+    pub fn fit_passes(&self, version: &mut Version) -> Option<()> {
+        let &[.., rows, columns] = version.inner.as_slice() else { return None };
+        let is_copied = !version.product.as_ref()?.packed_in_passing.is_empty();
+        let is_far = Guard::AtLeast(self.shared_elements(version)?, FAR_CACHED_ELEMENTS + 1);
+        let rows = self.row_count(version, rows);
+        let are_few = |most: i64| Guard::AtMost(vec![rows.clone()], most);
+        let is_wide = Guard::AtLeast(self.extents[columns].clone(), 2 * WIDEST_LIKE_PANEL + 1);
+        let split = version.split.as_mut()?;
+        split.streams_if = vec![Guard::Any(vec![are_few(MOST_STREAMING_ROWS), is_far.clone()])];
+        split.brief_passes =
+            is_copied.then(|| (vec![are_few(MOST_BRIEF_ROWS), is_far, is_wide], BRIEF_PASS));
+        Some(())
+    }
+
     /// Whether it has sliding windows, packing which lets the lanes run on from one row to the next.
     pub fn packs_windows(&self) -> bool {
         self.join.as_ref().is_some_and(|join| !join.packed.is_empty())
@@ -49,8 +86,7 @@ impl Chooser<'_> {
             &self.extents[*version.inner.last()?],
         );
         let (terms, lanes) = (pack.loops[0].1.clone(), version.tile(version.vector?).lanes as i64);
-        let elements = &terms * columns;
-        let is_large = Guard::AtLeast(elements.clone(), cost::CACHED_ELEMENTS / 2);
+        let is_large = Guard::AtLeast(&terms * columns, cost::CACHED_ELEMENTS / 2);
         let is_worth_copying = Guard::Any(vec![
             Guard::AtLeast(rows.clone(), MOST_UNPACKED_ROWS + 1),
             is_large.clone(),
@@ -66,7 +102,7 @@ impl Chooser<'_> {
         // For a few tiles of rows, the far cache delivers it as quickly as they use it.
         let outruns_cache = Guard::Any(vec![
             Guard::AtLeast(rows.clone(), 2 * FEW_ROWS + 1),
-            Guard::AtLeast(elements, cost::FAR_CACHED_ELEMENTS + 1),
+            Guard::AtLeast(self.shared_elements(version)?, FAR_CACHED_ELEMENTS + 1),
             Guard::AtMost(vec![columns.clone()], WIDEST_LIKE_PANEL),
         ]);
         Some([is_worth_copying, is_unlike_panel, outruns_cache])

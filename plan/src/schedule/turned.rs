@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use tensor_kernel_kir::{Index, Nest, Op, Region, Value};
+use tensor_kernel_kir::{Nest, Op, Region, Value};
 
 use super::across::{BAND_ROWS, FIRST_CACHE};
 use super::choose::{Chooser, FEW_ROWS};
@@ -57,7 +57,7 @@ impl Chooser<'_> {
         guards.retain(|guard| !matches!(guard, Guard::AtLeast(..)));
 
         let joined = if first.row_join.is_some() { rows - 1..=rows } else { rows..=rows };
-        let count = Index::product(&self.nest.extents[joined.clone()]);
+        let count = self.row_count(usual, rows);
         let fewest = self.most_rows_along_terms(usual) + 1;
         guards.extend([
             Guard::AtLeast(count.clone(), fewest),
