@@ -20,6 +20,7 @@ Row = tuple[Callable[..., Tensor], list[list[int]]]
 
 SHORTEST_BATCH = 0.01
 SAMPLES = 9
+DTYPES = {"bf16": torch.bfloat16, "f64": torch.float64}
 
 
 def nearest(points: Tensor, centres: Tensor) -> Tensor:
@@ -58,8 +59,21 @@ def row(kind: str, n: list[int]) -> Row:
             lambda q, k, v: functional.scaled_dot_product_attention(q, k, v),
             [n, n, n],
         ),
+        "causal": lambda: (
+            lambda q, k, v: functional.scaled_dot_product_attention(q, k, v, is_causal=True),
+            [n, n, n],
+        ),
+        "linear": lambda: (
+            lambda x, w, b: functional.linear(x, w, b),
+            [n[:2], [n[2], n[1]], n[2:]],
+        ),
+        "conv2d": lambda: (lambda x, w: functional.conv2d(x, w, padding=1), [n, [n[1], n[1], 3, 3]]),
+        "var_axis_0": lambda: (lambda x: x.var(0, correction=0), [n]),
+        "transpose": lambda: (lambda x: x.t().contiguous(), [n]),
+        "histogram": lambda: (lambda x: (32 * x + 128).clamp(0, 255).histc(256, 0, 256), [n]),
+        "sort": lambda: (lambda x: x.sort(1).values, [n]),
     }
-    return rows[kind.removesuffix("_bf16")]()
+    return rows[kind]()
 
 
 def microseconds(call: Callable[[], Tensor]) -> float:
@@ -84,11 +98,14 @@ def microseconds(call: Callable[[], Tensor]) -> float:
 def main() -> None:
     ours = [line.split() for line in sys.stdin.readlines()]
     torch.set_float32_matmul_precision("highest")
+    torch.backends.cudnn.allow_tf32 = False
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}\n")
     print("| Row | Sizes | Ours | Eager | `torch.compile` | Ratio |\n|---|---|--:|--:|--:|--:|")
     for kind, sizes, own in ours:
-        function, shapes = row(kind, [int(size) for size in sizes.split("x")])
-        dtype = torch.bfloat16 if kind.endswith("_bf16") else torch.float32
+        stem, _, suffix = kind.rpartition("_")
+        dtype = DTYPES.get(suffix, torch.float32)
+        numbers = [int(size) for size in sizes.split("x")]
+        function, shapes = row(stem if suffix in DTYPES else kind, numbers)
         arguments = [torch.randn(shape, dtype=dtype, device="cuda") for shape in shapes]
         torch.compiler.reset()
         forms = [function, torch.compile(function, dynamic=False)]

@@ -37,10 +37,29 @@ tensor_kernel! {
     }
 
     pub fn products(a: f32[B, M, K], b: f32[B, K, N]) -> f32[B, M, N] { a @ b }
-    pub fn product<T: f32 | bf16>(a: T[M, K], b: T[K, N]) -> T[M, N] { a @ b }
+    pub fn product<T: f32 | bf16 | f64>(a: T[M, K], b: T[K, N]) -> T[M, N] { a @ b }
 
-    pub fn attention(q: bf16[B, H, S, D], k: bf16[B, H, S, D], v: bf16[B, H, S, D]) -> bf16[B, H, S, D] {
+    pub fn attention<T: f32 | bf16>(q: T[B, H, S, D], k: T[B, H, S, D], v: T[B, H, S, D]) -> T[B, H, S, D] {
         softmax(q @ swap_axes(k, 2, 3) / sqrt(D)) @ v
+    }
+
+    pub fn causal(q: bf16[B, H, S, D], k: bf16[B, H, S, D], v: bf16[B, H, S, D]) -> bf16[B, H, S, D] {
+        let scores = q @ swap_axes(k, 2, 3) / sqrt(D);
+        softmax([b, h, i, j] => if j <= i { scores[b, h, i, j] } else { -INF }) @ v
+    }
+
+    pub fn linear(x: f32[M, K], w: f32[N, K], b: f32[N]) -> f32[M, N] { x @ w.t() + b }
+    pub fn convolution<T: f32 | bf16>(x: T[N, C, H, W], w: T[O, C, 3, 3]) -> T[N, O, H, W] {
+        conv2d(x, w, padding = 1)
+    }
+    pub fn variance(x: f32[M, N]) -> f32[N] { var(x, axis = 0) }
+    pub fn transposed(x: f32[M, N]) -> f32[N, M] { x.t() }
+    pub fn sorted(x: f32[M, N]) -> f32[M, N] { sort(x) }
+
+    pub fn histogram(x: f32[N]) -> i32[256] {
+        let mut counts = zeros([256]);
+        counts[clamp(32 * x + 128, 0, 255) as i64] += 1;
+        counts
     }
 }
 
@@ -143,5 +162,29 @@ fn main() -> Result<(), Error> {
             attention(heads(0), heads(1), heads(2))
         );
     }
+    let heads = |seed| random([4, 16, 4096, 64], seed).mapv(bf16::from_f32);
+    row!("causal_bf16 4x16x4096x64", 2e-2, causal(heads(0), heads(1), heads(2)));
+    let heads = |seed| random([4, 8, 1024, 64], seed);
+    row!("attention 4x8x1024x64", 1e-5, attention(heads(0), heads(1), heads(2)));
+    let wide = |seed| random([2048, 2048], seed).mapv(f64::from);
+    row!("product_f64 2048x2048x2048", 1e-13, product(wide(0), wide(1)));
+    for [m, k, n] in [[4096, 1536, 384], [4, 4096, 4096]] {
+        row!(
+            format!("linear {m}x{k}x{n}"),
+            1e-5,
+            linear(random([m, k], 0), random([n, k], 1), random(n, 2))
+        );
+    }
+    let (image, filters) = (|| random([32, 64, 56, 56], 0), || random([64, 64, 3, 3], 1));
+    row!("conv2d 32x64x56x56", 1e-5, convolution(image(), filters()));
+    row!(
+        "conv2d_bf16 32x64x56x56",
+        1e-2,
+        convolution(image().mapv(bf16::from_f32), filters().mapv(bf16::from_f32))
+    );
+    row!("var_axis_0 8192x4096", 1e-5, variance(random([8192, 4096], 0)));
+    row!("transpose 8192x4096", 0.0, transposed(random([8192, 4096], 0)));
+    row!("histogram 33554432", 0.0, histogram(random(1 << 25, 0)));
+    row!("sort 4096x1024", 0.0, sorted(random([4096, 1024], 0)));
     Ok(())
 }

@@ -9,6 +9,11 @@ use crate::{Target, cost, query};
 
 /// Fewer rows stay in cache from one reduction to the next.
 const FEWEST_ROWS: i64 = 64;
+/// The most work that is repeated for each element of a row, so that threads can share the row.
+const MOST_REPEATED: f64 = 100.0;
+
+/// The positions of some instructions, each with a tensor for each of its results.
+pub type Stored = Vec<(usize, Vec<Value>)>;
 
 /// Whether `inst` folds many rows, along each of which `column` runs.
 fn folds_columns(inst: &Inst, column: Value) -> bool {
@@ -47,35 +52,68 @@ impl<'k> Rewriter<'k> {
         {
             return None;
         }
-        let mut stored: Vec<(usize, Vec<Value>)> = Vec::new();
-        for at in early {
-            let Nest { extents, region } =
-                self.up_to(nest, at + 1, &stored, &region.body[at].results);
-            stored.push((at, self.new.build(extents, region)));
-        }
-        Some(self.up_to(nest, region.body.len(), &stored, &region.results))
+        let (extents, insts) = (self.indices(&nest.extents), Vec::from_iter(&region.body));
+        let enter =
+            |rewriter: &mut Self, point: &[Index]| rewriter.bind_point(&region.params, point);
+        let stored = self.store_apart(&extents, &insts, &early, enter);
+        Some(self.nest(extents, |rewriter, point| {
+            enter(rewriter, point);
+            rewriter.insts_given(&insts, &stored, point);
+            rewriter.values(&region.results)
+        }))
     }
 
-    /// The first `count` instructions of `nest`, where the results of some are `stored` already.
-    fn up_to(
+    /// On a GPU, which of `insts` to store before they become part of a nest with the `inner` axes too,
+    /// if that leaves little to repeat along those. `first` is the first value of the outer nest.
+    pub fn reductions_before(
+        &self,
+        insts: &[&Inst],
+        first: Value,
+        inner: &[Index],
+    ) -> Option<Vec<usize>> {
+        let early: Vec<usize> =
+            (0..insts.len()).filter(|&at| folds_many(insts[at], first)).collect();
+        let others = (0..insts.len()).filter(|at| !early.contains(at));
+        let repeated: f64 = others.map(|at| cost::of_op(&insts[at].op)).sum();
+        let pays = self.target == Target::Cuda
+            && !self.is_in_nest()
+            && !inner.is_empty()
+            && query::literal_count(inner).is_none_or(|count| count >= FEWEST_ROWS)
+            && repeated <= MOST_REPEATED
+            && !insts.iter().any(|inst| query::has_effects(self.old, &inst.op));
+        pays.then_some(early)
+    }
+
+    /// Builds a nest over `extents` for each of `insts` that is `early`. `enter` binds a point.
+    pub fn store_apart(
         &mut self,
-        nest: &'k Nest,
-        count: usize,
-        stored: &[(usize, Vec<Value>)],
-        results: &[Value],
-    ) -> Nest {
-        self.nest(self.indices(&nest.extents), |rewriter, point| {
-            rewriter.bind_point(&nest.region.params, point);
-            for (at, inst) in nest.region.body[..count].iter().enumerate() {
-                let Some((_, tensors)) = stored.iter().find(|(own, _)| *own == at) else {
-                    rewriter.inst(inst);
-                    continue;
-                };
-                let read = |&tensor: &Value| rewriter.new.read(tensor, point.to_vec());
-                let elements: Vec<Value> = tensors.iter().map(read).collect();
-                rewriter.bind(&inst.results, &elements);
-            }
-            rewriter.values(results)
-        })
+        extents: &[Index],
+        insts: &[&'k Inst],
+        early: &[usize],
+        enter: impl Fn(&mut Self, &[Index]),
+    ) -> Stored {
+        let mut stored = Stored::new();
+        for &at in early {
+            let Nest { extents, region } = self.nest(extents.to_vec(), |rewriter, point| {
+                enter(rewriter, point);
+                rewriter.insts_given(&insts[..=at], &stored, point);
+                rewriter.values(&insts[at].results)
+            });
+            stored.push((at, self.new.build(extents, region)));
+        }
+        stored
+    }
+
+    /// Adds `insts`, but reads the results of those that are `stored` at `point`.
+    pub fn insts_given(&mut self, insts: &[&'k Inst], stored: &Stored, point: &[Index]) {
+        for (at, &inst) in insts.iter().enumerate() {
+            let Some((_, tensors)) = stored.iter().find(|(own, _)| *own == at) else {
+                self.inst(inst);
+                continue;
+            };
+            let read = |&tensor: &Value| self.new.read(tensor, point.to_vec());
+            let elements: Vec<Value> = tensors.iter().map(read).collect();
+            self.bind(&inst.results, &elements);
+        }
     }
 }

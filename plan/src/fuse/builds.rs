@@ -1,6 +1,6 @@
 //! Rebuilds a `Build` that is stored, in the form that does the least work.
 
-use tensor_kernel_kir::{Inst, Nest, Op, Scalar, Value};
+use tensor_kernel_kir::{Index, Inst, Nest, Op, Scalar, Value};
 
 use super::rewrite::Rewriter;
 use super::small::MOST_SCALARS;
@@ -32,13 +32,17 @@ impl<'k> Rewriter<'k> {
             return tensors;
         }
         let Nest { extents, region } = match self.stacked_build(nest) {
-            Some((inner, prefix)) => {
+            Some((inner, prefix, early)) => {
                 let shape = self.ty(results[0]).shape;
                 self.has_restructured = true;
+                let enter = |rewriter: &mut Self, point: &[Index]| {
+                    rewriter.bind_point(&nest.region.params, point)
+                };
+                let stored = self.store_apart(&extents, &prefix, &early, enter);
                 self.nest(shape, |rewriter, point| {
                     let (outer, rest) = point.split_at(extents.len());
-                    rewriter.bind_point(&nest.region.params, outer);
-                    prefix.iter().for_each(|inst| rewriter.inst(inst));
+                    enter(rewriter, outer);
+                    rewriter.insts_given(&prefix, &stored, outer);
                     rewriter.splice_at(inner, rest)
                 })
             }
@@ -103,8 +107,9 @@ impl<'k> Rewriter<'k> {
         Some(self.with_invariant_stored(nest, &invariant))
     }
 
-    /// The `Build` that a nest stacks and the scalar work before it, if the two nests are better as one.
-    fn stacked_build(&self, nest: &'k Nest) -> Option<(&'k Nest, &'k [Inst])> {
+    /// The `Build` that a nest stacks and the scalar work before it, if the two nests are better as one,
+    /// and which of that work to store first.
+    fn stacked_build(&self, nest: &'k Nest) -> Option<(&'k Nest, Vec<&'k Inst>, Vec<usize>)> {
         let (last, prefix) = nest.region.body.split_last()?;
         let Op::Build(inner) = &last.op else {
             return None;
@@ -117,10 +122,14 @@ impl<'k> Rewriter<'k> {
         };
         let yields_scalars =
             inner.region.results.iter().all(|&value| self.old.ty(value).is_scalar());
-        (last.results == nest.region.results
-            && yields_scalars
-            && repeats_little
-            && prefix.iter().all(plain))
-        .then_some((inner, prefix))
+        (last.results == nest.region.results && yields_scalars && prefix.iter().all(plain))
+            .then_some(())?;
+        let (prefix, first) = (Vec::from_iter(prefix), query::first_value_of(&nest.region));
+        let early = if repeats_little {
+            Vec::new()
+        } else {
+            self.reductions_before(&prefix, first, &inner.extents)?
+        };
+        Some((inner, prefix, early))
     }
 }

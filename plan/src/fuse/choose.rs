@@ -11,6 +11,7 @@ use super::stencils;
 use super::survey::{CHEAP, Survey};
 use crate::cost;
 use crate::layout::LARGEST_RECORD;
+use crate::schedule::gpu::product::narrow_factors;
 use crate::{Target, interior, query};
 
 /// A GPU does this many in the time that it takes to store an element and load it again.
@@ -301,8 +302,16 @@ impl Chooser<'_> {
                     || reader.position.is_some_and(|at| self.products.contains(&at))
             })
         };
+        // Tensor cores take only a product that is not inside another reduction.
+        let spoils_cores = |(reader, _): &(Place, Vec<Index>)| {
+            reader.reductions > place.reductions
+                && takes_most(reader)
+                && product_in(&nest.region).is_some()
+                && nest.region.body.iter().any(|inst| narrow_factors(self.kernel, inst).is_some())
+        };
         let has_tiles = self.target.vector_bytes() > 0;
-        if reads.iter().any(|read| spoils_vectors(read) || (has_tiles && spoils_product(read))) {
+        let spoils_tiles = |read| if has_tiles { spoils_product(read) } else { spoils_cores(read) };
+        if reads.iter().any(|read| spoils_vectors(read) || spoils_tiles(read)) {
             return false;
         }
         let total: f64 = repeats.iter().sum();

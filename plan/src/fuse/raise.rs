@@ -57,10 +57,9 @@ impl<'k> Rewriter<'k> {
         {
             return None;
         }
-        let prefix = |rewriter: &mut Self, counter: &Index| {
-            let counter = rewriter.new.index(counter);
+        let enter = |rewriter: &mut Self, point: &[Index]| {
+            let counter = rewriter.new.index(&point[0]);
             rewriter.bind(&region.params, &[&[counter], initial].concat());
-            others.iter().for_each(|inst| rewriter.inst(inst));
         };
         let mut results = initial.to_vec();
         // A GPU accumulates into places that the data choose by atomics.
@@ -89,18 +88,24 @@ impl<'k> Rewriter<'k> {
         let updates: Vec<&Update> =
             changed.iter().zip(&last_steps).map(update).collect::<Option<_>>()?;
         let inner = &updates[0].nest.extents;
-        let is_cheap = || others.iter().all(|inst| cost::of_op(&inst.op) == 0.0);
         let is_fixed =
             !inner.iter().any(|extent| extent.any_value(&mut |value| value >= region.params[0]));
         if !(updates.iter().all(|update| update.distinct && update.nest.extents == *inner)
-            && is_fixed
-            && (inner.is_empty() || is_cheap()))
+            && is_fixed)
         {
             return None;
         }
+        let is_cheap = inner.is_empty() || others.iter().all(|inst| cost::of_op(&inst.op) == 0.0);
+        let early = if is_cheap {
+            Vec::new()
+        } else {
+            self.reductions_before(&others, region.params[0], inner)?
+        };
+        let stored = self.store_apart(std::slice::from_ref(extent), &others, &early, enter);
         let extents = [vec![extent.clone()], self.indices(inner)].concat();
         let nest = self.nest(extents.clone(), |rewriter, point| {
-            prefix(rewriter, &point[0]);
+            enter(rewriter, point);
+            rewriter.insts_given(&others, &stored, &point[..1]);
             updates
                 .iter()
                 .flat_map(|update| rewriter.splice_at(&update.nest, &point[1..]))

@@ -10,6 +10,19 @@ use crate::emit::buffers::Buffer;
 use crate::emit::stage::{Sink, Stage};
 use crate::emit::wide::Wide;
 use crate::loops::Pure;
+use crate::schedule::gpu::product::Product;
+
+/// The terms of a reduction along its first axis, each of which folds the others.
+fn by_rows(inst: &Inst) -> Nest {
+    let Op::Reduce { nest, combiner } = &inst.op else { unreachable!("it is a reduction") };
+    let mut rest = nest.clone();
+    if nest.extents.len() == 1 {
+        return rest;
+    }
+    let (extents, params) = (vec![rest.extents.remove(0)], vec![rest.region.params.remove(0)]);
+    let row = Inst { op: Op::Reduce { nest: rest, combiner: combiner.clone() }, ..inst.clone() };
+    Nest { extents, region: Region { params, body: vec![row], results: inst.results.clone() } }
+}
 
 impl Emitter<'_> {
     /// Makes every cell's value available in a new device function. Loads that go unused are dropped.
@@ -56,10 +69,16 @@ impl Emitter<'_> {
     pub(super) fn reduce_into_cells(&mut self, inst: &Inst) {
         let Op::Reduce { nest, combiner } = &inst.op else { unreachable!("it is a reduction") };
         let has_long_terms = nest.region.any(&mut |op| op.nest().is_some());
-        let is_plain = !matches!(combiner, Combiner::Custom { .. }) && nest.extents.len() == 1;
+        let is_plain = !matches!(combiner, Combiner::Custom { .. });
+        let is_of_product =
+            |emitter: &Self| Product::of(emitter.kernel, &by_rows(inst), true).is_some();
         self.filling_cells(&inst.results, |emitter, cells| {
-            if has_long_terms && is_plain && emitter.placement().fits(&inst.op) {
-                return emitter.reduce_stored_terms(nest, combiner, cells);
+            if has_long_terms
+                && is_plain
+                && (nest.extents.len() == 1 || is_of_product(emitter))
+                && emitter.placement().fits(&inst.op)
+            {
+                return emitter.reduce_stored_terms(&by_rows(inst), combiner, cells);
             }
             let (body, results) = (vec![inst.clone()], inst.results.clone());
             let nest =

@@ -443,14 +443,7 @@ impl Emitter<'_> {
             let state =
                 emitter.fold_steps(reduction.fold, all, &empty, |emitter, number, state| {
                     let origins = [square.origins[0], emitter.code.mul(number, side)];
-                    let state = emitter.fold_columns(
-                        &Square { origins, ..square.clone() },
-                        &reduction,
-                        state,
-                    );
-                    // The next square is staged where the last terms of this one lie.
-                    emitter.barrier();
-                    state
+                    emitter.fold_columns(&Square { origins, ..square.clone() }, &reduction, state)
                 });
             let (across, first) = (emitter.code.int(square.shape.lanes[1]), square.places[1]);
             let state = emitter.merge_in_warp(reduction.fold, state, square.thread, across);

@@ -240,8 +240,11 @@ impl Chooser<'_> {
         let shares_all_terms = wanted_at_first > 1 && !survey.reads.iter().any(is_own_term);
         let chosen = match turned.or(others.len().checked_sub(1)) {
             Some(number) => {
+                let is_stencil = survey.reads.iter().enumerate().any(|(number, read)| {
+                    survey.reads[..number].iter().any(|other| other.tensor == read.tensor)
+                });
                 let spread = others.swap_remove(number);
-                spread.is_adjacent = true;
+                spread.is_adjacent = turned.is_some() || is_stencil || !has_reductions;
                 if turned.is_some() && !has_reductions {
                     spread.bundle = TURNED_BUNDLE;
                 }

@@ -17,7 +17,7 @@ pub const PLAIN_CORE_TERMS: i64 = PLAIN_ADDITIONS / 2 * CORE_DEPTH;
 const TOTALS_AT_ONCE: usize = 32;
 
 impl Emitter<'_> {
-    /// The product's state for this thread's tile, which is the current one.
+    /// The product's state for this thread's tile, which is the current one. It ends with a barrier.
     pub(super) fn fold_square(&mut self, square: &Square) -> Vec<Wide> {
         let (reduction, depth) = (self.reduction(square.product.reduction), square.shape.depth);
         let (empty, cores) =
@@ -42,22 +42,21 @@ impl Emitter<'_> {
         };
         // A step is fetched a whole turn of the loop before it is staged, since within one turn the assembler
         // would move the loads down to their use.
-        let fetch = |emitter: &mut Self, step: Var| {
+        let fetch = |emitter: &mut Self, step: Var, stale: &[Wide]| {
             let (start, exists) =
                 (start_of(emitter, step), emitter.code.compare(Compare::Lt, step, steps));
-            let nothing = emitter.nothing_fetched(square);
-            emitter.unless_skipped(exists, &nothing, |emitter| {
-                emitter.fetch_step(square, start, false)
-            })
+            emitter
+                .unless_skipped(exists, stale, |emitter| emitter.fetch_step(square, start, false))
         };
+        // Past the last step it stages what nothing reads, which is quicker than asking at each.
         let stage_and_fetch = |emitter: &mut Self, step: Var, fetched: &[Wide]| {
             let (half, next) = (emitter.code.and(step, 1), emitter.code.add(step, 1));
-            let exists = emitter.code.compare(Compare::Lt, step, steps);
-            emitter.when(exists, |emitter| emitter.stage_step(square, fetched, half));
-            fetch(emitter, next)
+            emitter.stage_step(square, fetched, half);
+            fetch(emitter, next, fetched)
         };
         self.find_staged_points(square);
-        let first = fetch(self, zero);
+        let nothing = self.nothing_fetched(square);
+        let first = fetch(self, zero, &nothing);
         let initial = [empty.clone(), stage_and_fetch(self, zero, &first)].concat();
         let step = |emitter: &mut Self, number: Var, mut state: Vec<Wide>| {
             let (half, next) = (emitter.code.and(number, 1), emitter.code.add(number, 1));
@@ -77,16 +76,17 @@ impl Emitter<'_> {
         let rest = Span { start: start_of(self, steps), end: square.terms.end };
         self.carry(rest, depth, &state, |emitter, start, state| {
             let fetched = emitter.fetch_step(square, start, true);
-            emitter.barrier();
             emitter.stage_step(square, &fetched, zero);
-            if cores.is_some() {
-                return add_step(emitter, zero, state);
-            }
             let left = emitter.code.sub(rest.end, start);
             let left = Span { start: zero, end: emitter.code.min(left, depth) };
-            emitter.carry(left, 1, &state, |emitter, term, state| {
-                emitter.add_staged(square, &reduction, [zero, term], &state)
-            })
+            let state = match cores {
+                Some(_) => add_step(emitter, zero, state),
+                None => emitter.carry(left, 1, &state, |emitter, term, state| {
+                    emitter.add_staged(square, &reduction, [zero, term], &state)
+                }),
+            };
+            emitter.barrier();
+            state
         })
     }
 
