@@ -20,7 +20,7 @@ pub struct GpuHost {
     pub fetch: foreign!(unsafe fn(*mut Context, to: *mut u8, from: u64, bytes: u64) -> Status),
     /// How many processors the GPU has if it runs code for `sm_90a`, and otherwise zero.
     pub hopper_processors: foreign!(unsafe fn(*mut Context) -> u64),
-    /// Says which way to run next, and may wait as `fetch` does. Since version 2.
+    /// Says which way to run next, for which it may wait for every launch. Since version 2.
     pub choose: foreign!(unsafe fn(*mut Context, choice: *mut Choice) -> Status),
 }
 

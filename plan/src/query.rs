@@ -320,16 +320,20 @@ pub fn read_only_at_point(inst: &Inst) -> Vec<Value> {
 
 /// Whether `op` makes a scalar from scalars, and cannot fail.
 pub fn is_arithmetic(op: &Op) -> bool {
-    use Op::{Binary, Bitcast, Cast, Compare, Const, Fma, Select, Unary};
-    matches!(
-        op,
-        Const(_)
-            | Unary(..)
-            | Binary(..)
-            | Compare(..)
-            | Fma(..)
-            | Select(..)
-            | Cast(..)
-            | Bitcast(..)
-    )
+    with_operands(op, |value| value).is_some()
+}
+
+/// The same operation on other operands, if it [`is_arithmetic`].
+pub fn with_operands(op: &Op, other: impl Fn(Value) -> Value) -> Option<Op> {
+    Some(match *op {
+        Op::Const(constant) => Op::Const(constant),
+        Op::Unary(op, a) => Op::Unary(op, other(a)),
+        Op::Binary(op, a, b) => Op::Binary(op, other(a), other(b)),
+        Op::Compare(op, a, b) => Op::Compare(op, other(a), other(b)),
+        Op::Fma(a, b, c) => Op::Fma(other(a), other(b), other(c)),
+        Op::Select(a, b, c) => Op::Select(other(a), other(b), other(c)),
+        Op::Cast(dtype, a) => Op::Cast(dtype, other(a)),
+        Op::Bitcast(dtype, a) => Op::Bitcast(dtype, other(a)),
+        _ => return None,
+    })
 }

@@ -109,15 +109,7 @@ impl Forms {
                 Op::Compare(op, a, b)
             }
             Op::Read { tensor, ref indices } => Op::Read { tensor, indices: self.indices(indices) },
-            Op::Const(constant) => Op::Const(constant),
-            Op::Unary(op, a) => Op::Unary(op, self.name(a)),
-            Op::Cast(dtype, a) => Op::Cast(dtype, self.name(a)),
-            Op::Bitcast(dtype, a) => Op::Bitcast(dtype, self.name(a)),
-            Op::Binary(op, a, b) => Op::Binary(op, self.name(a), self.name(b)),
-            Op::Compare(op, a, b) => Op::Compare(op, self.name(a), self.name(b)),
-            Op::Fma(a, b, c) => Op::Fma(self.name(a), self.name(b), self.name(c)),
-            Op::Select(a, b, c) => Op::Select(self.name(a), self.name(b), self.name(c)),
-            _ => return None,
+            _ => query::with_operands(op, |value| self.name(value))?,
         })
     }
 }

@@ -28,6 +28,11 @@ tensor_kernel! {
 
     pub fn look_up(table: i64[V], ids: i64[N]) -> i64[N] { table[ids] }
 
+    pub fn project(table: f32[V, D], ids: i64[N], w: f32[D, E]) -> (f32[N, D], f32[N, E]) {
+        let rows = table[ids];
+        (rows, rows @ w)
+    }
+
     pub fn add(x: i64[N], y: i64[N]) -> i64[N] { x + y }
 
     pub fn bump(x: &mut i64[N], calls: &mut i64) -> (i64, bool[N]) {
@@ -158,5 +163,20 @@ fn arrays_may_be_dropped_while_in_use_on_any_thread() -> Result<(), Error> {
 fn offsets_past_32_bits() -> Result<(), Error> {
     let _gpu = Device::new(0)?;
     assert_eq!(last_of_rows::cuda(5_000_000)?.download()?, array![7]);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn a_call_that_times_its_product_leaves_a_bad_index_for_the_next_wait() -> Result<(), Error> {
+    let (gpu, w) =
+        (Device::new(0)?, Array2::from_shape_fn((200, 200), |(i, j)| ((i + 3 * j) % 7) as f32));
+    let (on_gpu, ids) = (gpu.upload(&w)?, Array1::from_iter(0..200));
+    project::cuda(&on_gpu, &gpu.upload(&(&ids + 1))?, &on_gpu)?;
+    assert_eq!(gpu.synchronize().unwrap_err().kind(), ErrorKind::Index);
+    for _ in 0..2 {
+        let (_, product) = project::cuda(&on_gpu, &gpu.upload(&ids)?, &on_gpu)?;
+        assert_eq!(product.download()?, w.dot(&w));
+    }
     Ok(())
 }

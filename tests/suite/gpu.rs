@@ -207,7 +207,9 @@ fn ptx_assembles() {
     let (ptxas, folder) =
         (std::env::var_os("PTXAS").expect("PTXAS is not set"), tempfile::tempdir().unwrap());
     let mut kernels = kernels_of("gpu.tk");
-    kernels.push(kernels_of("attention.tk").remove(0));
+    // The last of each has the most kinds of instruction.
+    kernels
+        .extend(["attention.tk", "tensor_cores.tk"].iter().flat_map(|file| kernels_of(file).pop()));
     for (kernel, portable) in kernels.iter().zip(["sm_80", "sm_90"].iter().cycle()) {
         let ptx =
             compiler::compile(kernel, Target::Cuda, &Options::default(), Stage::Assembly).unwrap();

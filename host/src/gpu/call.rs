@@ -134,16 +134,6 @@ impl State<'_> {
         Ok(function)
     }
 
-    /// Waits for every launch, and fails if one of this call's has.
-    fn wait(&mut self) -> Result<(), Error> {
-        if self.queue.has_uninspected()
-            && self.device.inspect(self.queue)? >= self.header.first_launch
-        {
-            return self.queue.take_failure();
-        }
-        Ok(())
-    }
-
     /// The way to run next, and whether that is a trial.
     fn choose(&mut self, choice: &Choice) -> Result<(u64, bool), Error> {
         if choice.ways.is_power_of_two() {
@@ -153,7 +143,11 @@ impl State<'_> {
         if let Some(&winner) = self.loaded().winners.get(&class) {
             return Ok((winner, false));
         }
-        self.wait()?;
+        // After a failure, which is left for the next wait to report, this call's launches do nothing.
+        if self.device.last_failure()? >= self.header.first_launch {
+            self.contest = None;
+            return Ok((choice.ways.ilog2().into(), false));
+        }
         let finish = |contest: &mut Contest| contest.finish_trial(contest.start.elapsed());
         if let Some(winner) = self.contest.as_mut().and_then(finish) {
             self.contest = None;
@@ -272,7 +266,11 @@ foreign!(
     unsafe fn fetch(context: *mut Context, to: *mut u8, from: u64, bytes: u64) -> Status {
         let work = |state: &mut State| {
             // After a failure the value may never have been written.
-            state.wait()?;
+            if state.queue.has_uninspected()
+                && state.device.inspect(state.queue)? >= state.header.first_launch
+            {
+                return state.queue.take_failure();
+            }
             // SAFETY: compiled code names an element of one of its tensors, and a place for it.
             unsafe { state.device.driver().read(to, from, bytes as usize) }
         };

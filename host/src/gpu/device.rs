@@ -124,6 +124,14 @@ impl Device {
     }
 
     /// Waits for every launch, and gives the number of the last that failed since the last look, or zero.
+    pub(super) fn last_failure(&self) -> Result<u64, Error> {
+        let (mut launch, at) = ([0; 8], self.record() + offset_of!(FailureRecord, launch) as u64);
+        // SAFETY: the field lies in the record, and is this long.
+        unsafe { self.driver().read(launch.as_mut_ptr(), at, launch.len()) }?;
+        Ok(u64::from_ne_bytes(launch))
+    }
+
+    /// As [`Device::last_failure`], but this counts as a look, and keeps the failure for its report.
     pub(super) fn inspect(&self, queue: &mut Queue) -> Result<u64, Error> {
         let (mut record, bytes) =
             (MaybeUninit::<FailureRecord>::uninit(), size_of::<FailureRecord>());

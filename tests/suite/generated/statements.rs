@@ -91,7 +91,9 @@ impl Generator<'_> {
         };
         let (mut value, mut first) = (self.tensor(&shape, 2).text, String::new());
         // A GPU may accumulate into computed places in any order, so there every order must be exact.
-        if place.starts_with("keys") && operator != "=" && Gpu::chosen().is_some() {
+        let accumulates_floats =
+            place.starts_with("keys") && operator != "=" && self.dtype.is_float();
+        if accumulates_floats && Gpu::chosen().is_some() {
             first = format!("{whole} = {};\n", self.tame(&whole));
             value = self.tame(&value);
             if operator == "*=" {

@@ -21,7 +21,7 @@ pub struct Way {
 
 impl Emitter<'_> {
     /// Runs `launch` with the number of the fastest of `ways`.
-    pub(super) fn fastest_way(
+    pub fn fastest_way(
         &mut self,
         stage: &Stage,
         sizes: [Var; 4],

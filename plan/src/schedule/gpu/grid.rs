@@ -209,7 +209,7 @@ impl Chooser<'_> {
             size if size <= MEDIUM_BODY => 4,
             _ => 1,
         };
-        let wanted_at_first = wanted;
+        let is_light = wanted > 1;
         let Some((last, outer)) = points.split_last_mut() else { return };
         last.tile.lanes = lanes;
         let is_record = |spread: &Spread| spread.extent.as_constant().is_some_and(|n| n <= RECORD);
@@ -237,7 +237,7 @@ impl Chooser<'_> {
             survey.moves_with(read, last.counter)
                 && read.within.iter().any(|&(inner, _)| survey.moves_with(read, inner))
         };
-        let shares_all_terms = wanted_at_first > 1 && !survey.reads.iter().any(is_own_term);
+        let shares_all_terms = is_light && !survey.reads.iter().any(is_own_term);
         let chosen = match turned.or(others.len().checked_sub(1)) {
             Some(number) => {
                 let is_stencil = survey.reads.iter().enumerate().any(|(number, read)| {

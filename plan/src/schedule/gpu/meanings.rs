@@ -7,6 +7,8 @@ use tensor_kernel_kir::{
     Binary, Combiner, DType, Index, Inst, Kernel, Nest, Op, Region, Scalar, Value, scalar,
 };
 
+use crate::query;
+
 /// The library's `exp` holds its argument to no less than this range.
 const EXP_RANGE: f64 = 150.0;
 
@@ -75,7 +77,6 @@ impl<'k> Meanings<'k> {
 
     fn add(&mut self, inst: &Inst) -> Option<()> {
         let &[result] = inst.results.as_slice() else { return None };
-        let name = |value: &Value| self.name(*value);
         let renamed = |index: &Index| {
             index.substitute(&mut |value| match self.constant(self.name(value)) {
                 Some(constant) => Some((constant.bits() as i64).into()),
@@ -83,15 +84,7 @@ impl<'k> Meanings<'k> {
             })
         };
         let op = match &inst.op {
-            Op::Const(constant) => Op::Const(*constant),
             Op::Index(index) => Op::Index(renamed(index)),
-            Op::Unary(op, a) => Op::Unary(*op, name(a)),
-            Op::Binary(op, a, b) => Op::Binary(*op, name(a), name(b)),
-            Op::Compare(op, a, b) => Op::Compare(*op, name(a), name(b)),
-            Op::Fma(a, b, c) => Op::Fma(name(a), name(b), name(c)),
-            Op::Select(a, b, c) => Op::Select(name(a), name(b), name(c)),
-            Op::Cast(dtype, a) => Op::Cast(*dtype, name(a)),
-            Op::Bitcast(dtype, a) => Op::Bitcast(*dtype, name(a)),
             Op::Read { tensor, indices } => {
                 let indices: Vec<Index> = indices.iter().map(renamed).collect();
                 if let Some((point, element)) = self.tensors.get(tensor) {
@@ -102,7 +95,7 @@ impl<'k> Meanings<'k> {
                 Op::Read { tensor: *tensor, indices }
             }
             Op::If { condition, then, otherwise } => Op::If {
-                condition: name(condition),
+                condition: self.name(*condition),
                 then: self.add_region(then)?,
                 otherwise: self.add_region(otherwise)?,
             },
@@ -119,7 +112,7 @@ impl<'k> Meanings<'k> {
                     combiner: combiner.clone(),
                 }
             }
-            _ => return None,
+            op => query::with_operands(op, |value| self.name(value))?,
         };
         self.define(result, op);
         Some(())
