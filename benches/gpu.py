@@ -67,7 +67,10 @@ def row(kind: str, n: list[int]) -> Row:
             lambda x, w, b: functional.linear(x, w, b),
             [n[:2], [n[2], n[1]], n[2:]],
         ),
-        "conv2d": lambda: (lambda x, w: functional.conv2d(x, w, padding=1), [n, [n[1], n[1], 3, 3]]),
+        "conv2d": lambda: (
+            lambda x, w: functional.conv2d(x, w, padding=1),
+            [n, [n[1], n[1], 3, 3]],
+        ),
         "var_axis_0": lambda: (lambda x: x.var(0, correction=0), [n]),
         "transpose": lambda: (lambda x: x.t().contiguous(), [n]),
         "histogram": lambda: (lambda x: (32 * x + 128).clamp(0, 255).histc(256, 0, 256), [n]),

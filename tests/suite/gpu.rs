@@ -164,9 +164,9 @@ fn attention_is_found_from_its_indices() {
     let plan = |kernel: &Kernel| describe(kernel, Target::Cuda, &Options::default()).to_string();
     let is_streamed = |kernel: &Kernel| plan(kernel).contains("stores no scores");
     for kernel in kernels_of("attention.tk") {
-        assert!(is_streamed(&kernel), "{}", kernel.name);
-        let has_band = ["causal", "window"].contains(&&*kernel.name);
-        assert_eq!(plan(&kernel).contains("skips the keys"), has_band, "{}", kernel.name);
+        let (plan, has_band) = (plan(&kernel), ["causal", "window"].contains(&&*kernel.name));
+        assert!(plan.contains("stores no scores"), "{}", kernel.name);
+        assert_eq!(plan.contains("skips the keys"), has_band, "{}", kernel.name);
     }
     let heads_of_one_matrix = "pub fn main(x: bf16[B, S, D], w: bf16[D, D], keeps: bool[B, S], heads: usize) -> bf16[B, S, D] {
         let split = |y| swap_axes(reshape(y, [B, S, heads, D / heads]), 1, 2);
