@@ -22,6 +22,7 @@ mod lane_by_lane;
 mod lifetimes;
 mod lookahead;
 mod mirror;
+mod overwritten;
 mod panels;
 mod parallel_loop;
 mod product_fetch;
@@ -59,7 +60,7 @@ mod words;
 
 use std::rc::Rc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tensor_kernel_kir::{Index, Kernel, Nest, Value};
 
 use self::buffers::{Buffer, Memory};
@@ -132,6 +133,8 @@ struct Emitter<'k> {
     lookahead: Option<(Value, Index)>,
     keys: lookahead::Keys<'k>,
     tile: products::Duties,
+    /// The tensors whose first value nothing sees.
+    overwritten: FxHashSet<Value>,
     unseen: unseen::Unseen,
     wanted: wanted::Wanted,
     /// Whether the nest that is being built streams what it stores.
@@ -163,6 +166,11 @@ pub fn emit(fused: &Fused, target: Target, options: &Options) -> (Program, Repor
         kernel,
         loop_facts,
         target,
+        // A GPU goes on after a failed check, and its caller could then read what was never written.
+        overwritten: match target {
+            Target::Cuda => FxHashSet::default(),
+            _ => overwritten::overwritten(kernel, &scheduler.index_definitions),
+        },
         layouts: layout::demands(kernel, &scheduler.index_definitions),
         scheduler,
         report: Report::new(kernel),

@@ -264,7 +264,9 @@ fn chain<'k>(
     let mut needed_before = FxHashSet::default();
     for &inst in earlier.iter().rev().take(REACH) {
         if matches!(inst.op, Op::Update(_) | Op::Loop(_))
-            || (inst.op.regions().len() > 1 && query::makes_tensors(kernel, inst))
+            || (matches!(inst.op, Op::If { .. } | Op::Reduce { .. })
+                && query::makes_tensors(kernel, inst)
+                && inst.op.regions().len() > 1)
         {
             break;
         }

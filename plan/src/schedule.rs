@@ -9,6 +9,7 @@ pub mod gpu;
 mod packing;
 mod product;
 mod records;
+mod seams;
 mod slices;
 mod stencil;
 mod survey;
@@ -22,7 +23,7 @@ use tensor_kernel_kir::{Combiner, Index, Inst, Nest, Update, Value};
 pub use self::abreast::{Abreast, Runner};
 pub use self::choose::Scheduler;
 pub use self::product::{Crossing, Product, Walk};
-pub use self::slices::{Reach, Slice};
+pub use self::slices::{Reach, Slice, carried_slice};
 pub use self::stencil::shared_reads;
 pub use self::turned::Turned;
 use crate::interior::Interior;
@@ -158,6 +159,15 @@ pub struct Stencil {
     pub edge_lanes: usize,
 }
 
+/// A part of each row, from the end of the piece before.
+#[derive(Clone, Debug)]
+pub struct Piece {
+    /// What the nest does there.
+    pub nest: Nest,
+    /// Where it ends, unless it is the last.
+    pub end: Option<Index>,
+}
+
 /// One way to run a nest. Loops nest in this order: blocks for threads, `outer`, strips of the
 /// vector axis, passes of the split reduction, packing, `inner`.
 #[derive(Clone, Debug, Default)]
@@ -202,6 +212,8 @@ pub struct Version {
     /// result, give way to narrower ones.
     pub overlaps: bool,
     pub stencil: Option<Rc<Stencil>>,
+    /// The pieces into which the vector loop is cut, if it is.
+    pub pieces: Vec<Piece>,
     /// A loop each of whose rows is swept more than once, and so can fetch the next tile of them meanwhile.
     pub rereads: Option<Value>,
     /// How many last axes, all short and literal, lie together in the lanes of this tile.

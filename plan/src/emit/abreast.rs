@@ -172,12 +172,13 @@ impl Emitter<'_> {
         carried: &[Wide],
     ) {
         let (counter, tensors) = (repeat.region.params[0], self.carried_tensors(repeat));
-        let written: Vec<Written> = (tensors.iter().zip(&plan.written).zip(homes))
-            .map(|((&(tensor, _), slice), home)| Written {
+        let initial = repeat.initial.iter().filter(|&&value| !self.kernel.ty(value).is_scalar());
+        let written: Vec<Written> = (tensors.iter().zip(&plan.written).zip(homes).zip(initial))
+            .map(|(((&(tensor, _), slice), home), initial)| Written {
                 tensor,
                 slice,
                 home: Some(home.clone()),
-                is_read: true,
+                is_read: !self.overwritten.contains(initial),
             })
             .collect();
         let each = self.work_of(&repeat.region, counter);

@@ -130,11 +130,10 @@ impl Emitter<'_> {
     /// Processors do not fetch ahead of masked accesses, and short rows have no others.
     fn fetch_beyond_mask(&mut self, buffer: &Buffer, access: &Access, mask: &Wide) {
         if matches!(access.lanes, Lanes::Stride(1))
-            && self.tail(mask.axes).is_some()
+            && mask.axes & self.vector_bit() != 0
             && buffer.strides.len() > 1
             && buffer.slot.is_none()
             && self.lookahead.is_none()
-            && self.panels.is_empty()
             && self.target.vector_bytes() > 0
         {
             for &address in &access.address.parts {
@@ -191,7 +190,10 @@ impl Emitter<'_> {
 
     fn load_by(&mut self, buffer: &Buffer, access: Access) -> Wide {
         let mask = self.mask_of(buffer, &access);
-        self.fetch_beyond_mask(buffer, &access, &mask);
+        // What a register tile loads is in cache, or is fetched by the product itself.
+        if self.panels.is_empty() || self.version.band.is_some() {
+            self.fetch_beyond_mask(buffer, &access, &mask);
+        }
         let dtype = if buffer.dtype == DType::Bool { DType::U8 } else { buffer.dtype };
         let slack = if buffer.strides.last() == Some(&1.into()) { buffer.slack } else { [0, 0] };
         let (axes, parts) =

@@ -89,6 +89,9 @@ impl Emitter<'_> {
                     });
                 self.bind(results, vec![element]);
             }
+            Op::Build(_) if self.overwritten.contains(&results[0]) => {
+                self.place_results(inst, &|_| false, lifetimes)
+            }
             Op::Build(nest) | Op::Scan { nest, .. } => {
                 self.place_results(inst, &|_| false, lifetimes);
                 let spans = self.wholes(&nest.extents);

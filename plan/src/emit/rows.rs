@@ -3,10 +3,11 @@
 use tensor_kernel_kir::{Index, Nest, Value};
 
 use super::buffers::Buffer;
+use super::stage::Stage;
 use super::streams::Streams;
 use super::{Emitter, Span};
 use crate::loops::{Binary, Compare, DType, Pure, Var};
-use crate::schedule::{Join, RowJoin, Tile};
+use crate::schedule::{Join, Piece, RowJoin, Tile};
 
 /// The fewest vectors in a row for which aligning them is worth one more.
 pub const SHORTEST_ALIGNED: i64 = 8;
@@ -157,6 +158,29 @@ impl Emitter<'_> {
             }
             None => body(self),
         }
+    }
+
+    /// Computes a stage over `loops`, the last of which runs through each of `pieces` in turn.
+    pub fn rows_in_pieces(
+        &mut self,
+        stage: &Stage,
+        spans: &[Span],
+        loops: &[(Value, Span, Tile)],
+        pieces: &[Piece],
+    ) {
+        let (&(counter, row, tile), outer) = loops.split_last().expect("one loop has lanes");
+        self.nested_tiles(outer, &mut |emitter| {
+            let mut start = row.start;
+            for Piece { nest, end } in pieces {
+                let end = end.as_ref().map_or(row.end, |end| emitter.uniform(end));
+                let (end, stage) =
+                    (emitter.code.clamp(end, start, row.end), Stage { nest, ..stage.clone() });
+                emitter.tiles(counter, Span { start, end }, tile, &mut |own| {
+                    own.whole_tile(&stage, spans)
+                });
+                start = end;
+            }
+        });
     }
 
     /// The spans of a nest, with the last running on through each that lies end to end with it, in

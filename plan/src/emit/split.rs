@@ -22,6 +22,8 @@ const PART_WORK_PER_RESULT: f64 = 16.0;
 /// How many rows the processor can prefetch at once, and a length up to which rows need no care.
 const STREAMS: i64 = 16;
 const SHORT_ROW: i64 = 128;
+/// How many elements ahead short rows are fetched.
+const SHORT_ROWS_AHEAD: i64 = 512;
 
 /// A reduction whose outermost loop is cut into parts, which threads may share, and each part into
 /// passes over a block of results. The cuts depend on sizes alone, and so then does rounding.
@@ -117,10 +119,13 @@ impl Emitter<'_> {
                 self.code.compare(Compare::Gt, row, SHORT_ROW),
                 self.code.compare(Compare::Gt, all, CACHED_ELEMENTS),
             );
+            let elements = self.code.max(row, 1);
+            let short_rows = self.code.div(SHORT_ROWS_AHEAD, elements);
+            let short_rows = self.code.select(is_long, 0, short_rows);
             let (is_long, is_allowed) =
                 (self.code.and(is_long, is_large), self.all_hold(&plan.streams_if));
             let streams = self.code.and(is_long, is_allowed);
-            ahead = Some(self.code.select(streams, rows, 0));
+            ahead = Some(self.code.select(streams, rows, short_rows));
             self.code.select(streams, rows, pass_length)
         });
         let pass_length = plan.brief_passes.as_ref().map_or(pass_length, |(guards, terms)| {

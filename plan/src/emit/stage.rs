@@ -351,6 +351,9 @@ impl Emitter<'_> {
                 self.stencil_tiles(&Stage { spans, ..stage.clone() }, stencil, pass, &loops)
             }
             (_, Some(product)) => self.product_tiles(stage, product, pass, &loops, body),
+            _ if pass.is_none() && !version.pieces.is_empty() => {
+                self.rows_in_pieces(stage, spans, &loops, &version.pieces)
+            }
             _ => self.nested_tiles(&loops, body),
         }
         (self.ends, self.lookahead) = (Ends::default(), lookahead);

@@ -13,7 +13,11 @@ impl<'k> Rewriter<'k> {
         let extents = self.indices(&nest.extents);
         let yields_scalars =
             nest.region.results.iter().all(|&value| self.old.ty(value).is_scalar());
-        if self.is_in_nest()
+        // Threads share a reduction to a scalar, but not one to a tensor's only element.
+        let is_single = literal_count(&extents) == Some(1)
+            && self.target.vector_bytes() > 0
+            && nest.region.any(&mut cost::is_long_reduction);
+        if (self.is_in_nest() || is_single)
             && yields_scalars
             && let Some(points) = self.few_points(nest, &extents, MOST_SCALARS)
         {

@@ -28,6 +28,13 @@ pub fn is_local(repeat: &Loop, tensor: Value) -> bool {
     tensor >= repeat.region.params[0] && !matches!(definition, Some(Inst { op: Op::Table(_), .. }))
 }
 
+/// Whether an update writes each element of a loop's own tensor from the point that is its place.
+pub fn replaces_all(kernel: &Kernel, repeat: &Loop, update: &Update) -> bool {
+    is_local(repeat, update.target)
+        && kernel.ty(update.target).shape == update.nest.extents
+        && query::written_indices(update) == point_of(&update.nest)
+}
+
 /// What makes a loop's tensors, if it has any, and each element could repeat all the rest.
 pub fn nests_of<'k>(kernel: &Kernel, repeat: &'k Loop) -> Option<Vec<&'k Inst>> {
     let (nests, scalars): (Vec<&Inst>, Vec<&Inst>) =
@@ -65,13 +72,7 @@ fn elementwise<'k>(kernel: &Kernel, repeat: &'k Loop, by_rows: bool) -> Option<E
         let nest = inst.op.nest().filter(|nest| has_extents(&nest.extents))?;
         let place = match &inst.op {
             Op::Build(_) => point_of(nest),
-            Op::Update(update)
-                if is_local(&update.target)
-                    && kernel.ty(update.target).shape == nest.extents
-                    && query::written_indices(update) == point_of(nest) =>
-            {
-                point_of(nest)
-            }
+            Op::Update(update) if replaces_all(kernel, repeat, update) => point_of(nest),
             Op::Update(update)
                 if update.distinct
                     && !by_rows
@@ -128,11 +129,7 @@ impl<'k> Rewriter<'k> {
                 }
                 None => point.to_vec(),
             };
-            let start = |&tensor: &Value| {
-                let row = rewriter.new.ty(tensor).shape[place.len()..].to_vec();
-                rewriter.row(row, |own, at| vec![own.read_stored(tensor, [&place, at].concat())])[0]
-            };
-            let first = initial.iter().map(start).collect();
+            let first = initial.iter().map(|&tensor| rewriter.part_at(tensor, &place)).collect();
             let last = rewriter.new_loop(
                 Some(extent.clone()),
                 first,
@@ -177,6 +174,12 @@ impl<'k> Rewriter<'k> {
         is_inside
     }
 
+    /// The element or row of a new tensor at these first indices.
+    pub fn part_at(&mut self, tensor: Value, place: &[Index]) -> Value {
+        let row = self.new.ty(tensor).shape[place.len()..].to_vec();
+        self.row(row, |own, at| vec![own.read_stored(tensor, [place, at].concat())])[0]
+    }
+
     /// The scalars that `elements` gives if there is no extent, and otherwise rows of them.
     fn row(
         &mut self,
@@ -206,13 +209,14 @@ impl<'k> Rewriter<'k> {
                 self.inst(inst);
                 continue;
             };
-            let row = nest.extents[point.len()..].to_vec();
+            let row = self.indices(&nest.extents[point.len()..]);
             if let Op::Update(update) = &inst.op
                 && let target = self.value(update.target)
                 && self.new.ty(target).rank() > row.len()
             {
-                let nest = self.nest(Vec::new(), |rewriter, _| rewriter.splice_at(nest, point));
-                let changed = self.new.update(Update { target, nest, distinct: true, ..*update });
+                let distinct = update.distinct || row.is_empty();
+                let nest = self.nest(row, |own, at| own.splice_at(nest, &[point, at].concat()));
+                let changed = self.new.update(Update { target, nest, distinct, ..*update });
                 self.bind(&inst.results, &[changed]);
                 continue;
             }

@@ -87,6 +87,7 @@ impl<'k> Scheduler<'k> {
             write,
         };
         let finish = |mut version: Version| {
+            chooser.cut_at_seams(&mut version);
             // A cut would turn the literal bounds of a short axis into variables.
             let is_short = |axis: usize| {
                 let most = if axis > 0 && axis + 1 == nest.extents.len() {
