@@ -18,14 +18,19 @@ fn row_count<'k>(kernel: &Kernel, repeat: &'k Loop) -> Option<&'k Index> {
     let nests = sink::nests_of(kernel, repeat)?;
     let rows = nests[0].op.nest()?.extents.first()?;
     let is_whole = |tensor: Value| {
-        let which = region.params[1..].iter().position(|&own| query::origin(region, tensor) == Some(own));
+        let which =
+            region.params[1..].iter().position(|&own| query::origin(region, tensor) == Some(own));
         which.is_some_and(|which| stays_whole(kernel, repeat, which))
     };
     let keeps_to_rows = |inst: &&Inst| {
-        let Some(nest) = inst.op.nest().filter(|nest| nest.extents.first() == Some(rows)) else { return false };
+        let Some(nest) = inst.op.nest().filter(|nest| nest.extents.first() == Some(rows)) else {
+            return false;
+        };
         let is_own = |at: &[Index]| at[0].as_value() == Some(nest.region.params[0]);
         let is_placed = match &inst.op {
-            Op::Update(update) if is_whole(update.target) => is_own(&query::written_indices(update)),
+            Op::Update(update) if is_whole(update.target) => {
+                is_own(&query::written_indices(update))
+            }
             Op::Update(update) => sink::replaces_all(kernel, repeat, update),
             op => matches!(op, Op::Build(_)),
         };
@@ -33,11 +38,11 @@ fn row_count<'k>(kernel: &Kernel, repeat: &'k Loop) -> Option<&'k Index> {
         is_placed
             && query::is_flat(kernel, &nest.region)
             && (nest.extents.len() == 1 || !nest.region.any(&mut cost::is_long_loop))
-            && !query::reads(&nest.region, |tensor, at| sink::is_local(repeat, tensor) && !is_own(at))
+            && !query::reads(&nest.region, |tensor, at| {
+                sink::is_local(repeat, tensor) && !is_own(at)
+            })
     };
-    let fills_columns = |inst: &&Inst| {
-        matches!(&inst.op, Op::Update(update) if query::written_indices(update).iter().any(|at| at.any_value(&mut |value| value >= counter && value < query::first_value_inside(&inst.op))))
-    };
+    let fills_columns = |inst: &&Inst| matches!(&inst.op, Op::Update(update) if query::written_indices(update).iter().any(|at| at.any_value(&mut |value| value >= counter && value < query::first_value_inside(&inst.op))));
     let has_rows = |which: usize| {
         stays_whole(kernel, repeat, which)
             || (kernel.ty(repeat.initial[which]).shape.first() == Some(rows)
@@ -54,19 +59,29 @@ fn row_count<'k>(kernel: &Kernel, repeat: &'k Loop) -> Option<&'k Index> {
 
 impl<'k> Rewriter<'k> {
     /// The results of a loop, from one over rows that has it inside.
-    pub fn interchanged(&mut self, repeat: &'k Loop, extent: &Index, initial: &[Value]) -> Option<Vec<Value>> {
+    pub fn interchanged(
+        &mut self,
+        repeat: &'k Loop,
+        extent: &Index,
+        initial: &[Value],
+    ) -> Option<Vec<Value>> {
         let rows = row_count(self.old, repeat).filter(|_| self.may_sink(repeat, initial))?;
         let (kernel, rows) = (self.old, self.index(rows));
         Some(self.new_loop(Some(rows), initial.to_vec(), false, false, |rewriter, row, tensors| {
             let point = std::slice::from_ref(&row);
-            let start = |(which, &tensor): (usize, &Value)| match stays_whole(kernel, repeat, which) {
+            let start = |(which, &tensor): (usize, &Value)| match stays_whole(kernel, repeat, which)
+            {
                 true => tensor,
                 false => rewriter.part_at(tensor, point),
             };
             let first = tensors.iter().enumerate().map(start).collect();
-            let last = rewriter.new_loop(Some(extent.clone()), first, false, false, |own, step, carried| {
-                own.iteration_at(repeat, &step, &carried, point)
-            });
+            let last = rewriter.new_loop(
+                Some(extent.clone()),
+                first,
+                false,
+                false,
+                |own, step, carried| own.iteration_at(repeat, &step, &carried, point),
+            );
             let end = |(which, (target, last))| match stays_whole(kernel, repeat, which) {
                 true => last,
                 false => rewriter.with_row(target, &row, last),
@@ -79,7 +94,12 @@ impl<'k> Rewriter<'k> {
     fn with_row(&mut self, target: Value, row: &Index, part: Value) -> Value {
         let nest = self.nest(self.new.ty(part).shape.clone(), |rewriter, at| {
             let element = rewriter.read_stored(part, at.to_vec());
-            [row].into_iter().chain(at).map(|index| rewriter.new.index(index)).chain([element]).collect()
+            [row]
+                .into_iter()
+                .chain(at)
+                .map(|index| rewriter.new.index(index))
+                .chain([element])
+                .collect()
         });
         self.new.update(Update { target, nest, combine: None, distinct: true })
     }
