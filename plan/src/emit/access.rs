@@ -160,7 +160,7 @@ impl Emitter<'_> {
     /// Asks for the memory of an access, if it is contiguous.
     pub fn prefetch(&mut self, buffer: &Buffer, indices: &[Index]) {
         let access = self.access(buffer, indices);
-        if let Lanes::Stride(1) | Lanes::Likely { first: 1, .. } = access.lanes
+        if let Lanes::Stride(1 | -1) | Lanes::Likely { first: 1, .. } = access.lanes
             && self.target != crate::Target::Cuda
         {
             access

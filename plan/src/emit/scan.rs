@@ -33,7 +33,10 @@ impl Emitter<'_> {
         }
         let step = |emitter: &mut Self, at: Var, limit, before: Vec<Wide>, set_aside: &[Wide]| {
             emitter.in_tile(counter, tile, at, limit, |emitter| {
-                let ahead = (tile.lanes == 1).then(|| (counter, ROWS_AHEAD.into()));
+                let ahead = match tile.lanes {
+                    1 => Some((counter, ROWS_AHEAD.into())),
+                    _ => emitter.lookahead.clone(),
+                };
                 let mut terms = emitter.looking_ahead(ahead.clone(), |emitter| {
                     buffers.iter().for_each(|buffer| emitter.prefetch_ahead(buffer, &point));
                     emitter.scalar_region(&nest.region)
