@@ -101,6 +101,10 @@ pub unsafe fn call(entry: Entry, arguments: &mut Arguments<'_>) -> Result<(), Er
     Err(unsafe { report(&mut state, &arguments.words[arguments.filled..]) })
 }
 
+/// Frees what a failed call had made, and says why it failed.
+///
+/// # Safety
+/// `new_results` are the words of the results that the kernel allocates, or there are none.
 #[cold]
 unsafe fn report(state: &mut State<'_>, new_results: &[u64]) -> Error {
     if !new_results.is_empty() {

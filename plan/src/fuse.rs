@@ -8,6 +8,7 @@ mod cells;
 mod checks;
 mod choose;
 mod dots;
+mod extremes;
 mod fields;
 mod fission;
 mod folds;

@@ -122,6 +122,10 @@ fn these_get_the_schedule_that_suits_them() {
             "a mask rules out",
         ),
         ("(a: f32[B, 4, 4], b: f32[B, 4, 4]) -> f32[B, 4, 4] { a @ b }", "the last 2 axes in"),
+        (
+            "(x: f32[N]) -> f32 { let mut m = -INF; for i in 0..N { if x[i] > m { m = x[i]; } } m }",
+            "4 x 16 lanes",
+        ),
         ("(x: f32[M, N]) -> f32[M] { max(x, axis = 1) }", "axis 0 4 at a time"),
         (
             "(x: f32[N, C, H, W], w: f32[O, C, 3, 3]) -> f32[N, O, _, _] { conv2d(x, w, stride = 2) }",

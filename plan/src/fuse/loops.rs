@@ -27,8 +27,7 @@ impl<'k> Rewriter<'k> {
             // The loop around this one may be next.
             self.has_restructured = true;
             return (0..count).fold(initial, |carried, counter| {
-                let counter = self.new.index(&counter.into());
-                self.splice(&repeat.region, &[vec![counter], carried].concat())
+                self.iteration_from(repeat, &counter.into(), &carried)
             });
         }
         if let Some(results) = extent.as_ref().and_then(|extent| {
@@ -50,7 +49,8 @@ impl<'k> Rewriter<'k> {
         let extent_to_split =
             extent.as_ref().filter(|_| has_lanes_to_spare && matches!(self.goal, Goal::Settle));
         if let Some(results) = extent_to_split.and_then(|extent| {
-            self.in_two_parts(repeat, extent, &initial)
+            (self.by_extremes(repeat, extent, &initial))
+                .or_else(|| self.in_two_parts(repeat, extent, &initial))
                 .or_else(|| self.with_history(repeat, extent, &initial))
                 .or_else(|| self.with_pivots(repeat, extent, &initial))
                 .or_else(|| self.with_products_ahead(repeat, extent, &initial))
@@ -93,6 +93,17 @@ impl<'k> Rewriter<'k> {
         self.independent_loops_open -= usize::from(is_independent);
         let last = self.gather(&spread, &types);
         twins.iter().map(|&twin| last[twin]).collect()
+    }
+
+    /// Adds one iteration to the open region, and gives what it yields.
+    pub fn iteration_from(
+        &mut self,
+        repeat: &'k Loop,
+        counter: &Index,
+        carried: &[Value],
+    ) -> Vec<Value> {
+        let counter = self.new.index(counter);
+        self.splice(&repeat.region, &[&[counter], carried].concat())
     }
 
     /// How many times a loop runs, if it is so short and small that each iteration can have its own copy.
@@ -183,8 +194,7 @@ impl<'k> Rewriter<'k> {
                 false,
                 |rewriter, step, carried| {
                     start(rewriter, &step);
-                    let counter = rewriter.new.index(&(first + &step));
-                    let next = rewriter.splice(&repeat.region, &[vec![counter], carried].concat());
+                    let next = rewriter.iteration_from(repeat, &(first + &step), &carried);
                     (rewriter.given, rewriter.heads, rewriter.slices) = Default::default();
                     next
                 },
