@@ -29,6 +29,9 @@ pub const CACHED_ELEMENTS: i64 = 280_000;
 /// Look-ups in a table of at most this many bytes seldom wait for memory, and are quickest one by one.
 pub const LARGEST_CACHED_TABLE: i64 = 512 << 10;
 
+/// With fewer terms, merging the lanes of each word costs a narrow tile more than words save.
+pub const FEWEST_TERMS_IN_WORDS: i64 = 24;
+
 /// How many elements fill a cache line.
 pub fn line_of(dtype: DType) -> i64 {
     (SCRATCH_ALIGNMENT / dtype.bytes()) as i64

@@ -11,11 +11,10 @@ use super::split::Pass;
 use super::stage::Stage;
 use super::wide::Wide;
 use super::{Emitter, Span};
+use crate::cost::FEWEST_TERMS_IN_WORDS;
 use crate::loops::{Code, Compare, Pure, Type, Var};
 use crate::schedule::{Product, Tile};
 
-/// With fewer terms, merging the lanes of each word costs more than words save.
-const FEWEST_TERMS: i64 = 24;
 /// With so many, a word tile is quicker than a vector with idle lanes in a wider tile.
 const MANY_TERMS: i64 = 128;
 
@@ -59,7 +58,8 @@ impl Emitter<'_> {
             let spans = self.joined(nest, &spans, &[]);
             let (&row, outer) = spans.split_last()?;
             let (length, shuffle) = (self.length(row), &self.scheduler.shuffle);
-            let [fewest, many] = [FEWEST_TERMS, MANY_TERMS].map(|own| shuffle.pick(own, &[1]));
+            let [fewest, many] =
+                [FEWEST_TERMS_IN_WORDS, MANY_TERMS].map(|own| shuffle.pick(own, &[1]));
             let mut pays = self.code.compare(Compare::Ge, length, fewest);
             for &span in outer {
                 let length = self.length(span);

@@ -158,9 +158,10 @@ impl Chooser<'_> {
                         && !own.has_inner_reduction
                         && self.survey.kernel.ty(own.inst.results[0]).dtype.is_float()
                 });
-                let is_tall = !is_extreme && (may_pack || !self.packs_windows());
                 let has_room = is_roomy || (reuse.is_none() && reductions.len() < 2);
-                (if is_tall { 6 } else { 4 }, if has_room { 4 } else { 2 })
+                let is_tall = may_pack || !self.packs_windows();
+                let is_wide = has_room && !(is_extreme && reuse.is_some());
+                (if is_tall { 6 } else { 4 }, if is_wide { 4 } else { 2 })
             }
             // A window is one long chain of additions, which only other copies can overlap.
             _ if !self.has_chain() && reads > LIGHT_BODY && size <= 4 * reads.min(64) => (1, 4),

@@ -16,7 +16,7 @@ const PACKING_ROWS: i64 = 6;
 /// An operand with this many elements lies in the third level of cache.
 const FAR_CACHED_ELEMENTS: i64 = 3_000_000;
 /// More rows than this give that cache time enough, and would lose it again to short passes.
-const MOST_STREAMING_ROWS: i64 = 8;
+const MOST_STREAMING_ROWS: i64 = 4;
 /// For so few rows, the time goes on an operand that comes from memory. Brief passes take it in wide strips.
 const MOST_BRIEF_ROWS: i64 = 96;
 const BRIEF_PASS: i64 = 64;
@@ -80,7 +80,7 @@ impl Chooser<'_> {
     }
 
     /// The same for a matrix, given more than a few rows.
-    fn panel_pays(&self, version: &Version, rows: &Index) -> Option<[Guard; 3]> {
+    fn panel_pays(&self, version: &Version, rows: &Index) -> Option<[Guard; 4]> {
         let (pack, columns) = (
             version.packs.first().filter(|pack| pack.loops.len() == 1)?,
             &self.extents[*version.inner.last()?],
@@ -91,20 +91,20 @@ impl Chooser<'_> {
             Guard::AtLeast(rows.clone(), MOST_UNPACKED_ROWS + 1),
             is_large.clone(),
             // Narrow tiles then matter, which only a panel can give words.
-            Guard::AtLeast(terms - columns * 4, 64),
+            Guard::AtLeast(&terms - columns * 4, 64),
         ]);
         let narrow = Index::operation(IndexOp::Rem, columns.clone(), (2 * lanes).into());
-        let is_unlike_panel = Guard::Any(vec![
-            Guard::AtLeast(columns.clone(), WIDEST_LIKE_PANEL + 1),
-            Guard::AtLeast(narrow, 1),
-            is_large,
-        ]);
+        let is_wide = Guard::AtLeast(columns.clone(), WIDEST_LIKE_PANEL + 1);
+        let is_unlike_panel =
+            Guard::Any(vec![is_wide.clone(), Guard::AtLeast(narrow, 1), is_large]);
+        let is_not_tiny =
+            Guard::Any(vec![is_wide, Guard::AtLeast(terms, cost::FEWEST_TERMS_IN_WORDS)]);
         // For a few tiles of rows, the far cache delivers it as quickly as they use it.
         let outruns_cache = Guard::Any(vec![
             Guard::AtLeast(rows.clone(), 2 * FEW_ROWS + 1),
             Guard::AtLeast(self.shared_elements(version)?, FAR_CACHED_ELEMENTS + 1),
             Guard::AtMost(vec![columns.clone()], WIDEST_LIKE_PANEL),
         ]);
-        Some([is_worth_copying, is_unlike_panel, outruns_cache])
+        Some([is_worth_copying, is_unlike_panel, is_not_tiny, outruns_cache])
     }
 }
