@@ -212,7 +212,7 @@ impl<'k> Rewriter<'k> {
             let row = self.indices(&nest.extents[point.len()..]);
             if let Op::Update(update) = &inst.op
                 && let target = self.value(update.target)
-                && self.new.ty(target).rank() > row.len()
+                && self.new.ty(target).rank() == self.old.ty(update.target).rank()
             {
                 let distinct = update.distinct || row.is_empty();
                 let nest = self.nest(row, |own, at| own.splice_at(nest, &[point, at].concat()));

@@ -68,6 +68,14 @@ pub fn carried_slice(
     let region = &repeat.region;
     let mut versions = FxHashSet::from_iter([region.params[which + 1]]);
     follow_versions(region, &mut versions)?;
+    let is_copy = |(other, result)| other != which && versions.contains(result);
+    let mut is_printed = |op: &Op| match op {
+        Op::Print { values, .. } => values.iter().any(|value| versions.contains(value)),
+        _ => false,
+    };
+    if region.results.iter().enumerate().any(is_copy) || region.any(&mut is_printed) {
+        return None;
+    }
     let mut places = Vec::new();
     region.walk(&mut |inst| match &inst.op {
         Op::Read { tensor, indices } if versions.contains(tensor) => places.push(indices.clone()),
