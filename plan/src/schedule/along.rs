@@ -1,6 +1,6 @@
 //! Schedules that put the terms of reductions, or of a scan, in lanes.
 
-use tensor_kernel_kir::{Combiner, Index, Value};
+use tensor_kernel_kir::{Combiner, Index, Op, Value};
 
 use super::choose::{Chooser, FEW_ROWS, HEAVY_BODY, LIGHT_BODY, MEDIUM_BODY};
 use super::survey::Reduction;
@@ -100,6 +100,18 @@ impl Chooser<'_> {
         };
         self.shuffle
             .pick(best, &[best, None, Some(LastTerms::OneByOne), Some(LastTerms::InOneTile)])
+            .filter(|&how| how != LastTerms::InOneTile || self.is_all_masked(reduction))
+    }
+
+    /// Whether a tile with no terms would do nothing. Masks do not stop what all its lanes have in common.
+    fn is_all_masked(&self, reduction: &Reduction) -> bool {
+        let terms = self.survey.loops_of(reduction.last_counter());
+        reduction.nest.region.body.iter().all(|inst| {
+            let mut has_lanes = matches!(inst.op, Op::Const(_));
+            inst.op
+                .for_each_use(&mut |value| has_lanes |= self.survey.loops_of(value) & terms != 0);
+            has_lanes && inst.op.regions().is_empty()
+        })
     }
 
     /// For rows of a few vectors, a version that folds several together, so that their loops and
