@@ -1,7 +1,7 @@
 //! Loops whose iterations are independent, or only accumulate.
 
 use tensor_kernel_kir::dependence::Sharing;
-use tensor_kernel_kir::{Index, Loop, Value};
+use tensor_kernel_kir::{Index, IndexOp, Loop, Op, Type, Value};
 
 use super::buffers::Buffer;
 use super::tasks::SHARED_WORK;
@@ -71,54 +71,18 @@ impl Emitter<'_> {
         let kernel = self.kernel;
         // No loop could finish more iterations than this, and fewer can be cut up without overflow.
         let span = Span { end: self.code.clamp(span.end, 0, i64::MAX / 2), ..span };
-        let each = self.work_of(&repeat.region, repeat.region.params[0]);
-        let work = self.work_over(&[span], each);
         let accumulated = |(&initial, sharing): (&Value, &Sharing)| match sharing {
             Sharing::Accumulated(op) => Some((*op, kernel.ty(initial))),
             _ => None,
         };
         let accumulated: Vec<_> = repeat.initial.iter().zip(sharing).map(accumulated).collect();
-        // A piece must do enough work to pay for starting it, and for its own copies.
-        let mut overhead = self.work_over(&[], SHARED_WORK);
-        for (_, ty) in accumulated.iter().flatten() {
-            let spans = self.wholes(&ty.shape);
-            let copying = self.work_over(&spans, 32.0);
-            overhead = self.code.add(overhead, copying);
-        }
-        let affordable = self.code.div(work, overhead);
-        let mut affordable = self.code.cast(affordable, DType::I64);
-        if repeat.parallel
-            && repeat.region.any(&mut |op| {
-                !op.regions().is_empty() || matches!(op, tensor_kernel_kir::Op::Extern { .. })
-            })
-        {
-            // Its work may be far more than it looks, and the user has said that it is.
-            affordable = self.code.max(
-                affordable,
-                if accumulated.iter().flatten().all(|(_, ty)| ty.is_scalar()) {
-                    MOST_PIECES
-                } else {
-                    1
-                },
-            );
-        }
-        let wanted = self.code.clamp(affordable, 1, MOST_PIECES);
-        let length = self.code.div_ceil(span.end, wanted);
-        let length = self.code.max(length, 1);
+        let types: Vec<&Type> = accumulated.iter().flatten().map(|&(_, ty)| ty).collect();
+        let length = self.piece_length(repeat, span, &types);
         let pieces = self.code.div_ceil(span.end, length);
-        let (shared, count) = (self.code.compare(Compare::Gt, pieces, 1), self.name(pieces));
-        let privates: Vec<Option<Private>> = (accumulated.iter())
-            .map(|accumulated| {
-                let (op, ty) = (*accumulated)?;
-                // The first piece accumulates into the tensor itself.
-                let count = if ty.is_scalar() {
-                    count.clone()
-                } else {
-                    Index::operation(tensor_kernel_kir::IndexOp::Max, &count - 1, Index::ZERO)
-                };
-                let copies = self.allocate(ty.dtype, &[&[count], ty.shape.as_slice()].concat());
-                Some(Private { op, shape: ty.shape.clone(), copies })
-            })
+        let shared = self.code.compare(Compare::Gt, pieces, 1);
+        let privates: Vec<Option<Private>> = accumulated
+            .iter()
+            .map(|own| own.map(|(op, ty)| self.private(op, ty, pieces)))
             .collect();
         let is_scalar = |which: &usize| kernel.ty(repeat.initial[*which]).is_scalar();
         let (scalars, tensors): (Vec<usize>, Vec<usize>) = (0..privates.len()).partition(is_scalar);
@@ -154,20 +118,8 @@ impl Emitter<'_> {
         self.share(pieces, shared, &mut |emitter, piece| {
             emitter.alone(|emitter| run_piece(emitter, piece))
         });
-        let later = Span { start: self.code.int(1), end: pieces };
-        for (private, home) in tensors
-            .iter()
-            .zip(homes)
-            .filter_map(|(&which, home)| Some((privates[which].as_ref()?, home)))
-        {
-            self.step_through(later, 1, |emitter, piece| {
-                let copy = private.copies.at(&[emitter.name(piece) - 1]);
-                emitter.each_element(&private.shape, home.dtype, &mut |emitter, point| {
-                    let (total, part) = (emitter.load(home, point), emitter.load(&copy, point));
-                    let total = emitter.binary(private.op, &total, &part);
-                    emitter.store(home, point, &total);
-                });
-            });
+        for (&which, home) in tensors.iter().zip(homes) {
+            privates[which].iter().for_each(|private| self.add_copies(private, pieces, home));
         }
         let total = |(&which, initial): (&usize, &Wide)| match &privates[which] {
             Some(private) => self.sum_of_pieces(private, pieces, initial),
@@ -176,6 +128,54 @@ impl Emitter<'_> {
         let totals = scalars.iter().zip(initial).map(total).collect();
         privates.into_iter().flatten().for_each(|private| self.release(private.copies));
         totals
+    }
+
+    /// How many iterations each piece takes, if it has copies of values of these types.
+    fn piece_length(&mut self, repeat: &Loop, span: Span, copied: &[&Type]) -> Var {
+        let each = self.work_of(&repeat.region, repeat.region.params[0]);
+        let work = self.work_over(&[span], each);
+        // A piece must do enough work to pay for starting it, and for its own copies.
+        let mut overhead = self.work_over(&[], SHARED_WORK);
+        for ty in copied {
+            let spans = self.wholes(&ty.shape);
+            let copying = self.work_over(&spans, 32.0);
+            overhead = self.code.add(overhead, copying);
+        }
+        let affordable = self.code.div(work, overhead);
+        let affordable = self.code.cast(affordable, DType::I64);
+        // Its work may be far more than it looks, and the user has said that it is.
+        let is_demanded = repeat.parallel
+            && repeat
+                .region
+                .any(&mut |op| !op.regions().is_empty() || matches!(op, Op::Extern { .. }))
+            && copied.iter().all(|ty| ty.is_scalar());
+        let wanted =
+            self.code.clamp(affordable, if is_demanded { MOST_PIECES } else { 1 }, MOST_PIECES);
+        let length = self.code.div_ceil(span.end, wanted);
+        self.code.max(length, 1)
+    }
+
+    fn private(&mut self, op: Binary, ty: &Type, pieces: Var) -> Private {
+        // The first piece accumulates into a tensor itself.
+        let count = match (self.name(pieces), ty.is_scalar()) {
+            (count, true) => count,
+            (count, false) => Index::operation(IndexOp::Max, count - 1, Index::ZERO),
+        };
+        let copies = self.allocate(ty.dtype, &[&[count], ty.shape.as_slice()].concat());
+        Private { op, shape: ty.shape.clone(), copies }
+    }
+
+    /// Folds into `home`, in order, what the later pieces have accumulated.
+    fn add_copies(&mut self, private: &Private, pieces: Var, home: &Buffer) {
+        let later = Span { start: self.code.int(1), end: pieces };
+        self.step_through(later, 1, |emitter, piece| {
+            let copy = private.copies.at(&[emitter.name(piece) - 1]);
+            emitter.each_element(&private.shape, home.dtype, &mut |emitter, point| {
+                let (total, part) = (emitter.load(home, point), emitter.load(&copy, point));
+                let total = emitter.binary(private.op, &total, &part);
+                emitter.store(home, point, &total);
+            });
+        });
     }
 
     /// Where piece `number` accumulates: in `home` if it is the first, and otherwise in a cleared copy.

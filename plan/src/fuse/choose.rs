@@ -43,14 +43,23 @@ pub fn inlined_builds(kernel: &Kernel, target: Target) -> FxHashSet<Value> {
     chooser.choices.into_iter().filter_map(|(value, inlined)| inlined.then_some(value)).collect()
 }
 
+/// A loop around a place.
+#[derive(Clone, Copy, PartialEq)]
+struct Around {
+    counter: Value,
+    /// Its extent, if that is literal.
+    count: Option<i64>,
+    /// Whether its iterations could run side by side.
+    is_nest: bool,
+}
+
 /// Where something is computed.
 #[derive(Clone, Default, PartialEq)]
 struct Place {
     /// The position of the outermost instruction there that is not control flow.
     position: Option<usize>,
-    /// The enclosing loops, outermost first: the counter, any literal extent, and whether its
-    /// iterations could run side by side.
-    loops: Vec<(Value, Option<i64>, bool)>,
+    /// The enclosing loops, outermost first.
+    loops: Vec<Around>,
     /// How many inlined tensors enclose it.
     depth: usize,
     /// What is computed from a value there, in instructions.
@@ -125,11 +134,17 @@ impl Chooser<'_> {
                         inner.position = place.position.or(own);
                         inner.work = own_work(nest);
                         let loops = nest.region.params.iter().zip(&nest.extents);
-                        inner.loops.extend(
-                            loops.map(|(&counter, extent)| (counter, extent.as_constant(), true)),
-                        );
+                        inner.loops.extend(loops.map(|(&counter, extent)| Around {
+                            counter,
+                            count: extent.as_constant(),
+                            is_nest: true,
+                        }));
                     } else if let Op::Loop(repeat) = op {
-                        inner.loops.push((repeat.region.params[0], None, false));
+                        inner.loops.push(Around {
+                            counter: repeat.region.params[0],
+                            count: None,
+                            is_nest: false,
+                        });
                     }
                     op.regions().into_iter().for_each(|region| self.region(region, &inner, points));
                 }
@@ -221,13 +236,13 @@ impl Chooser<'_> {
         });
         // A product whose rows are looked up is stored anyway, and may as well be so in their order.
         let is_product = |tensor: &Value| {
-            place.loops.last().is_none_or(|&(counter, ..)| *tensor > counter)
+            place.loops.last().is_none_or(|own| *tensor > own.counter)
                 && survey.costs.get(tensor).is_some_and(|&cost| cost > cost::TYPICAL_EXTENT)
         };
         let is_looked_up = |(reader, at): &(Place, Vec<Index>)| {
             let (key, inside) = (at[0].as_value(), reader.loops.get(place.loops.len()));
-            key.zip(inside).is_some_and(|(key, &(first, ..))| {
-                key > first && reader.loops.iter().all(|&(counter, ..)| counter != key)
+            key.zip(inside).is_some_and(|(key, first)| {
+                key > first.counter && reader.loops.iter().all(|own| own.counter != key)
             })
         };
         let has_keyed_rows = is_built
@@ -238,7 +253,7 @@ impl Chooser<'_> {
                 || (!is_kept && !survey.unfolding.contains(&source)));
         query::literal_count(&self.kernel.ty(source).shape)
             .is_none_or(|count| count > LARGEST_RECORD)
-            && place.loops.iter().all(|&(.., is_nest)| is_built && !is_nest)
+            && place.loops.iter().all(|own| is_built && !own.is_nest)
             && (has_keyed_rows || ((is_kept || is_swept) && !is_better_inlined))
     }
 
@@ -247,6 +262,39 @@ impl Chooser<'_> {
         let is_long = |size: &&Index| size.as_constant().is_none_or(|size| size > 4);
         let rank = |&tensor: &Value| self.kernel.ty(tensor).shape.iter().filter(is_long).count();
         self.survey.sources[&build].iter().all(|source| rank(source) < rank(&build))
+    }
+
+    /// Whether `reader` would lose its vectors or its tiles, were `nest` computed there.
+    fn spoils_reader(&self, nest: &Nest, place: &Place, reader: &Place, at: &[Index]) -> bool {
+        let (outer, product) = (place.loops.len(), product_in(&nest.region));
+        // A reader with fewer loops takes only a few of the elements, such as a diagonal.
+        let axes = nest.extents.iter().filter(|extent| extent.as_constant() != Some(1)).count();
+        let takes_most = reader.loops.len() >= outer + axes.max(1);
+        let operations = || at.iter().flat_map(Index::atoms).filter_map(|atom| atom.as_operation());
+        let divides =
+            operations().any(|(op, ..)| op == IndexOp::Div || (op == IndexOp::Rem && takes_most));
+        let has_own_loops = reader.loops.len() > outer;
+        let is_sequential = has_own_loops && reader.loops.iter().all(|own| !own.is_nest);
+        if (divides && nest.region.any(&mut cost::is_long_loop))
+            || (product.is_some() && gathers_rows(reader, outer, at))
+            || (reader.work > COSTLY && has_own_loops && reduces_rows(nest))
+            || (is_sequential && cost::of_region(&nest.region) > CHEAP)
+        {
+            return true;
+        }
+        let Some(terms) = product.filter(|_| takes_most) else { return false };
+        let is_in_reduction = reader.reductions > place.reductions;
+        if self.target.vector_bytes() == 0 {
+            // Tensor cores take only a product that is not inside another reduction.
+            return is_in_reduction
+                && nest.region.body.iter().any(|inst| narrow_factors(self.kernel, inst).is_some());
+        }
+        // A product needs a tile of its own, with no edges inside it.
+        reader.is_conditional
+            || reader.builds > place.builds + 1
+            || operations().next().is_some()
+            || (is_in_reduction && terms.extents.len() > 1)
+            || reader.position.is_some_and(|at| self.products.contains(&at))
     }
 
     fn is_worthwhile(
@@ -275,43 +323,7 @@ impl Chooser<'_> {
             .map(|(reader, at)| repeats(&reader.loops[outer.min(reader.loops.len())..], at))
             .collect();
         let is_long = nest.region.any(&mut cost::is_long_loop);
-        // A reader with fewer loops takes only a few of the elements, such as a diagonal.
-        let axes = nest.extents.iter().filter(|extent| extent.as_constant() != Some(1)).count();
-        let takes_most = |reader: &Place| reader.loops.len() >= outer + axes.max(1);
-        let spoils_vectors = |(reader, at): &(Place, Vec<Index>)| {
-            let divides = |index: &Index| {
-                index.atoms().any(|atom| match atom.as_operation() {
-                    Some((IndexOp::Rem, ..)) => takes_most(reader),
-                    operation => matches!(operation, Some((IndexOp::Div, ..))),
-                })
-            };
-            let only_sequential =
-                reader.loops.len() > outer && reader.loops.iter().all(|&(.., parallel)| !parallel);
-            (is_long && at.iter().any(divides))
-                || (product_in(&nest.region).is_some() && gathers_rows(reader, outer, at))
-                || (reader.work > COSTLY && reader.loops.len() > outer && reduces_rows(nest))
-                || (only_sequential && own_cost > CHEAP)
-        };
-        // A product needs a tile of its own, with no edges inside it.
-        let spoils_product = |(reader, at): &(Place, Vec<Index>)| {
-            product_in(&nest.region).filter(|_| takes_most(reader)).is_some_and(|terms| {
-                reader.is_conditional
-                    || reader.builds > place.builds + 1
-                    || at.iter().flat_map(Index::atoms).any(|atom| atom.as_operation().is_some())
-                    || (reader.reductions > place.reductions && terms.extents.len() > 1)
-                    || reader.position.is_some_and(|at| self.products.contains(&at))
-            })
-        };
-        // Tensor cores take only a product that is not inside another reduction.
-        let spoils_cores = |(reader, _): &(Place, Vec<Index>)| {
-            reader.reductions > place.reductions
-                && takes_most(reader)
-                && product_in(&nest.region).is_some()
-                && nest.region.body.iter().any(|inst| narrow_factors(self.kernel, inst).is_some())
-        };
-        let has_tiles = self.target.vector_bytes() > 0;
-        let spoils_tiles = |read| if has_tiles { spoils_product(read) } else { spoils_cores(read) };
-        if reads.iter().any(|read| spoils_vectors(read) || spoils_tiles(read)) {
+        if reads.iter().any(|(reader, at)| self.spoils_reader(nest, place, reader, at)) {
             return false;
         }
         let total: f64 = repeats.iter().sum();
@@ -342,7 +354,7 @@ impl Chooser<'_> {
 
 /// The axis along which the innermost loop of a reader moves.
 fn folded_axis((reader, indices): &(Place, Vec<Index>)) -> Option<usize> {
-    let &(counter, ..) = reader.loops.last()?;
+    let counter = reader.loops.last()?.counter;
     indices.iter().position(|index| index.mentions(counter))
 }
 
@@ -350,27 +362,25 @@ fn folded_axis((reader, indices): &(Place, Vec<Index>)) -> Option<usize> {
 fn is_around_point(reader: &Place, outer: usize, indices: &[Index]) -> bool {
     let loops = &reader.loops[outer.min(reader.loops.len())..];
     loops.len() == indices.len()
-        && loops
-            .iter()
-            .zip(indices)
-            .all(|(&(counter, _, is_parallel), index)| is_parallel && index.mentions(counter))
+        && loops.iter().zip(indices).all(|(own, index)| own.is_nest && index.mentions(own.counter))
 }
 
 /// Whether a reader looks up whole rows by keys, which may name each row any number of times.
 fn gathers_rows(reader: &Place, outer: usize, indices: &[Index]) -> bool {
     let loops = &reader.loops[outer.min(reader.loops.len())..];
-    let is_key = |value: Value| value > loops[0].0 && loops.iter().all(|own| own.0 != value);
+    let is_key =
+        |value: Value| value > loops[0].counter && loops.iter().all(|own| own.counter != value);
     loops.len() >= indices.len()
         && indices.iter().any(|index| index.any_value(&mut |value| is_key(value)))
 }
 
 /// About how many times each element is computed if it is read at `indices` inside `loops`.
-fn repeats(loops: &[(Value, Option<i64>, bool)], indices: &[Index]) -> f64 {
-    let is_counter = |value: Value| loops.iter().any(|&(counter, ..)| counter == value);
-    let newest_outside = loops.first().map(|&(counter, ..)| counter);
+fn repeats(loops: &[Around], indices: &[Index]) -> f64 {
+    let is_counter = |value: Value| loops.iter().any(|own| own.counter == value);
+    let newest_outside = loops.first().map(|own| own.counter);
     let mut repeats = 1.0;
-    for &(counter, extent, _) in loops {
-        let trips = extent.map_or(cost::TYPICAL_EXTENT, |extent| extent as f64);
+    for &Around { counter, count, .. } in loops {
+        let trips = count.map_or(cost::TYPICAL_EXTENT, |count| count as f64);
         // An index computed in the loops is taken to change with those around its definition.
         let moves = |index: &&Index| {
             index.any_value(&mut |value| {
@@ -388,9 +398,9 @@ fn repeats(loops: &[(Value, Option<i64>, bool)], indices: &[Index]) -> f64 {
                     .filter(|&step| step != 0)
             };
             let overlaps = |own: i64| {
-                let outer = loops.iter().take_while(|&&(other, ..)| other != counter);
+                let outer = loops.iter().take_while(|other| other.counter != counter);
                 outer
-                    .filter_map(|&(other, ..)| step(other))
+                    .filter_map(|other| step(other.counter))
                     .any(|other| (other.unsigned_abs() as f64) < own.unsigned_abs() as f64 * trips)
             };
             step(counter).is_some_and(overlaps)

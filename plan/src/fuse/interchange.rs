@@ -67,7 +67,7 @@ impl<'k> Rewriter<'k> {
     ) -> Option<Vec<Value>> {
         let rows = row_count(self.old, repeat).filter(|_| self.may_sink(repeat, initial))?;
         let (kernel, rows) = (self.old, self.index(rows));
-        Some(self.new_loop(Some(rows), initial.to_vec(), false, false, |rewriter, row, tensors| {
+        Some(self.counted_loop(rows, initial.to_vec(), |rewriter, row, tensors| {
             let point = std::slice::from_ref(&row);
             let start = |(which, &tensor): (usize, &Value)| match stays_whole(kernel, repeat, which)
             {
@@ -75,13 +75,9 @@ impl<'k> Rewriter<'k> {
                 false => rewriter.part_at(tensor, point),
             };
             let first = tensors.iter().enumerate().map(start).collect();
-            let last = rewriter.new_loop(
-                Some(extent.clone()),
-                first,
-                false,
-                false,
-                |own, step, carried| own.iteration_at(repeat, &step, &carried, point),
-            );
+            let last = rewriter.counted_loop(extent.clone(), first, |own, step, carried| {
+                own.iteration_at(repeat, &step, &carried, point)
+            });
             let end = |(which, (target, last))| match stays_whole(kernel, repeat, which) {
                 true => last,
                 false => rewriter.with_row(target, &row, last),

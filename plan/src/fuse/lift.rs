@@ -53,7 +53,7 @@ impl<'k> Rewriter<'k> {
     ) -> Vec<Value> {
         let extent = self.index(&nest.extents[corner.len()]);
         if corner.len() + 1 < nest.extents.len() {
-            return self.new_loop(Some(extent), targets, false, false, |own, at, targets| {
+            return self.counted_loop(extent, targets, |own, at, targets| {
                 own.blocks_from(nest, [corner, vec![at]].concat(), targets)
             });
         }

@@ -168,7 +168,7 @@ impl<'k> Rewriter<'k> {
         body: impl FnOnce(&mut Self, &Index, &Index, Vec<Value>) -> Vec<Value>,
     ) -> Vec<Value> {
         let blocks = self.new.facts().operation(IndexOp::Div, extent + (length - 1), length.into());
-        self.new_loop(Some(blocks), initial, false, false, |rewriter, block, carried| {
+        self.counted_loop(blocks, initial, |rewriter, block, carried| {
             let first = block * length;
             let count = Index::operation(IndexOp::Min, extent - &first, length.into());
             body(rewriter, &first, &count, carried)
@@ -187,18 +187,12 @@ impl<'k> Rewriter<'k> {
     ) -> Option<Vec<Value>> {
         self.over_blocks(repeat, extent, initial, length, |rewriter, first, count, carried| {
             let start = ahead(rewriter, first, count, &carried);
-            rewriter.new_loop(
-                Some(count.clone()),
-                carried,
-                false,
-                false,
-                |rewriter, step, carried| {
-                    start(rewriter, &step);
-                    let next = rewriter.iteration_from(repeat, &(first + &step), &carried);
-                    (rewriter.given, rewriter.heads, rewriter.slices) = Default::default();
-                    next
-                },
-            )
+            rewriter.counted_loop(count.clone(), carried, |rewriter, step, carried| {
+                start(rewriter, &step);
+                let next = rewriter.iteration_from(repeat, &(first + &step), &carried);
+                (rewriter.given, rewriter.heads, rewriter.slices) = Default::default();
+                next
+            })
         })
     }
 
@@ -227,24 +221,23 @@ impl<'k> Rewriter<'k> {
         }
         self.has_restructured = true;
         Some(
-            self.new_loop(
-                Some(extents[0].clone()),
-                vec![target],
-                false,
-                false,
-                |rewriter, counter, carried| {
-                    let nest = rewriter.nest(extents[1..].to_vec(), |rewriter, point| {
-                        rewriter.splice_at(nest, &[std::slice::from_ref(&counter), point].concat())
-                    });
-                    vec![rewriter.new.update(Update {
-                        target: carried[0],
-                        nest,
-                        distinct,
-                        ..*update
-                    })]
-                },
-            )[0],
+            self.counted_loop(extents[0].clone(), vec![target], |rewriter, counter, carried| {
+                let nest = rewriter.nest(extents[1..].to_vec(), |rewriter, point| {
+                    rewriter.splice_at(nest, &[std::slice::from_ref(&counter), point].concat())
+                });
+                vec![rewriter.new.update(Update { target: carried[0], nest, distinct, ..*update })]
+            })[0],
         )
+    }
+
+    /// [`Rewriter::new_loop`] for one that runs `count` times, in order.
+    pub fn counted_loop(
+        &mut self,
+        count: Index,
+        initial: Vec<Value>,
+        body: impl FnOnce(&mut Self, Index, Vec<Value>) -> Vec<Value>,
+    ) -> Vec<Value> {
+        self.new_loop(Some(count), initial, false, false, body)
     }
 
     /// A loop whose region `body` fills, given the counter and the carried values.

@@ -44,15 +44,13 @@ impl<'k> Rewriter<'k> {
         if self.target.vector_bytes() == 0 || !self.new.proves(&is_inside) {
             return None;
         }
-        let iterate = |rewriter: &mut Self, counter: Index, carried: Vec<Value>| {
-            let counter = rewriter.new.index(&counter);
-            rewriter.splice(&repeat.region, &[vec![counter], carried].concat())
+        let run = |rewriter: &mut Self, first: Index, count: Index, carried: Vec<Value>| {
+            rewriter.counted_loop(count, carried, |rewriter, step, carried| {
+                rewriter.iteration_from(repeat, &(step + first), &carried)
+            })
         };
-        let (before, after) = (Some(special.clone()), Some(extent - &special - 1));
-        let carried = self.new_loop(before, initial.to_vec(), false, false, iterate);
-        let carried = iterate(self, special.clone(), carried);
-        Some(self.new_loop(after, carried, false, false, |rewriter, counter, carried| {
-            iterate(rewriter, counter + &special + 1, carried)
-        }))
+        let carried = run(self, Index::ZERO, special.clone(), initial.to_vec());
+        let carried = self.iteration_from(repeat, &special, &carried);
+        Some(run(self, &special + 1, extent - &special - 1, carried))
     }
 }

@@ -174,12 +174,8 @@ impl<'k> Rewriter<'k> {
                 rewriter.new.build(extents, region)[0]
             });
             let carried = [carried, kept.collect()].concat();
-            let mut last = rewriter.new_loop(
-                Some(count.clone()),
-                carried,
-                false,
-                false,
-                |rewriter, number, carried| {
+            let mut last =
+                rewriter.counted_loop(count.clone(), carried, |rewriter, number, carried| {
                     let (counter, (own, kept)) =
                         (rewriter.new.index(&(first + &number)), carried.split_at(initial.len()));
                     rewriter.bind(&body.params, &[&[counter], own].concat());
@@ -212,8 +208,7 @@ impl<'k> Rewriter<'k> {
                             )
                         });
                     [next, kept].concat()
-                },
-            );
+                });
             let (kept, steps) = (last.split_off(initial.len()), (Index::ZERO, count.clone()));
             last[step.which] = rewriter.outside(
                 step,
@@ -251,7 +246,7 @@ impl<'k> Rewriter<'k> {
         let before =
             between(start.clone(), Index::operation(IndexOp::Min, first.clone(), end.clone()));
         let after = between(Index::operation(IndexOp::Max, first + length, start), end);
-        self.new_loop(Some(2.into()), vec![matrix], false, false, |rewriter, side, carried| {
+        self.counted_loop(2.into(), vec![matrix], |rewriter, side, carried| {
             let [start, count] = [(&before.0, &after.0), (&before.1, &after.1)]
                 .map(|(before, after)| before + &side * (after - before));
             vec![change(rewriter, (start, count), carried[0])]
@@ -311,7 +306,7 @@ impl<'k> Rewriter<'k> {
                 let element = vec![rewriter.new.read(matrix, place.clone())];
                 let last = match steps.as_constant() {
                     Some(1) => take_step(rewriter, Index::ZERO, element),
-                    _ => rewriter.new_loop(Some(steps.clone()), element, false, false, take_step),
+                    _ => rewriter.counted_loop(steps.clone(), element, take_step),
                 };
                 place.iter().map(|index| rewriter.new.index(index)).chain(last).collect()
             },

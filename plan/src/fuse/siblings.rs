@@ -66,53 +66,53 @@ fn is_extreme_of(
 }
 
 fn are_siblings(kernel: &Kernel, a: &Inst, b: &Inst) -> bool {
-    if is_extreme_of(a, b, &|a, b| a == b) || is_extreme_of(b, a, &|a, b| a == b) {
-        return true;
-    }
     match (&a.op, &b.op) {
-        (
-            Op::Reduce { nest: first, combiner: one },
-            Op::Reduce { nest: second, combiner: other },
-        ) => {
-            let kind = |inst: &Inst, combiner: &Combiner| {
-                let dtype = kernel.ty(inst.results[0]).dtype;
-                Some((dtype, dtype.is_float() && combiner.operators()?[0] == Binary::Add))
-                    .filter(|_| combiner.operators().is_some())
-            };
-            let (own, others) = (swept(first), swept(second));
-            first.extents == second.extents
-                && cost::is_long_reduction(&a.op)
-                && kind(a, one).is_some_and(|kind_of_a| Some(kind_of_a) == kind(b, other))
-                && own.iter().any(|(tensor, at)| {
-                    others.iter().any(|(other, there)| {
-                        tensor == other && walk_alike((first, at), (second, there))
-                    })
-                })
-                && !is_product(first)
-                && !is_product(second)
-                && !query::makes_tensors(kernel, a)
-                && !query::makes_tensors(kernel, b)
+        (Op::Build(first), Op::Build(second)) => have_sibling_reductions(kernel, first, second),
+        _ => {
+            let are_same = &|a: &Index, b: &Index| a == b;
+            is_extreme_of(a, b, are_same)
+                || is_extreme_of(b, a, are_same)
+                || sweep_alike(kernel, a, b)
         }
-        (Op::Build(first), Op::Build(second)) => {
-            let aligned = |index: &Index| {
-                let pairs = second.region.params.iter().zip(&first.region.params);
-                pairs.fold(index.clone(), |index, (&from, &to)| index.with(from, &to.into()))
-            };
-            let are_same = |a: &Index, b: &Index| aligned(a) == aligned(b);
-            first.extents == second.extents
-                && first.region.body.iter().any(|a| {
-                    matches!(a.op, Op::Reduce { .. })
-                        && second.region.body.iter().any(|b| {
-                            are_siblings(kernel, a, b)
-                                || is_extreme_of(a, b, &are_same)
-                                || is_extreme_of(b, a, &are_same)
-                        })
-                })
-                && query::is_flat(kernel, &first.region)
-                && query::is_flat(kernel, &second.region)
-        }
-        _ => false,
     }
+}
+
+/// Whether two long reductions keep the same kind of state, and walk some tensor in the same way.
+fn sweep_alike(kernel: &Kernel, a: &Inst, b: &Inst) -> bool {
+    let kind = |inst: &Inst| {
+        let Op::Reduce { nest, combiner } = &inst.op else { return None };
+        let (dtype, first) = (kernel.ty(inst.results[0]).dtype, combiner.operators()?[0]);
+        (!is_product(nest) && !query::makes_tensors(kernel, inst))
+            .then_some((dtype, dtype.is_float() && first == Binary::Add))
+    };
+    let (Some(first), Some(second)) = (a.op.nest(), b.op.nest()) else { return false };
+    let is_shared = |&(tensor, at): &(Value, &[Index])| {
+        let is_alike = |&(other, there): &(Value, &[Index])| {
+            tensor == other && walk_alike((first, at), (second, there))
+        };
+        swept(second).iter().any(is_alike)
+    };
+    first.extents == second.extents
+        && cost::is_long_reduction(&a.op)
+        && kind(a).is_some_and(|own| Some(own) == kind(b))
+        && swept(first).iter().any(is_shared)
+}
+
+fn have_sibling_reductions(kernel: &Kernel, first: &Nest, second: &Nest) -> bool {
+    let aligned = |index: &Index| {
+        let pairs = second.region.params.iter().zip(&first.region.params);
+        pairs.fold(index.clone(), |index, (&from, &to)| index.with(from, &to.into()))
+    };
+    let are_same = &|a: &Index, b: &Index| aligned(a) == aligned(b);
+    let are_related = |a: &Inst, b: &Inst| {
+        are_siblings(kernel, a, b) || is_extreme_of(a, b, are_same) || is_extreme_of(b, a, are_same)
+    };
+    let mut reductions =
+        first.region.body.iter().filter(|inst| matches!(inst.op, Op::Reduce { .. }));
+    first.extents == second.extents
+        && reductions.any(|a| second.region.body.iter().any(|b| are_related(a, b)))
+        && query::is_flat(kernel, &first.region)
+        && query::is_flat(kernel, &second.region)
 }
 
 /// Whether two reductions run along the same axes of a tensor.

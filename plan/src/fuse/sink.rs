@@ -130,15 +130,10 @@ impl<'k> Rewriter<'k> {
                 None => point.to_vec(),
             };
             let first = initial.iter().map(|&tensor| rewriter.part_at(tensor, &place)).collect();
-            let last = rewriter.new_loop(
-                Some(extent.clone()),
-                first,
-                false,
-                false,
-                |rewriter, counter, carried| {
+            let last =
+                rewriter.counted_loop(extent.clone(), first, |rewriter, counter, carried| {
                     rewriter.iteration_at(repeat, &counter, &carried, point)
-                },
-            );
+                });
             let place =
                 place.iter().filter(|_| part.is_some()).map(|index| rewriter.new.index(index));
             place.chain(last).collect()

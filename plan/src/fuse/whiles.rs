@@ -70,11 +70,9 @@ impl<'k> Rewriter<'k> {
             let [start, end] =
                 [initial[which], self.value(bound)].map(|end| self.new.index_of(end));
             let extent = self.new.range_length(&start, &end);
-            return Some(self.new_loop(
-                Some(extent),
+            return Some(self.counted_loop(
+                extent,
                 initial.to_vec(),
-                false,
-                false,
                 |rewriter, step, mut carried| {
                     carried[which] = rewriter.new.index(&(&start + &step));
                     rewriter.go_on(&shape, &step, &carried)

@@ -160,68 +160,19 @@ impl<'a> Survey<'a> {
             inst.op.for_each_use(&mut |value| loops |= self.loops_of(value));
             match &inst.op {
                 Op::Read { tensor, indices } => {
-                    let is_computed = |value: Value| {
-                        value >= self.first_inside && !self.extents.contains_key(&value)
-                    };
-                    let is_placed = *tensor < self.first_inside
-                        && !indices
-                            .iter()
-                            .any(|index| index.any_value(&mut |value| is_computed(value)));
-                    let fills_axis = |(index, size): (&Index, &Index)| match index.as_value() {
-                        Some(counter) => self.extents.get(&counter) == Some(size),
-                        None => index
-                            .as_constant()
-                            .zip(size.as_constant())
-                            .is_some_and(|(index, size)| (0..size).contains(&index)),
-                    };
-                    let is_in_range =
-                        indices.iter().zip(&self.kernel.ty(*tensor).shape).all(fills_axis)
-                            && !within.iter().any(|(_, extent)| {
-                                extent.any_value(&mut |value| value >= self.first_inside)
-                            });
                     let access = self.access(inst.results[0], *tensor, indices.clone());
-                    self.reads.push(Access {
-                        within: within.to_vec(),
-                        can_be_early: is_placed
-                            && (is_in_range || (always_runs && !self.has_checked)),
-                        ..access
-                    });
+                    let can_be_early = self.can_be_early(&access, within, always_runs);
+                    self.reads.push(Access { within: within.to_vec(), can_be_early, ..access });
                 }
-                Op::Reduce { nest, combiner } => {
-                    self.serial |= self.loops_in(&nest.extents);
-                    let has_fixed_extents = !nest
-                        .extents
-                        .iter()
-                        .any(|extent| extent.any_value(&mut |value| value >= self.first_inside));
-                    let has_inner_reduction =
-                        nest.region.any(&mut |op| matches!(op, Op::Reduce { .. }));
-                    let position = is_top.then_some(position);
-                    self.add_counters(&nest.region.params, &nest.extents);
-                    let own = nest.region.params.iter().copied().zip(nest.extents.iter().cloned());
-                    let within: Vec<_> = within.iter().cloned().chain(own).collect();
-                    self.region(&nest.region, &within, false, always_runs && has_fixed_extents);
-                    let join = self.joinable(nest, None, &|_, _| false);
-                    let row = join.as_ref().map_or_else(
-                        || nest.extents[nest.extents.len() - 1].clone(),
-                        |join| join.extent(nest),
-                    );
-                    self.reductions.push(Reduction {
-                        inst,
-                        nest,
-                        combiner,
-                        position,
-                        has_inner_reduction,
-                        join,
-                        row,
-                        has_fixed_extents,
-                    });
+                Op::Reduce { combiner, .. } => {
+                    self.add_reduction(inst, is_top.then_some(position), within, always_runs);
                     if let Combiner::Custom { function, .. } = combiner {
                         self.depends.extend(function.params.iter().map(|&param| (param, loops)));
                         self.region(function, &[], false, false);
                     }
                 }
                 Op::Loop(repeat @ Loop { extent: Some(extent), exits: false, .. })
-                    if !extent.any_value(&mut |value| value >= self.first_inside) =>
+                    if self.is_fixed(extent) =>
                 {
                     let (counter, carried) =
                         repeat.region.params.split_first().expect("a loop has a counter");
@@ -250,20 +201,76 @@ impl<'a> Survey<'a> {
                     }
                 }
             }
-            for &result in &inst.results {
-                self.depends.insert(result, loops);
-                let dtype = self.kernel.ty(result).dtype;
-                let is_index =
-                    dtype == DType::I64 && !matches!(inst.op, Op::Read { .. } | Op::Binary(..));
-                if !is_index && dtype != DType::Bool {
-                    let presence = match inst.op {
-                        Op::Unary(..) | Op::Binary(..) | Op::Cast(..) | Op::Bitcast(..) => {
-                            Presence::Passing
-                        }
-                        _ => Presence::Lasting,
-                    };
-                    self.widths.push((loops, dtype.bytes(), presence));
-                }
+            self.add_results(inst, loops);
+        }
+    }
+
+    fn is_fixed(&self, index: &Index) -> bool {
+        !index.any_value(&mut |value| value >= self.first_inside)
+    }
+
+    fn can_be_early(&self, read: &Access, within: &[(Value, Index)], always_runs: bool) -> bool {
+        let is_computed =
+            &mut |value: Value| value >= self.first_inside && !self.extents.contains_key(&value);
+        let is_placed = read.tensor < self.first_inside
+            && !read.indices.iter().any(|index| index.any_value(is_computed));
+        let fills_axis =
+            |(index, size): (&Index, &Index)| match (index.as_value(), index.as_constant()) {
+                (Some(counter), _) => self.extents.get(&counter) == Some(size),
+                (_, index) => index
+                    .zip(size.as_constant())
+                    .is_some_and(|(index, size)| (0..size).contains(&index)),
+            };
+        let is_in_range =
+            read.indices.iter().zip(&self.kernel.ty(read.tensor).shape).all(fills_axis)
+                && within.iter().all(|(_, extent)| self.is_fixed(extent));
+        is_placed && (is_in_range || (always_runs && !self.has_checked))
+    }
+
+    fn add_reduction(
+        &mut self,
+        inst: &'a Inst,
+        position: Option<usize>,
+        within: &[(Value, Index)],
+        always_runs: bool,
+    ) {
+        let Op::Reduce { nest, combiner } = &inst.op else { unreachable!("it is a reduction") };
+        self.serial |= self.loops_in(&nest.extents);
+        let has_fixed_extents = nest.extents.iter().all(|extent| self.is_fixed(extent));
+        let has_inner_reduction = nest.region.any(&mut |op| matches!(op, Op::Reduce { .. }));
+        self.add_counters(&nest.region.params, &nest.extents);
+        let own = nest.region.params.iter().copied().zip(nest.extents.iter().cloned());
+        let within: Vec<_> = within.iter().cloned().chain(own).collect();
+        self.region(&nest.region, &within, false, always_runs && has_fixed_extents);
+        let join = self.joinable(nest, None, &|_, _| false);
+        let row = match &join {
+            Some(join) => join.extent(nest),
+            None => nest.extents[nest.extents.len() - 1].clone(),
+        };
+        self.reductions.push(Reduction {
+            inst,
+            nest,
+            combiner,
+            position,
+            has_inner_reduction,
+            join,
+            row,
+            has_fixed_extents,
+        });
+    }
+
+    fn add_results(&mut self, inst: &Inst, loops: Loops) {
+        let presence = match inst.op {
+            Op::Unary(..) | Op::Binary(..) | Op::Cast(..) | Op::Bitcast(..) => Presence::Passing,
+            _ => Presence::Lasting,
+        };
+        for &result in &inst.results {
+            self.depends.insert(result, loops);
+            let dtype = self.kernel.ty(result).dtype;
+            let is_index =
+                dtype == DType::I64 && !matches!(inst.op, Op::Read { .. } | Op::Binary(..));
+            if !is_index && dtype != DType::Bool {
+                self.widths.push((loops, dtype.bytes(), presence));
             }
         }
     }
