@@ -34,6 +34,7 @@ mod speculate;
 mod stencils;
 mod survey;
 mod terms;
+mod triangles;
 mod whiles;
 
 use rustc_hash::FxHashMap;

@@ -126,6 +126,10 @@ fn these_get_the_schedule_that_suits_them() {
             "(x: f32[N]) -> f32 { let mut m = -INF; for i in 0..N { if x[i] > m { m = x[i]; } } m }",
             "4 x 16 lanes",
         ),
+        (
+            "(l: &mut f64[N, N]) { for i in 0..N { for j in 0..=i { l[i, j] -= dot(l[i, ..j], l[j, ..j]); } } }",
+            "packs",
+        ),
         ("(x: f32[M, N]) -> f32[M] { max(x, axis = 1) }", "axis 0 4 at a time"),
         (
             "(x: f32[N, C, H, W], w: f32[O, C, 3, 3]) -> f32[N, O, _, _] { conv2d(x, w, stride = 2) }",

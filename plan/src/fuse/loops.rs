@@ -33,6 +33,7 @@ impl<'k> Rewriter<'k> {
         if let Some(results) = extent.as_ref().and_then(|extent| {
             (self.sunk(repeat, extent, &initial))
                 .or_else(|| self.interchanged(repeat, extent, &initial))
+                .or_else(|| self.by_columns(repeat, extent, &initial))
                 .or_else(|| self.peeled(repeat, extent, &initial))
         }) {
             self.has_restructured = true;

@@ -144,125 +144,117 @@ impl Chooser<'_> {
     }
 
     fn versions(&self) -> Vec<Version> {
-        let (kernel, region) = (self.survey.kernel, &self.nest.region);
-        let is_ordered = matches!(self.kind, Kind::Update(update) if !update.distinct)
-            || region.any(&mut |op| matches!(op, Op::Print { .. }));
-        let base = Version {
-            shared: self.axes.clone(),
-            inner: self.axes.clone(),
-            is_ordered,
-            is_uneven: self.survey.reductions.iter().any(|reduction| !reduction.has_fixed_extents)
-                || region.any(&mut |op| {
-                    matches!(op, Op::Loop(repeat) if repeat.exits)
-                        || (matches!(op, Op::If { .. }) && cost::of_op(op) > HEAVY_BODY as f64)
-                }),
-            ..Version::default()
-        };
-        let yields_tensors = region.results.iter().any(|&value| !kernel.ty(value).is_scalar());
-        let combines_tensors = match self.kind {
-            Kind::Scan(_, Combiner::Custom { function, .. }) => !self.is_plain(function),
-            _ => false,
-        };
-        if yields_tensors
-            || combines_tensors
-            || region.body.iter().any(|inst| query::makes_tensors(kernel, inst))
-        {
-            let own = self
-                .survey
-                .reductions
-                .iter()
-                .filter(|reduction| query::makes_tensors(kernel, reduction.inst));
-            let reductions = own.map(|reduction| reduction.inst.results[0]).collect();
-            return vec![Version { reductions, has_inner_stages: true, ..base }];
+        let base = self.base();
+        if base.has_inner_stages {
+            return vec![base];
         }
-        let mut base = Version {
-            reductions: self
-                .survey
-                .reductions
-                .iter()
-                .map(|reduction| reduction.inst.results[0])
-                .collect(),
-            ..base
-        };
-        let is_short = |reduction: &&Reduction| {
-            literal_count(&reduction.nest.extents).is_some_and(|terms| terms <= LONGEST_PLAIN_SUM)
-        };
-        base.plain_sums.extend(
-            self.survey
-                .reductions
-                .iter()
-                .filter(is_short)
-                .map(|reduction| reduction.inst.results[0]),
-        );
         if let Some(version) = self.over_pixels(&base).or_else(|| self.by_records(&base)) {
             return vec![version];
         }
-        let Some(axis) = self.vector_axis().filter(|_| !is_ordered) else {
-            let long = self.along_reductions(base);
-            let few = self
-                .axes
-                .iter()
-                .rev()
-                .filter(|&&axis| self.is_record(axis) && self.literal(axis) > Some(1));
-            let few = few.map(|&few| self.few_against_many(&long, few, self.extents[few].clone()));
-            return few
-                .flatten()
-                .take(1)
-                .chain(self.several_rows(&long))
-                .chain([long.clone()])
-                .collect();
+        match self.vector_axis().filter(|_| !base.is_ordered) {
+            Some(axis) => self.versions_across(axis, base),
+            None => self.versions_along(base),
+        }
+    }
+
+    /// What all versions have in common.
+    fn base(&self) -> Version {
+        let (kernel, region, reductions) =
+            (self.survey.kernel, &self.nest.region, &self.survey.reductions);
+        let combines_tensors = matches!(self.kind, Kind::Scan(_, Combiner::Custom { function, .. }) if !self.is_plain(function));
+        let has_inner_stages = combines_tensors || !query::is_flat(kernel, region);
+        let is_covered =
+            |own: &&Reduction| !has_inner_stages || query::makes_tensors(kernel, own.inst);
+        let is_short = |own: &&Reduction| {
+            !has_inner_stages
+                && literal_count(&own.nest.extents).is_some_and(|terms| terms <= LONGEST_PLAIN_SUM)
         };
-        let mut versions = vec![self.across(axis, true, base.clone())];
+        let takes_its_own_time = |op: &Op| match op {
+            Op::Loop(repeat) => repeat.exits,
+            op => matches!(op, Op::If { .. }) && cost::of_op(op) > HEAVY_BODY as f64,
+        };
+        Version {
+            shared: self.axes.clone(),
+            inner: self.axes.clone(),
+            is_ordered: matches!(self.kind, Kind::Update(update) if !update.distinct)
+                || region.any(&mut |op| matches!(op, Op::Print { .. })),
+            is_uneven: reductions.iter().any(|own| !own.has_fixed_extents)
+                || region.any(&mut |op| takes_its_own_time(op)),
+            has_inner_stages,
+            reductions: reductions
+                .iter()
+                .filter(is_covered)
+                .map(|own| own.inst.results[0])
+                .collect(),
+            plain_sums: reductions.iter().filter(is_short).map(|own| own.inst.results[0]).collect(),
+            ..Version::default()
+        }
+    }
+
+    /// The versions of a nest whose lanes lie inside its points.
+    fn versions_along(&self, base: Version) -> Vec<Version> {
+        let long = self.along_reductions(base);
+        let records = self
+            .axes
+            .iter()
+            .rev()
+            .filter(|&&axis| self.is_record(axis) && self.literal(axis) > Some(1));
+        let few =
+            records.filter_map(|&few| self.few_against_many(&long, few, self.extents[few].clone()));
+        few.take(1).chain(self.several_rows(&long)).chain([long.clone()]).collect()
+    }
+
+    /// The versions of a nest whose lanes lie along `axis`, at all but unusual sizes.
+    fn versions_across(&self, axis: usize, base: Version) -> Vec<Version> {
+        let (vector, mut usual) = (self.counter(axis), self.across(axis, true, base.clone()));
         let along = self.along_reductions(base.clone());
-        // With too many terms for plain sums, lanes along them may have to gather.
+        let compensated = self.compensated(&usual, &base);
+        let reuse = self
+            .reuse_axis(vector)
+            .filter(|&reuse| !self.is_record(reuse) && !usual.packs.is_empty());
+        let can_stream = (self.survey.reads.iter())
+            .all(|read| self.is_contiguous(read, vector) || !self.survey.moves_with(read, vector));
+        let mut versions = match reuse.map(|reuse| (reuse, self.row_count(&usual, reuse))) {
+            None => vec![usual],
+            Some((_, rows)) if can_stream => {
+                // Streaming would leave as many lanes idle.
+                usual.guards.retain(|guard| !matches!(guard, Guard::AtLeast(..)));
+                usual.guards.extend(self.packing_pays(&usual, &rows));
+                vec![usual, self.across(axis, false, base)]
+            }
+            Some((reuse, rows)) => {
+                usual.guards.push(Guard::AtLeast(rows.clone(), 5));
+                let turned = self.turned(&usual, reuse, &base);
+                turned
+                    .into_iter()
+                    .chain(self.few_against_many(&along, reuse, rows))
+                    .chain([usual])
+                    .collect()
+            }
+        };
+        versions.push(compensated.unwrap_or(along));
+        versions
+    }
+
+    /// `usual` for more terms than plain sums may have, if lanes along those would have to gather.
+    fn compensated(&self, usual: &Version, base: &Version) -> Option<Version> {
         let gathers = |read: &Access| {
             read.within.last().is_some_and(|&(term, _)| !self.is_contiguous(read, term))
         };
-        let is_nested = self.survey.reductions.iter().any(|own| own.position.is_none());
-        let has_long_rows = self.survey.reductions.iter().any(|own| {
-            own.nest.extents.len() > 1 && literal_count(&own.nest.extents[1..]).is_none()
-        });
-        let compensated =
-            ((is_nested || has_long_rows) && !versions[0].packs.is_empty()).then(|| Version {
-                guards: Vec::new(),
-                plain_sums: base.plain_sums.clone(),
-                short_positions: false,
-                product: versions[0]
-                    .product
-                    .clone()
-                    .map(|own| Product { in_words: Vec::new(), ..own }),
-                ..versions[0].clone()
-            });
-        let last = compensated.filter(|_| self.survey.reads.iter().any(gathers));
-        if let Some(reuse) =
-            self.reuse_axis(self.counter(axis)).filter(|&reuse| !self.is_record(reuse))
-            && !versions[0].packs.is_empty()
-        {
-            let can_stream = self.survey.reads.iter().all(|read| {
-                self.is_contiguous(read, self.counter(axis))
-                    || !self.survey.moves_with(read, self.counter(axis))
-            });
-            let rows = self.row_count(&versions[0], reuse);
-            if can_stream {
-                // Streaming would leave as many lanes idle.
-                versions[0].guards.retain(|guard| !matches!(guard, Guard::AtLeast(..)));
-            }
-            let pays = match can_stream {
-                true => self.packing_pays(&versions[0], &rows),
-                false => vec![Guard::AtLeast(rows.clone(), 5)],
-            };
-            versions[0].guards.extend(pays);
-            match can_stream {
-                true => versions.push(self.across(axis, false, base)),
-                false => {
-                    let turned = self.turned(&versions[0], reuse, &base);
-                    let few = self.few_against_many(&along, reuse, rows);
-                    versions.splice(..0, turned.into_iter().chain(few));
-                }
-            }
-        }
-        versions.push(last.unwrap_or(along));
-        versions
+        let is_uncut = |own: &Reduction| {
+            own.position.is_none()
+                || (own.nest.extents.len() > 1 && literal_count(&own.nest.extents[1..]).is_none())
+        };
+        (self.survey.reductions.iter().any(is_uncut)
+            && !usual.packs.is_empty()
+            && self.survey.reads.iter().any(gathers))
+        .then(|| Version {
+            guards: Vec::new(),
+            plain_sums: base.plain_sums.clone(),
+            short_positions: false,
+            product: usual.product.clone().map(|own| Product { in_words: Vec::new(), ..own }),
+            ..usual.clone()
+        })
     }
 
     /// Whether a region is scalar arithmetic and reads alone.
