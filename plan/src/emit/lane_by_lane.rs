@@ -64,8 +64,11 @@ impl Emitter<'_> {
         });
         let ((step, rest), (keys, place)) = (offset.linear_in(key?)?, self.keys[&key?]);
         let (step, keys) = (self.index(&step), self.buffers.get(&keys)?.clone());
+        // Loops may run as one through a panel, though not through the keys that were packed in it.
+        let may_stray = !self.panels.is_empty() && !self.version.joins.is_empty();
         // A stencil's interior may have dropped what the key's own indices mention.
         if step.axes != 0
+            || may_stray
             || self.version.stencil.is_some()
             || self.record.is_some()
             || buffer.dtype == DType::Bool
