@@ -184,9 +184,18 @@ impl Emitter<'_> {
         let mut wanted = self.code.clamp(affordable, 1, most);
         let (mut counts, mut so_far) = (Vec::new(), self.code.int(1));
         let (all_wanted, first_repacking) = (wanted, axes.len() - self.version.repacking_axes());
+        let rows = axes[first_repacking..].iter().fold(self.code.int(1), |count, &(span, _)| {
+            let length = self.length(span);
+            self.code.mul(count, length)
+        });
         for (number, &(span, multiple)) in axes.iter().enumerate() {
             if number == first_repacking {
-                wanted = self.blocks_of_rows(&axes[number..], [so_far, all_wanted], threads);
+                wanted = self.blocks_of_rows(rows, [so_far, all_wanted], threads);
+            } else if number + 1 == first_repacking && first_repacking < axes.len() {
+                // Whole rows are written faster than strips, so they stay whole if there are plenty.
+                let enough = self.code.mul(wanted, MANY_REPACKING_ROWS);
+                let are_plenty = self.code.compare(Compare::Ge, rows, enough);
+                wanted = self.code.select(are_plenty, 1, wanted);
             }
             let length = self.length(span);
             let multiples = self.code.div_ceil(length, multiple);
@@ -199,18 +208,9 @@ impl Emitter<'_> {
         counts
     }
 
-    /// Into how many blocks to cut `rows`, each of which packs the same operand again, if other axes
+    /// Into how many blocks to cut `count` rows, each of which packs the same operand again, if other axes
     /// give `so_far` of the `wanted` chunks.
-    fn blocks_of_rows(
-        &mut self,
-        rows: &[(Span, i64)],
-        [so_far, wanted]: [Var; 2],
-        threads: Var,
-    ) -> Var {
-        let count = rows.iter().fold(self.code.int(1), |count, &(span, _)| {
-            let length = self.length(span);
-            self.code.mul(count, length)
-        });
+    fn blocks_of_rows(&mut self, count: Var, [so_far, wanted]: [Var; 2], threads: Var) -> Var {
         let code = &mut self.code;
         let (needed, cheap) = (code.div(threads, so_far), code.div(count, FEWEST_REPACKING_ROWS));
         let (free, balancing) = (code.div(count, MANY_REPACKING_ROWS), code.min(cheap, threads));
