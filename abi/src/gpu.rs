@@ -61,8 +61,9 @@ pub struct Launch {
     pub matrix_count: u64,
 }
 
-/// The most matrices that one launch copies in bulk, and the size of each one's tensor map.
+/// The most matrices that one launch copies in bulk.
 pub const MOST_MATRICES: usize = 3;
+/// The size of the tensor map that describes one such matrix.
 pub const TENSOR_MAP_BYTES: usize = 128;
 /// A bulk copy takes this many elements from each line.
 pub const SLAB_WIDTH: u64 = 64;

@@ -67,6 +67,7 @@ fn download(memory: &Memory, dtype: DType, shape: &[usize]) -> Result<Tensor, Er
 }
 
 impl GpuJit {
+    /// Compiles the kernel's PTX, and the host code that launches it. This needs no card.
     pub fn compile(kernel: &Kernel, options: &Options) -> Result<GpuJit, Fault> {
         let jit = Jit::compile_to(
             tensor_kernel_compiler::Stage::Code,

@@ -32,6 +32,7 @@ static SERVICES: GpuHost = GpuHost {
 pub struct Identity(OnceLock<u64>);
 
 impl Identity {
+    /// An identity that gets its number when it is first used.
     pub const fn new() -> Identity {
         Identity(OnceLock::new())
     }

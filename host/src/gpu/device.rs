@@ -78,6 +78,7 @@ impl Device {
         Device::new(Box::new(super::cuda::Cuda::open(ordinal)?))
     }
 
+    /// The device behind a driver that is already open.
     pub fn new(driver: Box<dyn Driver>) -> Result<Device, Error> {
         let bytes = size_of::<FailureRecord>();
         let record = driver.allocate(bytes)?.ok_or_else(|| no_room(bytes))?;
@@ -87,6 +88,7 @@ impl Device {
         Ok(device)
     }
 
+    /// Whether both are handles of one open device.
     pub fn is(&self, other: &Device) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }
@@ -202,6 +204,7 @@ impl Memory {
         Memory { device: device.clone(), address, bytes }
     }
 
+    /// The device that holds it.
     pub fn device(&self) -> &Device {
         &self.device
     }
@@ -221,6 +224,7 @@ impl Memory {
         unsafe { self.device.driver().write(self.address, bytes) }
     }
 
+    /// Sets every byte to zero.
     pub fn clear(&mut self) -> Result<(), Error> {
         // SAFETY: the memory is this long.
         unsafe { self.device.driver().clear(self.address, self.bytes) }

@@ -6,6 +6,7 @@ use tensor_kernel_kir::scalar;
 use super::{Binary, Block, Compare, DType, Inst, Op, Program, Pure, Scalar, Type, Var};
 
 impl Type {
+    /// One lane of `dtype`.
     pub const fn scalar(dtype: DType) -> Type {
         Type::Data { dtype, lanes: 1 }
     }

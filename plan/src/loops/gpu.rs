@@ -8,9 +8,11 @@ use super::{Binary, DType, Function};
 
 /// How many threads exchange values without going through memory.
 pub const WARP: i64 = 32;
-/// How many threads work Hopper's tensor cores together, and how many rows and terms they take at once.
+/// How many threads work Hopper's tensor cores together.
 pub const GROUP: i64 = 128;
+/// How many rows of a product such a group takes at once.
 pub const GROUP_ROWS: i64 = 64;
+/// How many 16-bit terms the tensor cores take at once.
 pub const CORE_DEPTH: i64 = 16;
 
 /// How many terms [`GpuOp::MultiplyAdd`] takes of this type.
@@ -128,6 +130,7 @@ pub enum HopperOp {
     AwaitProducts(usize),
 }
 
+/// The unit in which a [`HopperOp`] counts places.
 pub const PLACE_BYTES: i64 = 16;
 /// The size of one line of a slab.
 pub const LINE_BYTES: i64 = 2 * SLAB_WIDTH as i64;
@@ -162,6 +165,7 @@ impl Tiling {
         self.by_lines(self.slots, self.terms)[0]
     }
 
+    /// Its size, at two bytes to an element.
     pub fn bytes(self) -> i64 {
         2 * self.slots * self.terms
     }
